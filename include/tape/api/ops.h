@@ -1,0 +1,194 @@
+// The ops. Each is differentiable to any order in every float input. docs/ops.md is the reference.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "tape/api/operand.h"
+#include "tape/api/random.h"
+
+namespace tape {
+
+// ---- Elementwise, with NumPy's broadcasting
+
+Tensor negative(Operand x);
+Tensor abs(Operand x);
+Tensor sign(Operand x);
+Tensor square(Operand x);
+Tensor sqrt(Operand x);
+Tensor rsqrt(Operand x);
+Tensor reciprocal(Operand x);
+Tensor exp(Operand x);
+Tensor expm1(Operand x);
+Tensor log(Operand x);
+Tensor log1p(Operand x);
+Tensor sin(Operand x);
+Tensor cos(Operand x);
+Tensor tan(Operand x);
+Tensor asin(Operand x);
+Tensor acos(Operand x);
+Tensor atan(Operand x);
+Tensor sinh(Operand x);
+Tensor cosh(Operand x);
+Tensor tanh(Operand x);
+Tensor erf(Operand x);
+Tensor floor(Operand x);
+Tensor ceil(Operand x);
+Tensor round(Operand x);  ///< halves go to the even neighbour
+
+Tensor sigmoid(Operand x);
+Tensor softplus(Operand x);
+Tensor relu(Operand x);
+Tensor leaky_relu(Operand x, double slope = 0.2);
+Tensor elu(Operand x);
+Tensor gelu(Operand x);  ///< the exact form, with erf
+Tensor silu(Operand x);
+
+/// Casts to integers truncate and saturate, and NaN gives 0.
+Tensor cast(Operand x, DType dtype);
+/// The same values, as a constant.
+Tensor stop_gradient(Operand x);
+
+Tensor add(Operand a, Operand b);
+Tensor subtract(Operand a, Operand b);
+Tensor multiply(Operand a, Operand b);
+Tensor divide(Operand a, Operand b);
+Tensor pow(Operand base, Operand exponent);
+Tensor atan2(Operand y, Operand x);
+/// The sum of tensors of one shape.
+Tensor add_n(const Operands& terms);
+
+Tensor maximum(Operand a, Operand b);
+Tensor minimum(Operand a, Operand b);
+Tensor where(Operand condition, Operand if_true, Operand if_false);
+Tensor clip(Operand x, Operand low, Operand high);
+
+Tensor equal(Operand a, Operand b);
+Tensor not_equal(Operand a, Operand b);
+Tensor less(Operand a, Operand b);
+Tensor less_equal(Operand a, Operand b);
+Tensor greater(Operand a, Operand b);
+Tensor greater_equal(Operand a, Operand b);
+Tensor logical_and(Operand a, Operand b);
+Tensor logical_or(Operand a, Operand b);
+Tensor logical_not(Operand x);
+Tensor is_nan(Operand x);
+Tensor is_finite(Operand x);
+
+Tensor operator-(Operand x);
+Tensor operator+(Operand a, Operand b);
+Tensor operator-(Operand a, Operand b);
+Tensor operator*(Operand a, Operand b);
+Tensor operator/(Operand a, Operand b);
+Tensor operator<(Operand a, Operand b);
+Tensor operator<=(Operand a, Operand b);
+Tensor operator>(Operand a, Operand b);
+Tensor operator>=(Operand a, Operand b);
+/// `x += y` is `x = std::move(x) + y`: copies of x keep their value.
+Tensor& operator+=(Tensor& x, Operand y);
+Tensor& operator-=(Tensor& x, Operand y);
+Tensor& operator*=(Tensor& x, Operand y);
+Tensor& operator/=(Tensor& x, Operand y);
+
+// ---- Reductions, scans and order
+
+Tensor sum(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor mean(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor prod(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor max(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor min(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor logsumexp(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+/// Divides by n.
+Tensor variance(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+/// Euclidean.
+Tensor norm(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor any(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+Tensor all(Operand x, const Axes& axes = Axes::all(), bool keep_dims = false);
+/// int64; the first of equals, or the first NaN.
+Tensor argmax(Operand x, detail::Integer axis);
+Tensor argmin(Operand x, detail::Integer axis);
+Tensor cumsum(Operand x, detail::Integer axis);
+Tensor cumprod(Operand x, detail::Integer axis);
+/// Ascending and stable, with NaN last.
+Tensor sort(Operand x, detail::Integer axis = -1);
+Tensor argsort(Operand x, detail::Integer axis = -1);
+struct TopK {
+  Tensor values, indices;
+};
+/// The k largest along the last axis, descending. NaN is the largest, and equals keep their order.
+TopK top_k(Operand x, detail::Integer k);
+
+// ---- Shapes and layout
+
+/// One extent may be -1.
+Tensor reshape(Operand x, const Shape& shape);
+/// Reverses the axes.
+Tensor transpose(Operand x);
+Tensor transpose(Operand x, const Axes& permutation);
+Tensor expand_dims(Operand x, detail::Integer axis);
+/// Axes::all() drops every axis of extent 1.
+Tensor squeeze(Operand x, const Axes& axes);
+Tensor broadcast_to(Operand x, const Shape& shape);
+Tensor tile(Operand x, const detail::Integers& repeats);
+/// Python's `start:stop:step` along one axis.
+Tensor slice(Operand x, detail::Integer axis, detail::Integer start, detail::Integer stop,
+             detail::Integer step = 1);
+Tensor flip(Operand x, const Axes& axes);
+Tensor roll(Operand x, detail::Integer shift, detail::Integer axis);
+Tensor concat(const Operands& pieces, detail::Integer axis);
+Tensor stack(const Operands& pieces, detail::Integer axis = 0);
+Tensors unstack(Operand x, detail::Integer axis = 0);
+Tensors split(Operand x, detail::Integer equal_parts, detail::Integer axis);
+/// One size may be -1, for the rest.
+Tensors split_sizes(Operand x, const detail::Integers& sizes, detail::Integer axis);
+
+/// The widths before and after, for every axis.
+using Paddings = std::vector<std::pair<std::int64_t, std::int64_t>>;
+enum class PadMode : std::uint8_t { reflect, symmetric, edge, wrap };
+/// `fill` is a number or a rank-0 tensor. Negative widths crop.
+Tensor pad(Operand x, const Paddings& paddings, Operand fill = 0);
+Tensor pad(Operand x, const Paddings& paddings, PadMode mode);
+
+// ---- Gather and scatter. Indices are int32 or int64, and never negative.
+
+Tensor gather(Operand x, Operand indices, detail::Integer axis = 0);
+/// `indices` is [..., depth]: coordinates in the first `depth` axes.
+Tensor gather_nd(Operand x, Operand indices);
+Tensor take_along_axis(Operand x, Operand indices, detail::Integer axis);
+/// Adds `updates`, of shape indices.shape[:-1] + shape[depth:], into zeros.
+Tensor scatter_nd(Operand indices, Operand updates, const Shape& shape);
+/// Of duplicate indices the last wins. Pass x as an rvalue, here and below, to pay only for the updates.
+Tensor tensor_scatter_update(Operand x, Operand indices, Operand updates);
+Tensor tensor_scatter_add(Operand x, Operand indices, Operand updates);
+Tensor tensor_scatter_sub(Operand x, Operand indices, Operand updates);
+Tensor tensor_scatter_min(Operand x, Operand indices, Operand updates);
+Tensor tensor_scatter_max(Operand x, Operand indices, Operand updates);
+/// By rows: `updates` is rows.shape + x.shape[1:].
+Tensor scatter_add(Operand x, Operand rows, Operand updates);
+Tensor scatter_update(Operand x, Operand rows, Operand updates);
+/// `ids` may come in any order. An empty segment is 0 for sum and mean, and -inf for max.
+Tensor segment_sum(Operand x, Operand ids, detail::Integer segments);
+Tensor segment_mean(Operand x, Operand ids, detail::Integer segments);
+Tensor segment_max(Operand x, Operand ids, detail::Integer segments);
+
+// ---- Linear algebra and networks
+
+/// As NumPy's: batches broadcast, and vectors are allowed.
+Tensor matmul(Operand a, Operand b);
+/// matmul(x, weights) + bias.
+Tensor linear(Operand x, Operand weights, Operand bias);
+Tensor softmax(Operand x, detail::Integer axis = -1);
+Tensor log_softmax(Operand x, detail::Integer axis = -1);
+/// Over the last axis.
+Tensor layer_norm(Operand x, Operand scale, Operand offset, double epsilon = 1e-5);
+/// Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate).
+Tensor dropout(Operand x, double rate, Rng& rng);
+/// One loss per example. `labels` are class ids, or probabilities shaped like `logits`.
+Tensor softmax_cross_entropy(Operand logits, Operand labels);
+/// One loss per element.
+Tensor sigmoid_cross_entropy(Operand logits, Operand labels);
+/// A scalar.
+Tensor mean_squared_error(Operand predictions, Operand targets);
+
+}  // namespace tape

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "tape/api/variable.h"
+
+namespace tape {
+
+namespace detail {
+class OptimizerCore;
+}
+
+namespace optim {
+
+/// A handle: copies share the state. A step is all or nothing, and skips variables that are not trainable.
+class Optimizer {
+ public:
+  // No moves, so that an Optimizer is never empty.
+  Optimizer(const Optimizer&) = default;
+  Optimizer& operator=(const Optimizer&) = default;
+  virtual ~Optimizer() = default;
+
+  /// Records `loss`, takes one step, and returns the loss before it. Variables that it does not depend on are
+  /// skipped; if that is all of them, it throws GradientError.
+  Tensor minimize(const std::function<Tensor()>& loss);
+  /// One step, from one gradient for each of variables(). Undefined gradients are skipped.
+  void apply(const Tensors& gradients);
+
+  const Variables& variables() const;
+  double learning_rate() const;
+  void set_learning_rate(double learning_rate);
+  /// The learning rate, and each variable's step count and moments, named by its position.
+  NamedTensors state() const;
+  /// All or nothing; the error lists every missing, extra or misshapen entry.
+  void load_state(const NamedTensors& state);
+
+ protected:
+  explicit Optimizer(std::shared_ptr<detail::OptimizerCore> core);
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::OptimizerCore> core_;
+};
+
+struct SgdOptions {
+  double learning_rate = 0.01;
+  double momentum = 0;
+  bool nesterov = false;
+  double weight_decay = 0;  ///< added to the gradient
+};
+/// PyTorch's update rule.
+struct Sgd : Optimizer {
+  explicit Sgd(Variables variables, SgdOptions options = {});
+};
+
+struct AdamOptions {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;  ///< decoupled, as in AdamW
+};
+/// PyTorch's update rule.
+struct Adam : Optimizer {
+  explicit Adam(Variables variables, AdamOptions options = {});
+};
+
+}  // namespace optim
+}  // namespace tape

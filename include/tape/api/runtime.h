@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+
+#include "tape/detail/arguments.h"
+
+namespace tape {
+
+enum class DType : std::uint8_t { boolean, uint8, int32, int64, float16, bfloat16, float32, float64 };
+
+class Device {
+ public:
+  static constexpr Device cpu() { return Device(-1); }
+  /// Names a GPU. Whether it exists is checked when it is used.
+  static Device cuda(detail::Integer index = 0);
+  bool operator==(const Device&) const = default;
+
+ private:
+  friend struct detail::Access;
+  constexpr explicit Device(std::int16_t cuda_index) : cuda_index_(cuda_index) {}
+  std::int16_t cuda_index_;
+};
+
+std::ostream& operator<<(std::ostream& out, DType dtype);    ///< float32
+std::ostream& operator<<(std::ostream& out, Device device);  ///< cpu, cuda:0
+
+/// 0 with no GPU, no driver or no CUDA backend.
+int cuda_device_count() noexcept;
+/// Where this thread's new tensors go: the CPU, unless a DeviceScope is alive.
+Device default_device();
+
+class DeviceScope : detail::Pinned {
+ public:
+  [[nodiscard]] explicit DeviceScope(Device device);
+  ~DeviceScope();
+
+ private:
+  Device previous_;
+};
+
+/// Waits for the device's queued work.
+void synchronize(Device device = default_device());
+
+/// The most threads that one op uses. The default is TAPE_NUM_THREADS, or the CPUs this process may use.
+void set_num_threads(detail::Integer count);
+int num_threads();
+/// The version, the instruction set in use, and the libraries behind the kernels.
+std::string build_info();
+
+struct MemoryStats {
+  std::size_t live_bytes;          ///< in tensor buffers now, as requested
+  std::size_t peak_bytes;          ///< the highest live_bytes since reset_peak_memory()
+  std::size_t cached_bytes;        ///< free, and kept for reuse
+  std::size_t system_allocations;  ///< how often the cache had to ask the system
+};
+MemoryStats memory_stats(Device device = default_device());
+void reset_peak_memory(Device device = default_device());
+/// Gives cached memory back to the system. Other threads keep their own small caches.
+void release_cached_memory(Device device = default_device());
+
+}  // namespace tape
