@@ -1,0 +1,70 @@
+// The seam between ops and devices.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tape/core/kernel_options.h"
+#include "tape/core/storage.h"
+#include "tape/core/view.h"
+
+namespace tape::detail {
+
+// The kernels of one device. Ops have checked all shapes and dtypes. Inputs may be strided or empty; `out` is
+// dense unless stated, and overlaps no input unless stated. A kernel that throws has written nothing to an
+// input. Results do not depend on the count of threads, except those of products.
+class Backend : Pinned {
+ public:
+  virtual std::string description() = 0;
+  virtual Storage* allocate(std::int64_t bytes) = 0;
+  virtual MemoryStats memory_stats() = 0;
+  virtual void reset_peak_memory() = 0;
+  virtual void release_cached_memory() = 0;
+  virtual void synchronize() = 0;
+  virtual void upload(const void* host, const View& out) = 0;
+  virtual void download(const View& x, DType dtype, void* host) = 0;
+
+  // Broadcasts and converts. `out` may be strided.
+  virtual void copy(const View& x, const View& out) = 0;
+  // Broadcasts. `out` may be strided, and may be one of the inputs.
+  virtual void elementwise(ElementOp op, Views inputs, const View& out) = 0;
+  // start, start + step, ... as int64.
+  virtual void ramp(std::int64_t start, std::int64_t step, const View& out) = 0;
+  // `state` is the generator's key and draw count, as two int64.
+  virtual void random(const Distribution& distribution, const View& state, const View& out) = 0;
+
+  virtual void concat(Views pieces, int axis, const View& out) = 0;
+  // Puts x at offset `before` and makes up the border. `fill` is read only for Border::constant.
+  virtual void pad(const View& x, const Dims& before, Border border, const View* fill, const View& out) = 0;
+
+  // These three throw IndexError for a bad index, and never follow one.
+  virtual void gather(const View& x, const View& indices, Indexing indexing, const View& out) = 0;
+  // `out` is `base`, or gets a copy of it, and then takes the updates in index order.
+  virtual void scatter(Combine combine, const View& base, const View& indices, Indexing indexing,
+                       const View& updates, const View& out) = 0;
+  // For each index into `shape`, the flat position of the last index that equals it, as int64.
+  virtual void last_duplicates(const Shape& shape, const View& indices, Indexing indexing,
+                               const View& out) = 0;
+
+  virtual void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) = 0;
+  // Along the last axis, as are the next two. Only Scan::recurrence has a second input.
+  virtual void scan(Scan scan, Views inputs, const View& out) = 0;
+  // The positions of the first out.shape[-1] elements in a stable order.
+  virtual void rank_elements(Ordering ordering, const View& x, const View& out) = 0;
+  // float32 and float64 only.
+  virtual void rowwise(RowOp op, Views inputs, double epsilon, const View& out) = 0;
+
+  // [..., m, k] times [..., k, n], with batches broadcast.
+  virtual void matmul(const View& a, const View& b, const View& out) = 0;
+
+  // One optimizer step in place, on dense float32 or float64 views.
+  virtual void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) = 0;
+
+ protected:
+  ~Backend() = default;
+};
+
+// Throws DeviceError for a device that cannot be used.
+Backend& backend_for(Device device);
+
+}  // namespace tape::detail

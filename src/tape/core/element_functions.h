@@ -1,0 +1,160 @@
+// Every elementwise function, written once for all backends.
+#pragma once
+
+#include <limits>
+#include <numbers>
+#include <type_traits>
+
+#include "tape/core/kernel_options.h"
+
+namespace tape::detail {
+
+constexpr int arity_of(ElementOp op) {
+  using enum ElementOp;
+  if (op == clip || op == where) return 3;
+  return (op >= add && op <= minimum) || op >= leaky_relu ? 2 : 1;
+}
+constexpr bool takes_integers(ElementOp op) { return op <= ElementOp::clip || op >= ElementOp::equal; }
+constexpr bool is_comparison(ElementOp op) { return op >= ElementOp::equal && op <= ElementOp::less_equal; }
+
+template <ElementOp op, class T>
+constexpr bool compare_elements(T a, T b) {
+  if constexpr (op == ElementOp::equal) return a == b;
+  if constexpr (op == ElementOp::not_equal) return a != b;
+  if constexpr (op == ElementOp::less) return a < b;
+  if constexpr (op == ElementOp::less_equal) return a <= b;
+}
+
+// These two propagate NaN from either side.
+template <class V>
+constexpr V larger(V a, V b) {
+  return (a >= b) | (a != a) ? a : b;
+}
+template <class V>
+constexpr V smaller(V a, V b) {
+  return (a <= b) | (a != a) ? a : b;
+}
+
+// Arithmetic wraps. A negative power truncates, as a cast of the exact result would.
+template <ElementOp op, class T>
+constexpr T integer_function(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
+  using enum ElementOp;
+  using Unsigned = std::make_unsigned_t<decltype(+a)>;
+  const auto x = static_cast<Unsigned>(a);
+  const auto y = static_cast<Unsigned>(b);
+  if constexpr (op == negative) return static_cast<T>(0 - x);
+  if constexpr (op == abs) return a > 0 ? a : static_cast<T>(0 - x);
+  if constexpr (op == sign) return static_cast<T>(a > 0 ? 1 : a == 0 ? 0 : -1);
+  if constexpr (op == square) return static_cast<T>(x * x);
+  if constexpr (op == relu) return larger(a, T{0});
+  if constexpr (op == add) return static_cast<T>(x + y);
+  if constexpr (op == subtract) return static_cast<T>(x - y);
+  if constexpr (op == multiply) return static_cast<T>(x * y);
+  if constexpr (op == maximum) return larger(a, b);
+  if constexpr (op == minimum) return smaller(a, b);
+  if constexpr (op == clip) return smaller(larger(a, b), c);
+  if constexpr (op == pow) {
+    if (b != 0 && !(b > 0) && x + 1 != 0 && x != 1) return 0;
+    Unsigned result = 1;
+    for (Unsigned base = x, exponent = y; exponent != 0; exponent >>= 1U, base *= base) {
+      if ((exponent & 1U) != 0) result *= base;
+    }
+    return static_cast<T>(result);
+  }
+}
+
+// `Math` gives the type (`Value`: an `Element`, or a SIMD vector of them) and the library functions. The code
+// selects and never branches, so that it serves both.
+template <class Math>
+struct FloatFunctions {
+  using V = typename Math::Value;
+  using T = typename Math::Element;
+
+  static V all(T value) { return value - V{}; }
+
+  // The product of a gradient and a local derivative: 0 if either is, even against inf or NaN.
+  static V chain(V a, V b) { return (a == 0) | (b == 0) ? V{} : a * b; }
+  static V chain_divide(V a, V b) {
+    return (a == 0) | (Math::abs(b) == std::numeric_limits<T>::infinity()) ? V{} : a / b;
+  }
+
+  // Only exp of a negative number is taken, so nothing overflows and small results keep their precision.
+  static V sigmoid(V x) {
+    const V e = Math::exp(-Math::abs(x));
+    return (x < 0 ? e : all(1)) / (1 + e);
+  }
+  static V softplus_excess(V x) { return Math::log1p(Math::exp(-Math::abs(x))); }
+  static V relu(V x) { return x <= 0 ? V{} : x; }
+  static V normal_cdf(V x) { return T(0.5) * Math::erfc(x * (-std::numbers::sqrt2_v<T> / 2)); }
+  static V normal_pdf(V x) {
+    return Math::exp(T(-0.5) * x * x) * (std::numbers::inv_sqrtpi_v<T> / std::numbers::sqrt2_v<T>);
+  }
+  // The part of the gradient that goes to `a`. Ties are even, and NaN wins.
+  template <class Mask>
+  static V share(V a, V b, Mask a_wins, Mask b_wins) {
+    return a_wins | (a != a) ? (b_wins | (b != b) ? all(T(0.5)) : all(1)) : V{};
+  }
+
+  template <ElementOp op>
+  static V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
+    using Op = ElementOp;
+    if constexpr (op == Op::negative) return -a;
+    if constexpr (op == Op::abs) return Math::abs(a);
+    if constexpr (op == Op::sign) return a > 0 ? all(1) : a < 0 ? all(-1) : a;
+    if constexpr (op == Op::square) return a * a;
+    if constexpr (op == Op::relu) return relu(a);
+    if constexpr (op == Op::add) return a + b;
+    if constexpr (op == Op::subtract) return a - b;
+    if constexpr (op == Op::multiply) return a * b;
+    if constexpr (op == Op::pow) return Math::pow(a, b);
+    if constexpr (op == Op::maximum) return larger(a, b);
+    if constexpr (op == Op::minimum) return smaller(a, b);
+    if constexpr (op == Op::clip) return smaller(larger(a, b), c);
+    if constexpr (op == Op::sqrt) return Math::sqrt(a);
+    if constexpr (op == Op::rsqrt) return 1 / Math::sqrt(a);
+    if constexpr (op == Op::reciprocal) return 1 / a;
+    if constexpr (op == Op::exp) return Math::exp(a);
+    if constexpr (op == Op::expm1) return Math::expm1(a);
+    if constexpr (op == Op::log) return Math::log(a);
+    if constexpr (op == Op::log1p) return Math::log1p(a);
+    if constexpr (op == Op::sin) return Math::sin(a);
+    if constexpr (op == Op::cos) return Math::cos(a);
+    if constexpr (op == Op::tan) return Math::tan(a);
+    if constexpr (op == Op::asin) return Math::asin(a);
+    if constexpr (op == Op::acos) return Math::acos(a);
+    if constexpr (op == Op::atan) return Math::atan(a);
+    if constexpr (op == Op::sinh) return Math::sinh(a);
+    if constexpr (op == Op::cosh) return Math::cosh(a);
+    if constexpr (op == Op::tanh) return Math::tanh(a);
+    if constexpr (op == Op::erf) return Math::erf(a);
+    if constexpr (op == Op::floor) return Math::floor(a);
+    if constexpr (op == Op::ceil) return Math::ceil(a);
+    if constexpr (op == Op::round) return Math::round(a);
+    if constexpr (op == Op::sigmoid) return sigmoid(a);
+    if constexpr (op == Op::softplus) return relu(a) + softplus_excess(a);
+    if constexpr (op == Op::elu) return a > 0 ? a : Math::expm1(a);
+    if constexpr (op == Op::gelu) return chain(a, normal_cdf(a));
+    if constexpr (op == Op::silu) return chain(a, sigmoid(a));
+    if constexpr (op == Op::leaky_relu) return a <= 0 ? chain(a, b) : a;
+    if constexpr (op == Op::divide) return a / b;
+    if constexpr (op == Op::atan2) return Math::atan2(a, b);
+    if constexpr (op == Op::sigmoid_cross_entropy)
+      return chain(b, relu(-a)) + chain(1 - b, relu(a)) + softplus_excess(a);
+    // In these, `a` is the gradient and `b` what the forward op saved.
+    if constexpr (op == Op::chain) return chain(a, b);
+    if constexpr (op == Op::chain_divide) return chain_divide(a, b);
+    if constexpr (op == Op::tanh_grad) return chain(a, (1 - b) * (1 + b));
+    if constexpr (op == Op::sigmoid_grad) return chain(a, b * (1 - b));
+    if constexpr (op == Op::relu_grad) return b <= 0 ? V{} : a;
+    if constexpr (op == Op::elu_grad) return b > 0 ? a : chain(a, Math::exp(b));
+    if constexpr (op == Op::gelu_grad) return chain(a, normal_cdf(b) + chain(b, normal_pdf(b)));
+    if constexpr (op == Op::silu_grad) {
+      const V s = sigmoid(b);
+      return chain(a, s + chain(b, s * (1 - s)));
+    }
+    if constexpr (op == Op::maximum_share) return share(a, b, a >= b, b >= a);
+    if constexpr (op == Op::minimum_share) return share(a, b, a <= b, b <= a);
+  }
+};
+
+}  // namespace tape::detail

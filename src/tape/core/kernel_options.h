@@ -1,0 +1,102 @@
+// What an op tells a kernel, beside its tensors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tape/core/view.h"
+
+namespace tape::detail {
+
+// element_functions.h defines each of these.
+// clang-format off
+enum class ElementOp : std::uint8_t {
+  // Any number type.
+  negative, abs, sign, square, relu, add, subtract, multiply, pow, maximum, minimum, clip,
+  // Floats.
+  sqrt, rsqrt, reciprocal, exp, expm1, log, log1p, sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, erf,
+  floor, ceil, round, sigmoid, softplus, elu, gelu, silu, leaky_relu, divide, atan2, sigmoid_cross_entropy,
+  // Floats, for derivative rules.
+  chain, chain_divide, tanh_grad, sigmoid_grad, relu_grad, elu_grad, gelu_grad, silu_grad, maximum_share,
+  minimum_share,
+  // Any type, with a boolean result.
+  equal, not_equal, less, less_equal,
+  // Any type, after a boolean condition.
+  where
+};
+// clang-format on
+inline constexpr std::size_t element_op_count = static_cast<std::size_t>(ElementOp::where) + 1;
+
+struct Distribution {
+  enum class Kind : std::uint8_t { uniform, normal, integers };
+  Kind kind = Kind::normal;
+  Number low{}, high{};
+};
+
+enum class Border : std::uint8_t { constant, reflect, symmetric, edge, wrap };
+
+// Which of `extent` elements stands at `position`, which may lie in the border on either side.
+constexpr std::int64_t border_source(Border border, std::int64_t position, std::int64_t extent) {
+  if (position >= 0 && position < extent) return position;
+  switch (border) {
+    case Border::reflect: return position < 0 ? -position : 2 * (extent - 1) - position;
+    case Border::symmetric: return position < 0 ? -position - 1 : 2 * extent - 1 - position;
+    case Border::wrap: return (position % extent + extent) % extent;
+    default: return position < 0 ? 0 : extent - 1;
+  }
+}
+
+// How an index tensor addresses another tensor.
+struct Indexing {
+  enum class Kind : std::uint8_t {
+    slices,       // each index picks a slice across `axis`
+    coordinates,  // the last axis of the indices holds coordinates in the leading axes
+    elements      // each index picks along `axis`, and its own position gives the other coordinates
+  };
+  Kind kind = Kind::slices;
+  int axis = 0;
+};
+
+enum class Combine : std::uint8_t { update, add, subtract, minimum, maximum };
+
+enum class Reduction : std::uint8_t { sum, mean, product, maximum, minimum };
+
+// A recurrence is y[i] = a[i] * y[i - 1] + b[i], with y[0] = b[0].
+enum class Scan : std::uint8_t { sum, product, recurrence };
+
+enum class Ordering : std::uint8_t {
+  ascending,           // NaN last
+  descending,          // NaN first
+  ascending_nan_first  // for argmin
+};
+
+// Fused kernels over the last axis. The comments give the inputs.
+enum class RowOp : std::uint8_t {
+  softmax,             // x
+  log_softmax,         // x
+  logsumexp,           // x; one result a row
+  normalize,           // x
+  softmax_grad,        // gradient, softmax(x)
+  log_softmax_grad,    // gradient, log_softmax(x)
+  normalize_grad,      // gradient, x
+  cross_entropy,       // logits, class ids; one result a row
+  cross_entropy_grad,  // logits, class ids, one gradient a row
+};
+
+struct UpdateStep {
+  enum class Rule : std::uint8_t {
+    sgd,       // no moments
+    momentum,  // the velocity
+    nesterov,  // the velocity
+    adam,      // the first and second moments
+    rms_prop   // the second moment
+  };
+  Rule rule = Rule::sgd;
+  double learning_rate = 0;
+  double weight_decay = 0;
+  double first_decay = 0, second_decay = 0;
+  double first_correction = 1, second_correction = 1;  // Adam's 1 - beta^step
+  double epsilon = 0;
+};
+
+}  // namespace tape::detail

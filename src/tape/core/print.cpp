@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+#include "tape/core/backend.h"
+#include "tape/core/fail.h"
+#include "tape/core/tensor_impl.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+constexpr std::int64_t most_printed = 1000;
+constexpr std::int64_t edge_items = 3;
+constexpr std::size_t line_width = 80;
+
+std::string element_text(const View& element) {
+  const auto read = [&]<class T>(T value) {
+    backend_for(element.device).download(element, dtype_of<T>(), &value);
+    return value;
+  };
+  if (element.dtype == DType::boolean) return read(false) ? "true" : "false";
+  if (!is_float(element.dtype)) return fmt::format("{}", read(std::int64_t{}));
+  const double value = read(0.0);
+  if (std::isnan(value)) return "nan";
+  const int digits = is_half(element.dtype) ? 4 : element.dtype == DType::float32 ? 7 : 9;
+  return fmt::format("{:.{}g}", value, digits);
+}
+
+// Two passes over the elements that are shown: the first finds the column width.
+class TensorPrinter {
+ public:
+  explicit TensorPrinter(const View& view) : elide_(view.size > most_printed) {
+    for (int pass = 0; pass < 2; ++pass) {
+      text_.clear();
+      line_start_ = 0;
+      print(view, 0);
+    }
+  }
+  const std::string& text() const { return text_; }
+
+ private:
+  void print(const View& view, std::size_t depth) {
+    if (view.rank() == 0) {
+      const std::string element = element_text(view);
+      width_ = std::max(width_, element.size());
+      text_ += fmt::format("{:>{}}", element, width_);
+      return;
+    }
+    const std::int64_t extent = view.shape[0];
+    text_ += '[';
+    for (std::int64_t i = 0; i < extent; ++i) {
+      if (i > 0) separate(view.rank(), depth + 1);
+      if (elide_ && i == edge_items && extent > 2 * edge_items) {
+        text_ += "...";
+        i = extent - edge_items - 1;
+      } else {
+        print(view.sliced(0, i, 1).without_axis(0), depth + 1);
+      }
+    }
+    text_ += ']';
+  }
+
+  void separate(int rank, std::size_t indent) {
+    text_ += ',';
+    if (rank == 1 && text_.size() - line_start_ + width_ + 2 <= line_width) {
+      text_ += ' ';
+      return;
+    }
+    text_.append(std::max(rank - 1, 1), '\n');
+    line_start_ = text_.size();
+    text_.append(indent, ' ');
+  }
+
+  bool elide_;
+  std::size_t width_ = 0;
+  std::size_t line_start_ = 0;
+  std::string text_;
+};
+
+}  // namespace
+}  // namespace detail
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  if (tensor.size() == 0) return tensor.rank() == 1 ? out << "[]" : out << "[] of shape " << tensor.shape();
+  return out << detail::TensorPrinter(detail::impl_of(tensor)).text();
+}
+
+}  // namespace tape

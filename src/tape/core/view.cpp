@@ -1,0 +1,48 @@
+#include "tape/core/view.h"
+
+namespace tape::detail {
+
+View::View(const TensorSpec& spec, void* first)
+    : TensorSpec(spec),
+      size(element_count(shape)),
+      data(static_cast<std::byte*>(first)),
+      strides(dense_strides(shape)) {}
+
+View::View(const TensorSpec& spec, void* first, Strides steps)
+    : TensorSpec(spec),
+      size(element_count(shape)),
+      data(static_cast<std::byte*>(first)),
+      strides(std::move(steps)) {
+  dense = is_dense(shape, strides);
+}
+
+View View::sliced(int axis, std::int64_t start, std::int64_t count, std::int64_t step) const {
+  Strides steps = strides;
+  if (count > 1) steps[axis] *= step;
+  const std::int64_t offset = count > 0 && size > 0 ? start * strides[axis] : 0;
+  return {with(with_extent(shape, axis, count)), data + offset * size_of(dtype), std::move(steps)};
+}
+
+View View::without_axis(int axis) const {
+  Dims extents = dims_of(shape);
+  Strides steps = strides;
+  extents.erase_at(axis);
+  steps.erase_at(axis);
+  return {with(std::move(extents)), data, std::move(steps)};
+}
+
+View View::permuted(const Dims& order) const {
+  Dims extents;
+  Strides steps;
+  for (const std::int64_t axis : order) {
+    extents.push_back(shape[axis]);
+    steps.push_back(strides[axis]);
+  }
+  return {with(std::move(extents)), data, std::move(steps)};
+}
+
+View View::broadcast(const Shape& to) const {
+  return {with(to), data, broadcast_strides(shape, strides, to)};
+}
+
+}  // namespace tape::detail
