@@ -1,0 +1,37 @@
+#pragma once
+
+#include "tape/core/backend.h"
+
+namespace tape::detail::cpu {
+
+// Each kernel is defined in the file of its name, or of its family.
+class CpuBackend final : public Backend {
+ public:
+  std::string description() override;
+  Storage* allocate(std::int64_t bytes) override;
+  MemoryStats memory_stats() override;
+  void reset_peak_memory() override;
+  void release_cached_memory() override;
+  void synchronize() override {}  // kernels finish before they return
+  void upload(const void* host, const View& out) override;
+  void download(const View& x, DType dtype, void* host) override;
+
+  void copy(const View& x, const View& out) override;
+  void elementwise(ElementOp op, Views inputs, const View& out) override;
+  void ramp(std::int64_t start, std::int64_t step, const View& out) override;
+  void random(const Distribution& distribution, const View& state, const View& out) override;
+  void concat(Views pieces, int axis, const View& out) override;
+  void pad(const View& x, const Dims& before, Border border, const View* fill, const View& out) override;
+  void gather(const View& x, const View& indices, Indexing indexing, const View& out) override;
+  void scatter(Combine combine, const View& base, const View& indices, Indexing indexing, const View& updates,
+               const View& out) override;
+  void last_duplicates(const Shape& shape, const View& indices, Indexing indexing, const View& out) override;
+  void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) override;
+  void scan(Scan scan, Views inputs, const View& out) override;
+  void rank_elements(Ordering ordering, const View& x, const View& out) override;
+  void rowwise(RowOp op, Views inputs, double epsilon, const View& out) override;
+  void matmul(const View& a, const View& b, const View& out) override;
+  void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) override;
+};
+
+}  // namespace tape::detail::cpu

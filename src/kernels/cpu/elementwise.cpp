@@ -1,0 +1,143 @@
+// Add and every other elementwise op, and copies. The loops see only contiguous arrays: whatever is strided
+// or broadcast passes through small buffers that stay in the first-level cache.
+#include <algorithm>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/strided.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+constexpr std::int64_t tile_elements = 1024;
+constexpr std::int64_t copy_tile_elements = 16384;
+constexpr std::int64_t shortest_row_worth_a_call = 32;
+
+using InputPointers = std::array<const void*, Tiling::most_operands - 1>;
+
+// A loop, with the conversions to and from float32 that 16-bit operands need around it.
+struct ElementKernel {
+  ElementLoop loop;
+  ElementLoop widen = nullptr;
+  ElementLoop narrow = nullptr;
+
+  void operator()(InputPointers inputs, std::size_t arity, void* out, std::int64_t count) const {
+    if (widen == nullptr) return loop(inputs.data(), out, count);
+    std::array<std::array<float, tile_elements>, Tiling::most_operands - 1> wide;
+    for (std::size_t i = 0; i < arity; ++i) {
+      widen(&inputs[i], wide[i].data(), count);
+      inputs[i] = wide[i].data();
+    }
+    loop(inputs.data(), narrow != nullptr ? wide[0].data() : out, count);
+    if (narrow != nullptr) narrow(inputs.data(), out, count);
+  }
+};
+
+class TileRunner {
+ public:
+  TileRunner(const ElementKernel& kernel, Views inputs, const View& out)
+      : kernel_(kernel), operands_(inputs.size() + 1) {
+    for (std::size_t i = 0; i < operands_; ++i)
+      sizes_[i] = size_of(i == 0 ? out.dtype : inputs[i - 1]->dtype);
+  }
+
+  void run(const Tiling::Tile& tile) {
+    std::array<Block, Tiling::most_operands> blocks = tile.blocks;
+    bool flat = true;
+    for (std::size_t i = 0; i < operands_; ++i) {
+      const std::int64_t row_bytes = tile.columns * sizes_[i];
+      const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
+      const bool long_rows = tile.columns >= shortest_row_worth_a_call;
+      if ((blocks[i].column_step == sizes_[i] || tile.columns == 1) && (gapless || long_rows)) {
+        flat = flat && gapless;
+        continue;
+      }
+      blocks[i] = {buffers_[i].data(), row_bytes, sizes_[i]};
+      // A broadcast operand often shows the same elements as in the tile before.
+      const Packed wanted{tile.blocks[i].data, tile.rows, tile.columns};
+      if (i > 0 && std::exchange(packed_[i], wanted) != wanted)
+        copy_block(tile.blocks[i], blocks[i], tile.rows, tile.columns, sizes_[i]);
+    }
+    for (std::int64_t row = 0; row < (flat ? 1 : tile.rows); ++row) {
+      InputPointers inputs{};
+      for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = blocks[i].data + row * blocks[i].row_step;
+      kernel_(inputs, operands_ - 1, blocks[0].data + row * blocks[0].row_step,
+              tile.columns * (flat ? tile.rows : 1));
+    }
+    if (blocks[0].data != tile.blocks[0].data)
+      copy_block(blocks[0], tile.blocks[0], tile.rows, tile.columns, sizes_[0]);
+  }
+
+ private:
+  struct Packed {
+    const std::byte* from;
+    std::int64_t rows, columns;
+    bool operator==(const Packed&) const = default;
+  };
+
+  alignas(block_alignment)
+      std::array<std::array<std::byte, tile_elements * sizeof(double)>, Tiling::most_operands> buffers_;
+  ElementKernel kernel_;
+  std::size_t operands_;
+  std::array<std::int64_t, Tiling::most_operands> sizes_{};
+  std::array<Packed, Tiling::most_operands> packed_{};
+};
+
+[[gnu::noinline]] void run_tiled(const ElementKernel& kernel, Views inputs, const View& out,
+                                 std::int64_t work) {
+  const Tiling tiling(out, inputs, tile_elements);
+  parallel_for(tiling.tile_count(), work, [&](std::int64_t first, std::int64_t last) {
+    TileRunner runner(kernel, inputs, out);
+    tiling.for_tiles(first, last, [&](const Tiling::Tile& tile) { runner.run(tile); });
+  });
+}
+
+void run_elementwise(const ElementKernel& kernel, Views inputs, const View& out, std::int64_t cost) {
+  if (out.size == 0) return;
+  bool contiguous = out.dense && kernel.widen == nullptr;
+  for (const View* input : inputs) contiguous = contiguous && input->dense && input->size == out.size;
+  if (!contiguous) return run_tiled(kernel, inputs, out, out.size * cost);
+  parallel_for(out.size, out.size * cost, [&](std::int64_t first, std::int64_t last) {
+    InputPointers pointers{};
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      pointers[i] = inputs[i]->data + first * size_of(inputs[i]->dtype);
+    kernel.loop(pointers.data(), out.data + first * size_of(out.dtype), last - first);
+  });
+}
+
+// Relative to copying an element.
+constexpr std::int64_t cost_of(ElementOp op) {
+  using enum ElementOp;
+  const bool transcendental = (op >= exp && op <= erf) || (op >= sigmoid && op <= silu) || op == pow ||
+                              op == atan2 || op == sigmoid_cross_entropy ||
+                              (op >= elu_grad && op <= silu_grad);
+  return transcendental ? 4 : 1;
+}
+
+}  // namespace
+
+void CpuBackend::elementwise(ElementOp op, Views inputs, const View& out) {
+  const DType dtype = inputs.back()->dtype;
+  ElementKernel kernel{element_loop(op, dtype)};
+  if (kernel.loop == nullptr) {
+    kernel.loop = element_loop(op, DType::float32);
+    kernel.widen = simd().convert_loop(dtype, DType::float32);
+    if (out.dtype == dtype) kernel.narrow = simd().convert_loop(DType::float32, dtype);
+  }
+  run_elementwise(kernel, inputs, out, cost_of(op));
+}
+
+void CpuBackend::copy(const View& x, const View& out) {
+  const std::array inputs = {&x};
+  if (x.dtype != out.dtype) return run_elementwise({simd().convert_loop(x.dtype, out.dtype)}, inputs, out, 1);
+  if (out.size == 0) return;
+  const Tiling tiling(out, inputs, copy_tile_elements);
+  parallel_for(tiling.tile_count(), out.size, [&](std::int64_t first, std::int64_t last) {
+    tiling.for_tiles(first, last, [&](const Tiling::Tile& tile) {
+      copy_block(tile.blocks[1], tile.blocks[0], tile.rows, tile.columns, size_of(out.dtype));
+    });
+  });
+}
+
+}  // namespace tape::detail::cpu

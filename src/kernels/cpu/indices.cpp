@@ -1,0 +1,84 @@
+#include "kernels/cpu/indices.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/strided.h"
+#include "tape/core/fail.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+// Adds to each offset the `depth` coordinates of its index, which address the axes from `axis` on.
+template <class Index>
+void add_coordinates(const Shape& shape, const Strides& strides, int axis, int depth, const View& indices,
+                     bool keep, const ResolvedIndices& resolved) {
+  const Index* values = indices.as<Index>();
+  const std::int64_t* bounds = shape.begin() + axis;
+  const std::int64_t* steps = strides.begin() + axis;
+  std::int64_t* offsets = resolved.offsets.data();
+  parallel_for(resolved.count, indices.size * 2, [=, &indices](std::int64_t first, std::int64_t last) {
+    for (std::int64_t i = first; i < last; ++i) {
+      std::int64_t offset = keep ? offsets[i] : 0;
+      for (int d = 0; d < depth; ++d) {
+        const std::int64_t value = values[i * depth + d];
+        if (value < 0 || value >= bounds[d]) fail_index(indices, i * depth + d, value, bounds[d]);
+        offset += value * steps[d];
+      }
+      offsets[i] = offset;
+    }
+  });
+}
+
+}  // namespace
+
+void fail_index(const View& indices, std::int64_t position, std::int64_t value, std::int64_t bound) {
+  Dims coordinates(indices.shape.size());
+  for (int axis = indices.rank(); axis-- > 0; position /= indices.shape[axis])
+    coordinates[axis] = position % indices.shape[axis];
+  fail<IndexError>("the index at position {} is {}, which is not in [0, {})", coordinates, value, bound);
+}
+
+ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, const View& indices,
+                                 Indexing indexing)
+    : count(indexing.kind == Indexing::Kind::coordinates
+                ? extent_product(indices.shape, 0, indices.rank() - 1)
+                : indices.size),
+      offsets(count) {
+  const int depth = indexing.kind == Indexing::Kind::coordinates ? static_cast<int>(indices.shape[-1]) : 1;
+  const bool by_element = indexing.kind == Indexing::Kind::elements;
+  first_axis = by_element ? 0 : indexing.axis;
+  last_axis = by_element ? rank_of(shape) : first_axis + depth;
+  if (by_element) {
+    Strides others = strides;
+    others[indexing.axis] = 0;
+    list_offsets(indices.shape, others, 0, indices.rank(), offsets.data());
+  }
+  const DenseInput dense(indices);
+  const auto add =
+      indices.dtype == DType::int32 ? add_coordinates<std::int32_t> : add_coordinates<std::int64_t>;
+  add(shape, strides, indexing.axis, depth, *dense, by_element, *this);
+}
+
+// A hash table the size of the indices, so that the cost never depends on the tensor that they address.
+void CpuBackend::last_duplicates(const Shape& shape, const View& indices, Indexing indexing,
+                                 const View& out) {
+  const ResolvedIndices resolved(shape, dense_strides(shape), indices, indexing);
+  const int bits = std::bit_width(static_cast<std::uint64_t>(resolved.count)) + 1;
+  const std::int64_t capacity = std::int64_t{1} << bits;
+  const Scratch<std::int64_t> positions(capacity);
+  std::fill_n(positions.data(), capacity, -1);
+  for (std::int64_t i = resolved.count; i-- > 0;) {
+    const std::int64_t offset = resolved.offsets[i];
+    auto slot =
+        static_cast<std::int64_t>((static_cast<std::uint64_t>(offset) * 0x9E3779B97F4A7C15) >> (64 - bits));
+    while (positions[slot] >= 0 && resolved.offsets[positions[slot]] != offset)
+      slot = (slot + 1) & (capacity - 1);
+    if (positions[slot] < 0) positions[slot] = i;
+    out.as<std::int64_t>()[i] = positions[slot];
+  }
+}
+
+}  // namespace tape::detail::cpu

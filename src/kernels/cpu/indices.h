@@ -1,0 +1,24 @@
+#pragma once
+
+#include "tape/core/allocator.h"
+#include "tape/core/kernel_options.h"
+
+namespace tape::detail::cpu {
+
+// Indices, checked and turned into element offsets. The tensor that they address is seen as
+// [outer axes, indexed axes, inner axes], and each offset is a position on the indexed axes.
+class ResolvedIndices {
+ public:
+  // Throws IndexError for the first bad index.
+  ResolvedIndices(const Shape& shape, const Strides& strides, const View& indices, Indexing indexing);
+
+  int first_axis = 0;
+  int last_axis = 0;
+  std::int64_t count;
+  Scratch<std::int64_t> offsets;
+};
+
+[[noreturn]] void fail_index(const View& indices, std::int64_t position, std::int64_t value,
+                             std::int64_t bound);
+
+}  // namespace tape::detail::cpu

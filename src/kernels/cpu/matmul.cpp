@@ -1,0 +1,109 @@
+#include <algorithm>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/onednn.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/strided.h"
+#include "tape/core/fail.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+constexpr std::int64_t multiplications_per_copy = 8;
+constexpr std::int64_t least_onednn_work = 4096;
+
+// The last two axes as a library can read them in place, if it can.
+std::optional<MatrixOperand> as_matrix(const View& x) {
+  const std::int64_t rows = x.shape[-2];
+  const std::int64_t columns = x.shape[-1];
+  const std::int64_t row_stride = rows == 1 ? columns : x.strides[x.rank() - 2];
+  const std::int64_t column_stride = columns == 1 ? 1 : x.strides[x.rank() - 1];
+  if (column_stride == 1 && row_stride >= columns) return MatrixOperand{x.data, row_stride, false};
+  if ((row_stride == 1 || rows == 1) && column_stride >= rows)
+    return MatrixOperand{x.data, column_stride, true};
+  return std::nullopt;
+}
+
+// One side of a batched product: its matrices, and where each batch finds its own.
+class BatchedMatrix {
+ public:
+  BatchedMatrix(const View& x, const Shape& batch)
+      : offsets_(element_count(batch)), element_(size_of(compute_dtype(x.dtype))) {
+    const std::optional<MatrixOperand> in_place = is_half(x.dtype) ? std::nullopt : as_matrix(x);
+    if (!in_place) copy_ = copy_of(x, compute_dtype(x.dtype));
+    const View& view = in_place ? x : impl_of(copy_);
+    first_ = in_place.value_or(MatrixOperand{view.data, x.shape[-1], false});
+    list_offsets(batch, broadcast_strides(dims_of(x.shape, 0, x.rank() - 2), view.strides, batch), 0,
+                 rank_of(batch), offsets_.data());
+  }
+  MatrixOperand operator[](std::int64_t i) const {
+    return {first_.data + offsets_[i] * element_, first_.leading, first_.transposed};
+  }
+
+ private:
+  Scratch<std::int64_t> offsets_;
+  std::int64_t element_;
+  Tensor copy_;
+  MatrixOperand first_{};
+};
+
+std::int64_t work_of(std::int64_t outputs, std::int64_t k) {
+  return static_cast<std::int64_t>(std::min(static_cast<double>(outputs) * static_cast<double>(k), 0x1p62)) /
+         multiplications_per_copy;
+}
+
+// Threads take bands of the output's longer side.
+void portable_gemm(const Gemm& whole, std::int64_t work) {
+  const bool by_rows = whole.m >= whole.n;
+  const std::int64_t element = size_of(whole.dtype);
+  parallel_for(by_rows ? whole.m : whole.n, work, [&](std::int64_t first, std::int64_t last) {
+    Gemm band = whole;
+    MatrixOperand& cut = by_rows ? band.a : band.b;
+    (by_rows ? band.m : band.n) = last - first;
+    cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) * element;
+    band.out += first * (by_rows ? band.out_leading : 1) * element;
+    try {
+      simd().gemm(band);
+    } catch (const std::bad_alloc&) {
+      fail<OutOfMemory>("out of memory for the workspace of a product");
+    }
+  });
+}
+
+void gemm(const Gemm& product) {
+  const std::int64_t work = work_of(product.m * product.n, product.k);
+  if (product.dtype == DType::float32 && work >= least_onednn_work && onednn_in_use()) {
+    onednn_gemm(product, work >= least_parallel_work ? available_threads() : 1);
+  } else {
+    portable_gemm(product, work);
+  }
+}
+
+}  // namespace
+
+void CpuBackend::matmul(const View& a, const View& b, const View& out) {
+  if (out.size == 0) return;
+  const std::int64_t m = out.shape[-2];
+  const std::int64_t n = out.shape[-1];
+  const std::int64_t k = a.shape[-1];
+  if (k == 0) return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
+
+  const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
+  const BatchedMatrix left(a, batch);
+  const BatchedMatrix right(b, batch);
+  const Tensor widened = is_half(out.dtype) ? detail::allocate(out.with(DType::float32)) : Tensor();
+  const View& result = widened.defined() ? impl_of(widened) : out;
+  // With too few batches to go round, each product is threaded instead.
+  const std::int64_t batches = out.size / (m * n);
+  parallel_for(batches, batches > 1 && batches >= num_threads() ? work_of(out.size, k) : 0,
+               [&](std::int64_t first, std::int64_t last) {
+                 for (std::int64_t i = first; i < last; ++i) {
+                   gemm({result.dtype, m, n, k, left[i], right[i],
+                         result.data + i * m * n * size_of(result.dtype), n});
+                 }
+               });
+  if (widened.defined()) copy(result, out);
+}
+
+}  // namespace tape::detail::cpu

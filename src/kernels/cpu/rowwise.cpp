@@ -1,0 +1,37 @@
+#include <optional>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/indices.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/strided.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+void check_class_ids(const View& ids, std::int64_t classes) {
+  for (std::int64_t i = 0; i < ids.size; ++i) {
+    const std::int64_t id = ids.as<std::int64_t>()[i];
+    if (id < 0 || id >= classes) fail_index(ids, i, id, classes);
+  }
+}
+
+}  // namespace
+
+void CpuBackend::rowwise(RowOp op, Views inputs, double epsilon, const View& out) {
+  if (out.size == 0) return;
+  const View& x = *inputs.front();
+  RowArguments arguments{{}, out.data, x.shape[-1], epsilon};
+  std::array<std::optional<DenseInput>, 3> dense;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const bool is_ids = is_index(inputs[i]->dtype);
+    const View& input = *dense[i].emplace(*inputs[i], is_ids ? DType::int64 : x.dtype);
+    if (is_ids) check_class_ids(input, arguments.width);
+    arguments.inputs[i] = input.data;
+  }
+  const RowLoop loop = simd().row_loop(op, x.dtype);
+  parallel_for(extent_product(x.shape, 0, x.rank() - 1), x.size * 6,
+               [&](std::int64_t first, std::int64_t last) { loop(arguments, first, last); });
+}
+
+}  // namespace tape::detail::cpu

@@ -1,0 +1,129 @@
+// ScatterNd and TensorScatter. Each thread owns a range of the output and applies, in index order, the
+// updates that fall in it. So there are no atomics, and the bits are those of the plain loop.
+#include <algorithm>
+
+#include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/indices.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/strided.h"
+#include "tape/core/element_functions.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+constexpr std::int64_t shortest_vector_slice = 8;
+
+struct ScatterPlan {
+  const ResolvedIndices& indices;
+  const View& updates;
+  const View& out;
+  std::int64_t outer, inner;
+};
+
+// Calls combine(slice of out, slice of updates) for every update.
+template <class T, class CombineSlice>
+void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
+  const std::int64_t count = plan.indices.count;
+  const std::int64_t* offsets = plan.indices.offsets.data();
+  const std::int64_t inner = plan.inner;
+  const std::int64_t span = plan.out.size / plan.outer;
+  if (plan.outer > 1 || plan.updates.size < least_parallel_work) {
+    return parallel_for(plan.outer, plan.updates.size, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t o = first; o < last; ++o) {
+        T* out = plan.out.as<T>() + o * span;
+        const T* updates = plan.updates.as<T>() + o * count * inner;
+        for (std::int64_t i = 0; i < count; ++i) combine(out + offsets[i], updates + i * inner);
+      }
+    });
+  }
+  parallel_for(span, plan.updates.size, [&](std::int64_t low, std::int64_t high) {
+    constexpr std::int64_t batch = 512;
+    constexpr std::int64_t lookahead = 8;
+    constexpr std::int64_t line = block_alignment / sizeof(T);
+    T* out = plan.out.as<T>();
+    const T* updates = plan.updates.as<T>();
+    std::array<std::int64_t, batch> own;
+    for (std::int64_t first = 0; first < count; first += batch) {
+      // Listing without a branch avoids a misprediction for every other update.
+      std::int64_t listed = 0;
+      for (std::int64_t i = first; i < std::min(first + batch, count); ++i) {
+        own[listed] = i;
+        listed +=
+            static_cast<std::uint64_t>(offsets[i] - low) < static_cast<std::uint64_t>(high - low) ? 1 : 0;
+      }
+      for (std::int64_t i = 0; i < listed; ++i) {
+        const std::int64_t ahead = own[std::min(i + lookahead, listed - 1)];
+        for (std::int64_t j = 0; j < std::min(inner, 4 * line); j += line) {
+          __builtin_prefetch(out + offsets[ahead] + j, 1);
+          __builtin_prefetch(updates + ahead * inner + j);
+        }
+        combine(out + offsets[own[i]], updates + own[i] * inner);
+      }
+    }
+  });
+}
+
+template <ElementOp op, class T>
+T combine_elements(T a, T b) {
+  if constexpr (HalfType<T>) {
+    return T::nearest(combine_elements<op>(a.widened(), b.widened()));
+  } else if constexpr (std::integral<T>) {
+    return integer_function<op>(a, b, b);
+  } else if constexpr (op == ElementOp::add || op == ElementOp::subtract) {
+    return op == ElementOp::add ? a + b : a - b;
+  } else {
+    return op == ElementOp::maximum ? larger(a, b) : smaller(a, b);
+  }
+}
+
+template <ElementOp op>
+void combine_updates(const ScatterPlan& plan) {
+  const std::int64_t inner = plan.inner;
+  const ElementLoop loop = inner >= shortest_vector_slice ? element_loop(op, plan.out.dtype) : nullptr;
+  if (loop != nullptr) {
+    return visit_size(size_of(plan.out.dtype), [&]<class Bits>() {
+      for_each_update<Bits>(plan, [=](Bits* out, const Bits* update) {
+        loop(std::array<const void*, 2>{out, update}.data(), out, inner);
+      });
+    });
+  }
+  visit_dtype(plan.out.dtype, [&]<class Stored>() {
+    using T = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;
+    for_each_update<T>(plan, [=](T* out, const T* update) {
+      out[0] = combine_elements<op>(out[0], update[0]);
+      for (std::int64_t j = 1; j < inner; ++j) out[j] = combine_elements<op>(out[j], update[j]);
+    });
+  });
+}
+
+void overwrite(const ScatterPlan& plan) {
+  visit_size(size_of(plan.out.dtype), [&]<class Bits>() {
+    const std::int64_t bytes = plan.inner * std::int64_t{sizeof(Bits)};
+    for_each_update<Bits>(plan, [=](Bits* out, const Bits* update) {
+      copy_bytes(reinterpret_cast<const std::byte*>(update), reinterpret_cast<std::byte*>(out), bytes);
+    });
+  });
+}
+
+}  // namespace
+
+void CpuBackend::scatter(Combine combine, const View& base, const View& indices, Indexing indexing,
+                         const View& updates, const View& out) {
+  // All that can throw comes before the first write.
+  const ResolvedIndices resolved(out.shape, dense_strides(out.shape), indices, indexing);
+  const DenseInput dense_updates(updates);
+  if (base.data != out.data) copy(base, out);
+  if (updates.size == 0) return;
+  const ScatterPlan plan{resolved, *dense_updates, out, extent_product(out.shape, 0, resolved.first_axis),
+                         extent_product(out.shape, resolved.last_axis, out.rank())};
+  switch (combine) {
+    case Combine::update: return overwrite(plan);
+    case Combine::add: return combine_updates<ElementOp::add>(plan);
+    case Combine::subtract: return combine_updates<ElementOp::subtract>(plan);
+    case Combine::minimum: return combine_updates<ElementOp::minimum>(plan);
+    case Combine::maximum: return combine_updates<ElementOp::maximum>(plan);
+  }
+}
+
+}  // namespace tape::detail::cpu

@@ -1,0 +1,72 @@
+// The inner loops, on contiguous arrays. simd/ is compiled once for each instruction set, and one of the
+// results is chosen at run time. Everything about strides, threads and memory stays outside.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "tape/core/kernel_options.h"
+
+namespace tape::detail::cpu {
+
+// `out` may be one of the inputs.
+using ElementLoop = void (*)(const void* const* inputs, void* out, std::int64_t count);
+// Folds `rows` rows into `columns` results. Floats are accumulated, and written, as double.
+using ReduceLoop = void (*)(const void* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
+                            void* out);
+
+struct RowArguments {
+  std::array<const void*, 3> inputs;
+  void* out;
+  std::int64_t width;
+  double epsilon;
+};
+using RowLoop = void (*)(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row);
+
+struct UpdateArguments {
+  UpdateStep step;
+  const void* gradient;
+  void* weights;
+  std::array<void*, 2> moments;
+};
+using UpdateLoop = void (*)(const UpdateArguments& arguments, std::int64_t first, std::int64_t last);
+
+// Row-major, or column-major if `transposed`, with `leading` elements from one line to the next.
+struct MatrixOperand {
+  const std::byte* data;
+  std::int64_t leading;
+  bool transposed;
+};
+// out[m, n] = a[m, k] b[k, n], with no extent 0.
+struct Gemm {
+  DType dtype;
+  std::int64_t m, n, k;
+  MatrixOperand a, b;
+  std::byte* out;
+  std::int64_t out_leading;
+};
+
+// The lookups give null where there is no loop. Only conversions and `where` take 16-bit floats.
+struct SimdKernels {
+  const char* name;
+  const char* eigen_version;
+  ElementLoop (*element_loop)(ElementOp op, DType dtype);
+  ElementLoop (*convert_loop)(DType from, DType to);
+  ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
+  RowLoop (*row_loop)(RowOp op, DType dtype);
+  UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
+  void (*gemm)(const Gemm& product);
+};
+
+const SimdKernels& simd();
+// Whether TAPE_CPU=baseline asks for the portable code alone.
+bool baseline_forced();
+
+// simd().element_loop(), from a table.
+ElementLoop element_loop(ElementOp op, DType dtype);
+
+}  // namespace tape::detail::cpu
+
+// C names, so that the build can hide every other symbol of those objects.
+extern "C" const tape::detail::cpu::SimdKernels* tape_simd_baseline();
+extern "C" const tape::detail::cpu::SimdKernels* tape_simd_avx2();

@@ -1,0 +1,31 @@
+#include <Eigen/Core>
+
+#include "kernels/cpu/simd/loops.h"
+
+#define TAPE_JOIN_TOKENS(a, b) a##b
+#define TAPE_JOIN(a, b) TAPE_JOIN_TOKENS(a, b)
+#define TAPE_QUOTE_TOKENS(text) #text
+#define TAPE_QUOTE(text) TAPE_QUOTE_TOKENS(text)
+
+extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD)() {
+  namespace loops = tape::detail::cpu::TAPE_SIMD;
+  static constexpr tape::detail::cpu::SimdKernels kernels = {
+#if defined(__AVX2__) && defined(__FMA__)
+      .name = "AVX2-FMA",
+#else
+      .name = "baseline",
+#endif
+#ifdef EIGEN_VERSION_STRING
+      .eigen_version = "Eigen " EIGEN_VERSION_STRING,
+#else
+      .eigen_version = "Eigen " TAPE_QUOTE(EIGEN_WORLD_VERSION) "." TAPE_QUOTE(EIGEN_MAJOR_VERSION),
+#endif
+      .element_loop = loops::find_element_loop,
+      .convert_loop = loops::find_convert_loop,
+      .reduce_loop = loops::find_reduce_loop,
+      .row_loop = loops::find_row_loop,
+      .update_loop = loops::find_update_loop,
+      .gemm = loops::eigen_gemm,
+  };
+  return &kernels;
+}

@@ -1,0 +1,19 @@
+// The parts of one SimdKernels. TAPE_SIMD names the instruction set that this folder is being compiled for.
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+#ifndef TAPE_SIMD
+#define TAPE_SIMD baseline
+#endif
+
+namespace tape::detail::cpu::TAPE_SIMD {
+
+ElementLoop find_element_loop(ElementOp op, DType dtype);
+ElementLoop find_convert_loop(DType from, DType to);
+ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);
+RowLoop find_row_loop(RowOp op, DType dtype);
+UpdateLoop find_update_loop(UpdateStep::Rule rule, DType dtype);
+void eigen_gemm(const Gemm& product);
+
+}  // namespace tape::detail::cpu::TAPE_SIMD

@@ -1,0 +1,81 @@
+#include <algorithm>
+
+#include "kernels/cpu/simd/loops.h"
+#include "tape/core/element_functions.h"
+
+namespace tape::detail::cpu::TAPE_SIMD {
+namespace {
+
+template <ElementOp op, class T>
+T fold(T a, T b) {
+  if constexpr (std::integral<T>) {
+    return integer_function<op>(a, b, b);
+  } else if constexpr (op == ElementOp::add) {
+    return a + b;
+  } else if constexpr (op == ElementOp::multiply) {
+    return a * b;
+  } else {
+    return op == ElementOp::maximum ? larger(a, b) : smaller(a, b);
+  }
+}
+
+template <ElementOp op, class T, class Wide>
+void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
+               Wide* __restrict totals) {
+  std::copy_n(x, columns, totals);
+  for (std::int64_t row = 1; row < rows; ++row) {
+    x += row_stride;
+    for (std::int64_t column = 0; column < columns; ++column)
+      totals[column] = fold<op, Wide>(totals[column], x[column]);
+  }
+}
+
+// A contiguous run is folded as a matrix of a fixed width, which vectorises in the same order everywhere.
+template <ElementOp op, class T, class Wide>
+Wide fold_run(const T* x, std::int64_t count) {
+  constexpr std::int64_t width = 16;
+  Wide total = x[0];
+  std::int64_t done = 1;
+  if (count >= width) {
+    std::array<Wide, width> totals;
+    fold_rows<op>(x, count / width, width, width, totals.data());
+    for (std::int64_t half = width / 2; half > 0; half /= 2) {
+      for (std::int64_t i = 0; i < half; ++i) totals[i] = fold<op>(totals[i], totals[i + half]);
+    }
+    total = totals[0];
+    done = count / width * width;
+  }
+  for (; done < count; ++done) total = fold<op, Wide>(total, x[done]);
+  return total;
+}
+
+template <ElementOp op, class T>
+[[gnu::flatten]] void reduce_loop(const void* x, std::int64_t rows, std::int64_t row_stride,
+                                  std::int64_t columns, void* out) {
+  using Wide = std::conditional_t<std::floating_point<T>, double, T>;
+  if (columns == 1 && row_stride == 1) {
+    *static_cast<Wide*>(out) = fold_run<op, T, Wide>(static_cast<const T*>(x), rows);
+  } else {
+    fold_rows<op>(static_cast<const T*>(x), rows, row_stride, columns, static_cast<Wide*>(out));
+  }
+}
+
+}  // namespace
+
+ReduceLoop find_reduce_loop(Reduction reduction, DType dtype) {
+  return visit_dtype(dtype, [reduction]<class Stored>() -> ReduceLoop {
+    using T = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;
+    if constexpr (!HalfType<T>) {
+      switch (reduction) {
+        case Reduction::sum:
+        case Reduction::mean: return reduce_loop<ElementOp::add, T>;
+        case Reduction::product: return reduce_loop<ElementOp::multiply, T>;
+        case Reduction::maximum: return reduce_loop<ElementOp::maximum, T>;
+        case Reduction::minimum: return reduce_loop<ElementOp::minimum, T>;
+      }
+    }
+    return nullptr;
+  });
+}
+
+}  // namespace tape::detail::cpu::TAPE_SIMD

@@ -1,0 +1,170 @@
+// Softmax, cross entropy and normalisation: a few passes over one row, while it is in the cache.
+#include <algorithm>
+
+#include "kernels/cpu/simd/vector_math.h"
+
+namespace tape::detail::cpu::TAPE_SIMD {
+namespace {
+
+template <class T>
+class RowFunctions {
+  using Math = VectorMath<T>;
+  using Functions = FloatFunctions<Math>;
+  using V = typename Math::Value;
+
+ public:
+  RowFunctions(std::int64_t width, double epsilon) : width_(width), epsilon_(epsilon) {}
+
+  void softmax(const T* x, T* out) const {
+    const T shift = shift_of(x);
+    map(out, [=](V v) { return Math::exp(v - shift); }, x);
+    const double total = sum([](V e) { return e; }, out);
+    const T scale = total == 0 ? 0 : static_cast<T>(1 / total);
+    map(out, [=](V e) { return e * scale; }, out);
+  }
+
+  // The shift is subtracted first, or a large one would swallow the logarithm.
+  void log_softmax(const T* x, T* out) const {
+    const T shift = shift_of(x);
+    const T log_total = finite_log_total(x, shift);
+    map(out, [=](V v) { return v - shift - log_total; }, x);
+  }
+
+  T logsumexp(const T* x) const {
+    const T top = maximum(x);
+    return std::isfinite(top) ? top + finite_log_total(x, top) : top;
+  }
+
+  T cross_entropy(const T* x, std::int64_t label) const {
+    const T shift = shift_of(x);
+    return finite_log_total(x, shift) - (x[label] - shift);
+  }
+
+  void cross_entropy_grad(const T* x, std::int64_t label, T gradient, T* out) const {
+    softmax(x, out);
+    out[label] -= 1;
+    map(out, [=](V slope) { return Functions::chain(Math::all(gradient), slope); }, out);
+  }
+
+  void softmax_grad(const T* gradient, const T* y, T* out) const {
+    const auto dot = static_cast<T>(sum(Functions::chain, gradient, y));
+    map(out, [=](V g, V p) { return Functions::chain(g - dot, p); }, gradient, y);
+  }
+
+  void log_softmax_grad(const T* gradient, const T* y, T* out) const {
+    const V total = Math::all(static_cast<T>(sum([](V g) { return g; }, gradient)));
+    map(out, [=](V g, V log_p) { return g - Functions::chain(total, Math::exp(log_p)); }, gradient, y);
+  }
+
+  void normalize(const T* x, T* out) const { map(out, standardizer(x), x); }
+
+  void normalize_grad(const T* gradient, const T* x, T* out) const {
+    const Standardizer standard = standardizer(x);
+    const auto level = static_cast<T>(mean([](V g) { return g; }, gradient));
+    const auto tilt = static_cast<T>(mean([=](V g, V v) { return g * standard(v); }, gradient, x));
+    map(out, [=](V g, V v) { return (g - level - standard(v) * tilt) * standard.scale; }, gradient, x);
+  }
+
+ private:
+  // The mean is held in two parts, so that data far from 0 keeps its precision.
+  struct Standardizer {
+    T center, residue, scale;
+    V operator()(V x) const { return (x - center - residue) * scale; }
+  };
+
+  Standardizer standardizer(const T* x) const {
+    Standardizer standard{static_cast<T>(mean([](V v) { return v; }, x)), 0, 1};
+    standard.residue = static_cast<T>(mean(standard, x));
+    const double variance = mean([=](V v) { return standard(v) * standard(v); }, x);
+    standard.scale = static_cast<T>(1 / std::sqrt(variance + epsilon_));
+    return standard;
+  }
+
+  T maximum(const T* x) const {
+    V top = Math::all(-Math::infinity);
+    Math::for_each(0, width_, [&](std::int64_t i, std::int64_t n) {
+      top = Math::first_lanes(n) ? larger(top, Math::load(x + i, n)) : top;
+    });
+    T result = top[0];
+    for (int lane = 1; lane < Math::lanes; ++lane) result = larger<T>(result, top[lane]);
+    return result;
+  }
+
+  // For a row that is all -inf, these two give 0, so that its probabilities come out as 0 and not NaN.
+  T shift_of(const T* x) const {
+    const T top = maximum(x);
+    return top == -Math::infinity ? 0 : top;
+  }
+  T finite_log_total(const T* x, T shift) const {
+    const double total = sum([=](V v) { return Math::exp(v - shift); }, x);
+    return total == 0 ? 0 : static_cast<T>(std::log(total));
+  }
+
+  template <class Function, class... Rows>
+  void map(T* out, Function function, const Rows*... rows) const {
+    Math::for_each(0, width_, [&](std::int64_t i, std::int64_t n) {
+      Math::store(out + i, function(Math::load(rows + i, n)...), n);
+    });
+  }
+
+  // Short blocks are summed in T, and their totals in double.
+  template <class Function, class... Rows>
+  double sum(Function function, const Rows*... rows) const {
+    constexpr std::int64_t block = 256;
+    double total = 0;
+    for (std::int64_t first = 0; first < width_; first += block) {
+      V partial{};
+      Math::for_each(first, std::min(first + block, width_), [&](std::int64_t i, std::int64_t n) {
+        partial += Math::first_lanes(n) ? function(Math::load(rows + i, n)...) : V{};
+      });
+      for (int lane = 0; lane < Math::lanes; lane += 2) total += partial[lane] + partial[lane + 1];
+    }
+    return total;
+  }
+
+  template <class Function, class... Rows>
+  double mean(Function function, const Rows*... rows) const {
+    return sum(function, rows...) / static_cast<double>(width_);
+  }
+
+  std::int64_t width_;
+  double epsilon_;
+};
+
+template <RowOp op, class T>
+[[gnu::flatten]] void row_loop(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row) {
+  const RowFunctions<T> rows(arguments.width, arguments.epsilon);
+  const auto* first = static_cast<const T*>(arguments.inputs[0]);
+  const auto* second = static_cast<const T*>(arguments.inputs[1]);
+  const auto* labels = static_cast<const std::int64_t*>(arguments.inputs[1]);
+  const auto* third = static_cast<const T*>(arguments.inputs[2]);
+  auto* out = static_cast<T*>(arguments.out);
+  for (std::int64_t row = first_row; row < last_row; ++row) {
+    const std::int64_t at = row * arguments.width;
+    switch (op) {
+      case RowOp::softmax: rows.softmax(first + at, out + at); break;
+      case RowOp::log_softmax: rows.log_softmax(first + at, out + at); break;
+      case RowOp::logsumexp: out[row] = rows.logsumexp(first + at); break;
+      case RowOp::normalize: rows.normalize(first + at, out + at); break;
+      case RowOp::softmax_grad: rows.softmax_grad(first + at, second + at, out + at); break;
+      case RowOp::log_softmax_grad: rows.log_softmax_grad(first + at, second + at, out + at); break;
+      case RowOp::normalize_grad: rows.normalize_grad(first + at, second + at, out + at); break;
+      case RowOp::cross_entropy: out[row] = rows.cross_entropy(first + at, labels[row]); break;
+      case RowOp::cross_entropy_grad:
+        rows.cross_entropy_grad(first + at, labels[row], third[row], out + at);
+        break;
+    }
+  }
+}
+
+}  // namespace
+
+RowLoop find_row_loop(RowOp op, DType dtype) {
+  static constexpr auto loops = []<std::size_t... ops>(std::index_sequence<ops...>) {
+    return std::array{std::array<RowLoop, 2>{row_loop<static_cast<RowOp>(ops), float>,
+                                             row_loop<static_cast<RowOp>(ops), double>}...};
+  }(std::make_index_sequence<static_cast<std::size_t>(RowOp::cross_entropy_grad) + 1>());
+  return loops[static_cast<std::size_t>(op)][dtype == DType::float64 ? 1 : 0];
+}
+
+}  // namespace tape::detail::cpu::TAPE_SIMD

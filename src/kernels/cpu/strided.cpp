@@ -1,0 +1,114 @@
+#include "kernels/cpu/strided.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace tape::detail::cpu {
+
+void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes) {
+  visit_size(element_bytes, [&]<class Bits>() {
+    constexpr std::int64_t size = sizeof(Bits);
+    const auto each_row = [&](auto body) {
+      for (std::int64_t row = 0; row < rows; ++row)
+        body(from.data + row * from.row_step, to.data + row * to.row_step);
+    };
+    const std::int64_t count = columns;
+    const std::int64_t from_step = from.column_step;
+    const std::int64_t to_step = to.column_step;
+    if (count == 1) {
+      each_row([](const std::byte* source, std::byte* target) { std::memcpy(target, source, size); });
+    } else if (from_step == size && to_step == size) {
+      each_row([=](const std::byte* source, std::byte* target) { copy_bytes(source, target, count * size); });
+    } else if (from_step == 0 && to_step == size) {
+      each_row([=](const std::byte* source, std::byte* target) {
+        Bits value{};
+        std::memcpy(&value, source, size);
+        std::fill_n(reinterpret_cast<Bits*>(target), count, value);
+      });
+    } else {
+      each_row([=](const std::byte* source, std::byte* target) {
+        for (std::int64_t i = 0; i < count; ++i)
+          std::memcpy(target + i * to_step, source + i * from_step, size);
+      });
+    }
+  });
+}
+
+Tiling::Tiling(const View& out, Views inputs, std::int64_t tile_elements) {
+  const std::size_t operands = inputs.size() + 1;
+  const auto operand = [&](std::size_t i) -> const View& { return i == 0 ? out : *inputs[i - 1]; };
+  for (std::size_t i = 0; i < operands; ++i) origins_[i] = operand(i).data;
+
+  for (int from_end = 1; from_end <= out.rank(); ++from_end) {
+    Axis axis{out.shape[-from_end], 1, {}};
+    if (axis.extent == 1) continue;
+    bool merges = rank_ > 0;
+    for (std::size_t i = 0; i < operands; ++i) {
+      const View& view = operand(i);
+      const int own = view.rank() - from_end;
+      if (own >= 0 && view.shape[own] != 1) axis.steps[i] = view.strides[own] * size_of(view.dtype);
+      merges = merges && axis.steps[i] == axes_[rank_ - 1].steps[i] * axes_[rank_ - 1].extent;
+    }
+    if (merges) {
+      axes_[rank_ - 1].extent *= axis.extent;
+    } else {
+      axes_[rank_++] = axis;
+    }
+  }
+  while (rank_ < 2) axes_[rank_++] = {1, 1, {}};
+
+  // An operand that is transposed gets square tiles, so that each cache line is fetched once.
+  constexpr std::int64_t square_side = 32;
+  std::int64_t widest = tile_elements;
+  for (std::size_t i = 0; i < operands; ++i) {
+    if (axes_[1].steps[i] != 0 && std::abs(axes_[1].steps[i]) < std::abs(axes_[0].steps[i]))
+      widest = square_side;
+  }
+  axes_[0].tile = std::min(axes_[0].extent, widest);
+  axes_[1].tile = out.size <= tile_elements ? axes_[1].extent : tile_elements / axes_[0].tile;
+  for (std::size_t i = 0; i < rank_; ++i) {
+    if (axes_[i].extent > axes_[i].tile) tile_count_ *= divide_up(axes_[i].extent, axes_[i].tile);
+  }
+}
+
+void Tiling::seek(std::int64_t tile, Position& position) const {
+  for (std::size_t i = 0; tile > 0; ++i) {
+    const std::int64_t tiles = divide_up(axes_[i].extent, axes_[i].tile);
+    position[i] = tile % tiles * axes_[i].tile;
+    tile /= tiles;
+  }
+}
+
+void Tiling::advance(Position& position) const {
+  for (std::size_t i = 0; i < rank_; ++i) {
+    position[i] += axes_[i].tile;
+    if (position[i] < axes_[i].extent) return;
+    position[i] = 0;
+  }
+}
+
+Tiling::Tile Tiling::tile_at(const Position& position) const {
+  Tile tile;
+  tile.columns = std::min(axes_[0].tile, axes_[0].extent - position[0]);
+  tile.rows = std::min(axes_[1].tile, axes_[1].extent - position[1]);
+  for (std::size_t operand = 0; operand < most_operands; ++operand) {
+    std::int64_t offset = 0;
+    for (std::size_t i = 0; i < rank_; ++i) offset += position[i] * axes_[i].steps[operand];
+    tile.blocks[operand] = {origins_[operand] + offset, axes_[1].steps[operand], axes_[0].steps[operand]};
+  }
+  return tile;
+}
+
+void list_offsets(const Shape& shape, const Strides& strides, int first, int last, std::int64_t* offsets) {
+  if (extent_product(shape, first, last) == 0) return;
+  offsets[0] = 0;
+  std::int64_t listed = 1;
+  for (int axis = last; axis-- > first; listed *= shape[axis]) {
+    for (std::int64_t i = 1; i < shape[axis]; ++i) {
+      const std::int64_t shift = i * strides[axis];
+      for (std::int64_t j = 0; j < listed; ++j) offsets[i * listed + j] = offsets[j] + shift;
+    }
+  }
+}
+
+}  // namespace tape::detail::cpu

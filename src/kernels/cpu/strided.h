@@ -1,0 +1,98 @@
+// Walking strided views, as matrices of bytes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "tape/core/tensor_impl.h"
+
+namespace tape::detail::cpu {
+
+struct Block {
+  std::byte* data;
+  std::int64_t row_step, column_step;  // in bytes
+};
+
+void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
+
+// memcpy, without the call for a few bytes.
+inline void copy_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {
+  const auto both_ends = [&]<std::int64_t width>() {
+    std::memcpy(to, from, width);
+    std::memcpy(to + bytes - width, from + bytes - width, width);
+  };
+  if (bytes > 64 || bytes < 4) {
+    std::memcpy(to, from, bytes);
+  } else if (bytes > 32) {
+    both_ends.operator()<32>();
+  } else if (bytes > 16) {
+    both_ends.operator()<16>();
+  } else if (bytes > 8) {
+    both_ends.operator()<8>();
+  } else {
+    both_ends.operator()<4>();
+  }
+}
+
+// Cuts an output, and inputs that broadcast to it, into tiles over their last two axes. Axes that every
+// operand walks as one are merged first. The output is operand 0, and must not be empty.
+class Tiling {
+ public:
+  static constexpr std::size_t most_operands = 4;
+
+  struct Tile {
+    std::array<Block, most_operands> blocks;
+    std::int64_t rows, columns;
+  };
+
+  Tiling(const View& out, Views inputs, std::int64_t tile_elements);
+
+  std::int64_t tile_count() const { return tile_count_; }
+
+  template <class Body>
+  void for_tiles(std::int64_t first, std::int64_t last, Body body) const {
+    Position position{};
+    seek(first, position);
+    for (; first < last; ++first, advance(position)) body(tile_at(position));
+  }
+
+ private:
+  // Innermost first: axis 0 is the columns, and axis 1 the rows.
+  struct Axis {
+    std::int64_t extent, tile;
+    std::array<std::int64_t, most_operands> steps;
+  };
+  using Position = std::array<std::int64_t, max_rank>;
+
+  void seek(std::int64_t tile, Position& position) const;
+  void advance(Position& position) const;
+  Tile tile_at(const Position& position) const;
+
+  std::array<std::byte*, most_operands> origins_{};
+  std::array<Axis, max_rank> axes_;
+  std::size_t rank_ = 0;
+  std::int64_t tile_count_ = 1;
+};
+
+// A view as it is if that is dense and of `dtype`, and a converted copy otherwise.
+class DenseInput : Pinned {
+ public:
+  explicit DenseInput(const View& view) : DenseInput(view, view.dtype) {}
+  DenseInput(const View& view, DType dtype)
+      : copy_(view.dense && view.dtype == dtype ? Tensor() : copy_of(view, dtype)),
+        view_(copy_.defined() ? impl_of(copy_) : view) {}
+
+  const View& operator*() const { return view_; }
+  const View* operator->() const { return &view_; }
+
+ private:
+  Tensor copy_;
+  const View& view_;
+};
+
+// Writes, in row-major order, the offset in elements of every position on axes [first, last).
+void list_offsets(const Shape& shape, const Strides& strides, int first, int last, std::int64_t* offsets);
+
+}  // namespace tape::detail::cpu
