@@ -1,0 +1,123 @@
+// Activations. Each backward step is one fused kernel, which is itself an op with a rule.
+#include <numbers>
+
+#include "ops/elementwise.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+// gradient * slope(point). `Self::curvature` is the slope's derivative by the point.
+template <class Self, ElementOp kernel>
+struct TimesSlope : Elementwise<kernel> {
+  static constexpr Saves saves(InputMask needs) { return {has_input(needs, 1) ? every_input : input_bit(1)}; }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    if (input == 0) return apply(Self{}, std::move(g), v.input(1));
+    Tensor curvature = Self::curvature(v.input(1));
+    return curvature.defined() ? chain(chain(std::move(g), v.input(0)), std::move(curvature)) : Tensor();
+  }
+};
+
+// An activation whose slope `Grad` reads off its output, or else its input.
+template <ElementOp kernel, class Grad, bool from_output>
+struct Activation : Elementwise<kernel> {
+  static constexpr Saves saves = from_output ? saves_output : saves_inputs;
+  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
+    return apply(Grad{}, std::move(g), from_output ? v.output() : v.input(0));
+  }
+};
+
+struct TanhGrad : TimesSlope<TanhGrad, ElementOp::tanh_grad> {
+  static constexpr const char* name = "tanh_grad";
+  static Tensor curvature(const Tensor& y) { return -2 * y; }
+};
+struct Tanh : Activation<ElementOp::tanh, TanhGrad, true> {
+  static constexpr const char* name = "tanh";
+};
+
+struct SigmoidGrad : TimesSlope<SigmoidGrad, ElementOp::sigmoid_grad> {
+  static constexpr const char* name = "sigmoid_grad";
+  static Tensor curvature(const Tensor& y) { return 1 - 2 * y; }
+};
+struct Sigmoid : Activation<ElementOp::sigmoid, SigmoidGrad, true> {
+  static constexpr const char* name = "sigmoid";
+};
+
+struct ReluGrad : TimesSlope<ReluGrad, ElementOp::relu_grad> {
+  static constexpr const char* name = "relu_grad";
+  static Tensor curvature(const Tensor& /*y*/) { return {}; }
+};
+struct Relu : Activation<ElementOp::relu, ReluGrad, true> {
+  static constexpr const char* name = "relu";
+};
+
+struct EluGrad : TimesSlope<EluGrad, ElementOp::elu_grad> {
+  static constexpr const char* name = "elu_grad";
+  static Tensor curvature(const Tensor& x) { return where(x > 0, 0, exp(x)); }
+};
+struct Elu : Activation<ElementOp::elu, EluGrad, false> {
+  static constexpr const char* name = "elu";
+};
+
+struct GeluGrad : TimesSlope<GeluGrad, ElementOp::gelu_grad> {
+  static constexpr const char* name = "gelu_grad";
+  static Tensor curvature(const Tensor& x) {
+    const Tensor squared = square(x);
+    return chain(exp(-0.5 * squared) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2), 2 - squared);
+  }
+};
+struct Gelu : Activation<ElementOp::gelu, GeluGrad, false> {
+  static constexpr const char* name = "gelu";
+};
+
+struct SiluGrad : TimesSlope<SiluGrad, ElementOp::silu_grad> {
+  static constexpr const char* name = "silu_grad";
+  static Tensor curvature(const Tensor& x) {
+    const Tensor on = sigmoid(x);
+    const Tensor off = sigmoid(-x);
+    return chain(on * off, 2 + x * (off - on));
+  }
+};
+struct Silu : Activation<ElementOp::silu, SiluGrad, false> {
+  static constexpr const char* name = "silu";
+};
+
+struct Softplus : Elementwise<ElementOp::softplus> {
+  static constexpr const char* name = "softplus";
+  static constexpr Saves saves = saves_inputs;
+  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
+    return chain(std::move(g), sigmoid(v.input(0)));
+  }
+};
+
+// The second input is the slope, which is a constant.
+struct LeakyRelu : Elementwise<ElementOp::leaky_relu> {
+  static constexpr const char* name = "leaky_relu";
+  static constexpr Saves saves = saves_inputs;
+  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
+    return chain(std::move(g), where(v.input(0) <= 0, v.input(1), 1));
+  }
+};
+
+}  // namespace
+}  // namespace detail
+
+Tensor tanh(Operand x) { return detail::call_elementwise(detail::Tanh{}, x); }
+Tensor sigmoid(Operand x) { return detail::call_elementwise(detail::Sigmoid{}, x); }
+Tensor relu(Operand x) { return detail::call_elementwise(detail::Relu{}, x); }
+Tensor elu(Operand x) { return detail::call_elementwise(detail::Elu{}, x); }
+Tensor gelu(Operand x) { return detail::call_elementwise(detail::Gelu{}, x); }
+Tensor silu(Operand x) { return detail::call_elementwise(detail::Silu{}, x); }
+Tensor softplus(Operand x) { return detail::call_elementwise(detail::Softplus{}, x); }
+
+Tensor leaky_relu(Operand x, double slope) {
+  using namespace detail;
+  const Call call(LeakyRelu::name, x);
+  const DType dtype = tensor_of(x).dtype();
+  require_float(dtype);
+  const Tensor factor = scalar(slope, compute_dtype(dtype), tensor_of(x).device());
+  if (!is_half(dtype)) return call.result(apply(LeakyRelu{}, std::move(x), factor));
+  return call.result(narrowed(apply(LeakyRelu{}, widened(tensor_of(x)), factor), dtype));
+}
+
+}  // namespace tape

@@ -1,0 +1,125 @@
+// Add, and the other arithmetic on two operands.
+#include "ops/elementwise.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct Add : Elementwise<ElementOp::add> {
+  static constexpr const char* name = "add";
+  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& /*v*/) { return g; }
+};
+
+struct Subtract : Elementwise<ElementOp::subtract> {
+  static constexpr const char* name = "subtract";
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& /*v*/) {
+    return input == 0 ? std::move(g) : -std::move(g);
+  }
+};
+
+template <ElementOp kernel>
+struct Product : Elementwise<kernel> {
+  static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    return chain(std::move(g), v.input(1 - input));
+  }
+};
+struct Multiply : Product<ElementOp::multiply> {
+  static constexpr const char* name = "multiply";
+};
+struct Chain : Product<ElementOp::chain> {
+  static constexpr const char* name = "chain";
+};
+
+template <ElementOp kernel>
+struct Quotient : Elementwise<kernel> {
+  static constexpr Saves saves(InputMask needs) {
+    return {.inputs = input_bit(1), .output = has_input(needs, 1)};
+  }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    if (input == 0) return chain_divide(std::move(g), v.input(1));
+    return -chain_divide(chain(std::move(g), v.output()), v.input(1));
+  }
+};
+struct Divide : Quotient<ElementOp::divide> {
+  static constexpr const char* name = "divide";
+};
+struct ChainDivide : Quotient<ElementOp::chain_divide> {
+  static constexpr const char* name = "chain_divide";
+};
+
+// Neither partial divides by the base, so both are right at 0, at every order.
+struct Pow : Elementwise<ElementOp::pow> {
+  static constexpr const char* name = "pow";
+  static constexpr Saves saves(InputMask needs) {
+    return {.inputs = every_input, .output = has_input(needs, 1)};
+  }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    const Tensor& base = v.input(0);
+    const Tensor& exponent = v.input(1);
+    if (input == 0) return chain(std::move(g), chain(exponent, pow(base, exponent - 1)));
+    const Tensor flat = logical_and(equal(base, 0), exponent >= 0);
+    return chain(std::move(g), chain(v.output(), log(where(flat, 1, base))));
+  }
+};
+
+struct Atan2 : Elementwise<ElementOp::atan2> {
+  static constexpr const char* name = "atan2";
+  static constexpr Saves saves = saves_inputs;
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    // Scaled by a constant, so that the squares neither overflow nor vanish.
+    const Tensor scale = stop_gradient(maximum(abs(v.input(0)), abs(v.input(1))));
+    const Tensor y = chain_divide(v.input(0), scale);
+    const Tensor x = chain_divide(v.input(1), scale);
+    return chain(std::move(g), chain_divide(chain_divide(input == 0 ? x : -y, square(x) + square(y)), scale));
+  }
+};
+
+Tensor& assign_result(OpRef op, Tensor& x, Operand& y) {
+  Operand old(std::move(x), Access::where(y));
+  return x = call_elementwise(op, old, y);  // NOLINT(bugprone-use-after-move)
+}
+
+}  // namespace
+
+Tensor chain(Operand derivative, Operand factor) { return call_elementwise(Chain{}, derivative, factor); }
+Tensor chain_divide(Operand derivative, Operand divisor) {
+  return call_elementwise(ChainDivide{}, derivative, divisor);
+}
+
+}  // namespace detail
+
+Tensor add(Operand a, Operand b) { return detail::call_elementwise(detail::Add{}, a, b); }
+Tensor subtract(Operand a, Operand b) { return detail::call_elementwise(detail::Subtract{}, a, b); }
+Tensor multiply(Operand a, Operand b) { return detail::call_elementwise(detail::Multiply{}, a, b); }
+Tensor divide(Operand a, Operand b) { return detail::call_elementwise(detail::Divide{}, a, b); }
+Tensor pow(Operand base, Operand exponent) { return detail::call_elementwise(detail::Pow{}, base, exponent); }
+Tensor atan2(Operand y, Operand x) { return detail::call_elementwise(detail::Atan2{}, y, x); }
+
+Tensor operator+(Operand a, Operand b) { return detail::call_elementwise(detail::Add{}, a, b); }
+Tensor operator-(Operand a, Operand b) { return detail::call_elementwise(detail::Subtract{}, a, b); }
+Tensor operator*(Operand a, Operand b) { return detail::call_elementwise(detail::Multiply{}, a, b); }
+Tensor operator/(Operand a, Operand b) { return detail::call_elementwise(detail::Divide{}, a, b); }
+
+Tensor& operator+=(Tensor& x, Operand y) { return detail::assign_result(detail::Add{}, x, y); }
+Tensor& operator-=(Tensor& x, Operand y) { return detail::assign_result(detail::Subtract{}, x, y); }
+Tensor& operator*=(Tensor& x, Operand y) { return detail::assign_result(detail::Multiply{}, x, y); }
+Tensor& operator/=(Tensor& x, Operand y) { return detail::assign_result(detail::Divide{}, x, y); }
+
+Tensor add_n(const Operands& terms) {
+  using namespace detail;
+  const Call call("add_n", terms);
+  const std::span<const Tensor> list = Access::tensors(terms);
+  if (list.empty()) fail("needs at least one tensor");
+  require_number(list[0].dtype());
+  for (const Tensor& term : list) {
+    require_same_dtype(spec_of(list[0]), spec_of(term));
+    require_same_shape(list[0].shape(), term.shape());
+  }
+  if (list.size() == 1) return identity(list[0]);
+  Tensor total = widened(list[0]);
+  for (const Tensor& term : list.subspan(1)) total += widened(term);
+  return call.result(narrowed(std::move(total), list[0].dtype()));
+}
+
+}  // namespace tape

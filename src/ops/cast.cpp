@@ -1,0 +1,76 @@
+// The same values in another dtype, on another device, or under another identity.
+#include "ops/support.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct Cast {
+  static constexpr const char* name = "cast";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+  DType dtype;
+
+  TensorSpec infer(Inputs in) const { return in[0].with(dtype); }
+  std::optional<View> view(const TensorImpl& x, const TensorSpec& /*out*/) const {
+    return x.dtype == dtype ? std::optional<View>(x) : std::nullopt;
+  }
+  static void compute(Backend& backend, Inputs in, const View& out) { backend.copy(in[0], out); }
+  static void transpose(Pullback& pull) {
+    pull.add(0, narrowed(pull.take_gradient(), pull.input_spec(0).dtype));
+  }
+};
+
+struct StopGradient {
+  static constexpr const char* name = "stop_gradient";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+
+  static TensorSpec infer(Inputs in) { return in[0]; }
+  static View view(const TensorImpl& x, const TensorSpec& /*out*/) { return x; }
+};
+
+struct Transfer {
+  static constexpr const char* name = "to";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+  static constexpr bool crosses_devices = true;
+  Device device;
+
+  TensorSpec infer(Inputs in) const { return {in[0].shape, in[0].dtype, device}; }
+  static void compute(Backend& backend, Inputs in, const View& out) {
+    const Scratch<std::byte> staged(out.bytes());
+    backend_for(in[0].device).download(in[0], out.dtype, staged.data());
+    backend.upload(staged.data(), out);
+  }
+  static void transpose(Pullback& pull) { pull.add(0, pull.take_gradient().to(pull.input_spec(0).device)); }
+};
+
+}  // namespace
+
+Tensor identity(Operand x) {
+  const DType dtype = tensor_of(x).dtype();
+  return apply(Cast{dtype}, std::move(x));
+}
+
+Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? apply(Cast{DType::float32}, x) : x; }
+
+Tensor narrowed(Tensor x, DType dtype) { return x.dtype() == dtype ? std::move(x) : apply(Cast{dtype}, x); }
+
+}  // namespace detail
+
+Tensor cast(Operand x, DType dtype) {
+  using namespace detail;
+  const Call call(Cast::name, x);
+  tensor_or(x, Access::number(x).is_integer ? DType::int64 : DType::float64, default_device());
+  return call.result(apply(Cast{dtype}, std::move(x)));
+}
+
+Tensor stop_gradient(Operand x) {
+  const detail::Call call(detail::StopGradient::name, x);
+  return detail::apply(detail::StopGradient{}, std::move(x));
+}
+
+Tensor Tensor::to(Device device) const {
+  const detail::Call call(detail::Transfer::name);
+  return device == this->device() ? detail::identity(*this) : detail::apply(detail::Transfer{device}, *this);
+}
+
+}  // namespace tape

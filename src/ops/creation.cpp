@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ops/indexing.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct Fill {
+  static constexpr const char* name = "full";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  TensorSpec spec;
+  Number value;
+
+  TensorSpec infer(Inputs /*in*/) const { return spec; }
+  void compute(Backend& backend, Inputs /*in*/, const View& out) const {
+    backend.copy(impl_of(scalar(value, out.dtype, out.device)), out);
+  }
+};
+
+struct Ramp {
+  static constexpr const char* name = "arange";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  std::int64_t start, step, count;
+  Device device;
+
+  TensorSpec infer(Inputs /*in*/) const { return {{count}, DType::int64, device}; }
+  void compute(Backend& backend, Inputs /*in*/, const View& out) const { backend.ramp(start, step, out); }
+};
+
+Tensor fill_new(const char* name, const Shape& shape, Number value, DType dtype) {
+  const Call call(name);
+  return filled({shape, dtype, default_device()}, value);
+}
+
+Tensor fill_like(const char* name, Operand& x, Number value) {
+  const Call call(name, x);
+  return filled(spec_of(tensor_of(x)), value);
+}
+
+void store_nested(const Nested& values, const TensorSpec& spec, int axis, std::byte*& next) {
+  const bool is_list = axis < spec.rank();
+  if (values.is_list != is_list || (is_list && std::ssize(values.items) != spec.shape[axis])) {
+    fail("the lists are ragged: the first ones give shape {}, but another differs on axis {}", spec.shape,
+         axis);
+  }
+  for (const Nested& item : values.items) store_nested(item, spec, axis + 1, next);
+  if (is_list) return;
+  store_number(values.number, spec.dtype, next);
+  next += size_of(spec.dtype);
+}
+
+}  // namespace
+
+Tensor filled(const TensorSpec& spec, Number value) { return apply(Fill{spec, value}); }
+
+Tensor counting(std::int64_t count, Device device) { return apply(Ramp{0, 1, count, device}); }
+
+Tensor from_nested(const Nested& values, DType dtype) {
+  const Call call("tensor");
+  Dims extents;
+  for (const Nested* level = &values; level != nullptr && level->is_list;) {
+    extents.push_back(std::ssize(level->items));
+    level = extents.back() > 0 ? level->items.begin() : nullptr;
+  }
+  const TensorSpec spec{std::move(extents), dtype, default_device()};
+  const Scratch<std::byte> elements(element_count(spec.shape) * size_of(dtype));
+  std::byte* next = elements.data();
+  store_nested(values, spec, 0, next);
+  return upload(elements.data(), spec);
+}
+
+Tensor from_elements(const void* elements, std::size_t count, DType dtype, const Shape& shape) {
+  const Call call("from_span");
+  if (static_cast<std::size_t>(element_count(shape)) != count) {
+    fail("shape {} has {} elements, but the range has {}", shape, element_count(shape), count);
+  }
+  return upload(elements, {shape, dtype, default_device()});
+}
+
+}  // namespace detail
+
+Tensor zeros(const Shape& shape, DType dtype) { return detail::fill_new("zeros", shape, 0, dtype); }
+Tensor ones(const Shape& shape, DType dtype) { return detail::fill_new("ones", shape, 1, dtype); }
+Tensor full(const Shape& shape, detail::Number value, DType dtype) {
+  return detail::fill_new("full", shape, value, dtype);
+}
+Tensor zeros_like(Operand x) { return detail::fill_like("zeros_like", x, 0); }
+Tensor ones_like(Operand x) { return detail::fill_like("ones_like", x, 1); }
+
+Tensor eye(detail::Integer n, DType dtype) {
+  const detail::Call call("eye");
+  detail::element_count({n, n});
+  return one_hot(detail::counting(n, default_device()), n, dtype);
+}
+
+Tensor arange(detail::Integer start, detail::Integer stop, detail::Integer step, DType dtype) {
+  using namespace detail;
+  const Call call(Ramp::name);
+  if (step == 0) fail("the step must not be 0");
+  require_number(dtype);
+  // Unsigned, because the distance may not fit 63 bits.
+  const auto first = static_cast<std::uint64_t>(start);
+  const auto stride = static_cast<std::uint64_t>(step);
+  std::uint64_t count = 0;
+  if (step > 0 && start < stop) count = (stop - first - 1) / stride + 1;
+  if (step < 0 && start > stop) count = (first - stop - 1) / (0 - stride) + 1;
+  if (count > 0 && !is_float(dtype)) {
+    std::uint64_t element = 0;
+    for (const std::uint64_t end : {first, first + (count - 1) * stride})
+      store_number(static_cast<std::int64_t>(end), dtype, &element);
+  }
+  return narrowed(apply(Ramp{start, step, Integer(count), default_device()}), dtype);
+}
+
+Tensor linspace(double first, double last, detail::Integer count, DType dtype) {
+  using namespace detail;
+  const Call call("linspace");
+  require_float(dtype);
+  const std::int64_t intervals = std::max<std::int64_t>(element_count({count}) - 1, 1);
+  const Tensor position = cast(counting(count, default_device()), DType::float64);
+  // Each end is divided on its own, because their difference may overflow.
+  const auto parts = static_cast<double>(intervals);
+  const double step = std::isfinite(last - first) ? (last - first) / parts : last / parts - first / parts;
+  return narrowed(where(equal(position, intervals), last, first + chain(position, step)), dtype);
+}
+
+Tensor one_hot(Operand indices, detail::Integer depth, DType dtype) {
+  using namespace detail;
+  const Call call("one_hot", indices);
+  const Tensor& ids = tensor_or(indices, DType::int64, default_device());
+  require_index(ids.dtype());
+  const TensorSpec spec{joined(dims_of(ids.shape()), {depth}), dtype, ids.device()};
+  const Tensor column = expand_dims(ids, -1);
+  return scatter(Combine::update, {Indexing::Kind::elements, ids.rank()}, filled(spec, 0), column,
+                 constant(1, spec.with(column.shape())));
+}
+
+}  // namespace tape

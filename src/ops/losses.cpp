@@ -1,0 +1,86 @@
+#include "ops/elementwise.h"
+#include "ops/rowwise.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+// g (softmax(logits) - one_hot(ids)), of the logits, the ids and g.
+struct CrossEntropyGrad : Rowwise<RowOp::cross_entropy_grad> {
+  static constexpr const char* name = "cross_entropy_grad";
+  static constexpr Saves saves = saves_inputs;
+
+  static void vjp(Pullback& pull) {
+    const Tensor v = pull.take_gradient();
+    const Tensor p = softmax(pull.input(0));
+    if (pull.needs(0)) pull.add(0, times_softmax_jacobian(chain(v, expand_dims(pull.input(2), -1)), p));
+    if (pull.needs(2)) pull.add(2, sum(chain(v, p - one_hot(pull.input(1), p.dim(-1), p.dtype())), -1));
+  }
+};
+
+// Of logits and class ids.
+struct CrossEntropy : Rowwise<RowOp::cross_entropy> {
+  static constexpr const char* name = "softmax_cross_entropy";
+  static constexpr Saves saves = saves_inputs;
+
+  static TensorSpec infer(Inputs in) {
+    TensorSpec spec = Rowwise::infer(in);
+    if (!is_index(in[1].dtype))
+      fail("class ids must be int32 or int64, but got {}; convert with cast", in[1].dtype);
+    if (in[1].shape != spec.shape)
+      fail("logits of shape {} need class ids of shape {}, but got {}", in[0].shape, spec.shape, in[1].shape);
+    return spec;
+  }
+  static void vjp(Pullback& pull) {
+    pull.add(0, apply(CrossEntropyGrad{}, pull.input(0), pull.input(1), pull.take_gradient()));
+  }
+};
+
+struct SigmoidCrossEntropy : Elementwise<ElementOp::sigmoid_cross_entropy> {
+  static constexpr const char* name = "sigmoid_cross_entropy";
+  static constexpr Saves saves = saves_inputs;
+
+  static TensorSpec infer(Inputs in) {
+    require_same_shape(in[0].shape, in[1].shape);
+    return Elementwise::infer(in);
+  }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    return chain(std::move(g), input == 0 ? sigmoid(v.input(0)) - v.input(1) : -v.input(0));
+  }
+};
+
+}  // namespace
+}  // namespace detail
+
+Tensor softmax_cross_entropy(Operand logits, Operand labels) {
+  using namespace detail;
+  const Call call(CrossEntropy::name, logits, labels);
+  const Tensor& scores = tensor_of(logits);
+  const Tensor& truth = tensor_or(labels, DType::int64, scores.device());
+  if (!is_float(truth.dtype()))
+    return call.result(narrowed(apply(CrossEntropy{}, widened(scores), truth), scores.dtype()));
+  require_same_dtype(spec_of(scores), spec_of(truth));
+  if (truth.shape() != scores.shape()) {
+    fail("float labels are probabilities, so shapes {} and {} must be equal; class ids are int32 or int64",
+         scores.shape(), truth.shape());
+  }
+  return call.result(
+      narrowed(0 - sum(chain(widened(truth), log_softmax(widened(scores))), -1), scores.dtype()));
+}
+
+Tensor sigmoid_cross_entropy(Operand logits, Operand labels) {
+  return detail::call_elementwise(detail::SigmoidCrossEntropy{}, logits, labels);
+}
+
+Tensor mean_squared_error(Operand predictions, Operand targets) {
+  using namespace detail;
+  const Call call("mean_squared_error", predictions, targets);
+  match_numbers({&predictions, &targets});
+  const Tensor& a = tensor_of(predictions);
+  const Tensor& b = tensor_of(targets);
+  require_same_dtype(spec_of(a), spec_of(b));
+  require_same_shape(a.shape(), b.shape());
+  return call.result(narrowed(mean(square(widened(a) - widened(b))), a.dtype()));
+}
+
+}  // namespace tape

@@ -1,0 +1,136 @@
+#include "ops/reduce.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+template <Reduction reduction>
+struct Reduce : ReducedAxes {
+  TensorSpec infer(Inputs in) const {
+    if (reduction == Reduction::mean) require_float(in[0].dtype);
+    if (reduction == Reduction::sum || reduction == Reduction::product) require_number(in[0].dtype);
+    return reduced(in[0]);
+  }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.reduce(reduction, in[0], axes, out);
+  }
+};
+
+struct Sum : Reduce<Reduction::sum> {
+  static constexpr const char* name = "sum";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+
+  void transpose(Pullback& pull) const {
+    const Shape& shape = pull.input_spec(0).shape;
+    pull.add(0, broadcast_to(aligned(pull.take_gradient(), shape), shape));
+  }
+};
+
+struct Mean : Reduce<Reduction::mean> {
+  static constexpr const char* name = "mean";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+
+  void transpose(Pullback& pull) const {
+    const TensorSpec& x = pull.input_spec(0);
+    const std::int64_t count = std::max<std::int64_t>(reduced_count(x.shape, axes), 1);
+    pull.add(
+        0, broadcast_to(aligned(narrowed(widened(pull.take_gradient()) / count, x.dtype), x.shape), x.shape));
+  }
+};
+
+// Each element's partial is the product of the others: those before it times those after. Nothing is divided.
+struct Prod : Reduce<Reduction::product> {
+  static constexpr const char* name = "prod";
+  static constexpr RuleClass rule_class = RuleClass::general;
+  static constexpr Saves saves = saves_inputs;
+
+  void vjp(Pullback& pull) const {
+    const TensorSpec& x = pull.input_spec(0);
+    const Tensor rows = flatten_to_end(widened(pull.input(0)), axes);
+    const Tensor others = chain(product_before(rows), flip(product_before(flip(rows, -1)), -1));
+    const Dims order = moved_to_end(axes, x.rank());
+    const Tensor partials = tape::transpose(reshape(others, impl_of(pull.input(0)).permuted(order).shape),
+                                            inverse_permutation(order));
+    pull.add(0, narrowed(chain(aligned(widened(pull.take_gradient()), x.shape), partials), x.dtype));
+  }
+};
+
+// All that tie share the gradient.
+template <Reduction reduction>
+struct ReduceExtreme : Reduce<reduction> {
+  static constexpr const char* name = reduction == Reduction::maximum ? "max" : "min";
+  static constexpr RuleClass rule_class = RuleClass::general;
+  static constexpr Saves saves = saves_everything;
+
+  Tensor shares(const SavedValues& v) const {
+    const Tensor wins =
+        extreme_mask(v.input(0), this->aligned(stop_gradient(v.output()), v.input(0).shape()));
+    return wins / apply(Sum{{{this->axes, true}}}, wins);
+  }
+  void vjp(Pullback& pull) const {
+    const TensorSpec& x = pull.input_spec(0);
+    pull.add(0,
+             narrowed(chain(this->aligned(widened(pull.take_gradient()), x.shape), shares(pull)), x.dtype));
+  }
+  Tensor jvp(const Tensor& tangent, const SavedValues& v) const {
+    return narrowed(apply(Sum{{*this}}, chain(widened(tangent), shares(v))), tangent.dtype());
+  }
+};
+
+template <class Op>
+Tensor call_reduce(Operand& x, const Axes& axes, bool keep_dims) {
+  const Call call(Op::name, x);
+  Op op{};
+  op.axes = AxisSet(axes, tensor_of(x).shape());
+  op.keep_dims = keep_dims;
+  return call.result(apply(op, x));
+}
+
+template <Reduction reduction>
+Tensor reduce_booleans(const char* name, Operand& x, const Axes& axes, bool keep_dims) {
+  const Call call(name, x);
+  require_boolean(tensor_or(x, DType::boolean, default_device()).dtype());
+  return call_reduce<ReduceExtreme<reduction>>(x, axes, keep_dims);
+}
+
+}  // namespace
+
+Tensor sum_to_shape(Tensor x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  const int added = x.rank() - rank_of(shape);
+  AxisSet axes;
+  bool only_added = true;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis >= added && shape[axis - added] == x.dim(axis)) continue;
+    axes.insert(axis);
+    only_added = axis < added;
+  }
+  if (only_added || added == 0) return apply(Sum{{{axes, !only_added}}}, x);
+  return reshape(apply(Sum{{{axes, true}}}, x), shape);
+}
+
+}  // namespace detail
+
+Tensor sum(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::call_reduce<detail::Sum>(x, axes, keep_dims);
+}
+Tensor mean(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::call_reduce<detail::Mean>(x, axes, keep_dims);
+}
+Tensor prod(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::call_reduce<detail::Prod>(x, axes, keep_dims);
+}
+Tensor max(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::call_reduce<detail::ReduceExtreme<detail::Reduction::maximum>>(x, axes, keep_dims);
+}
+Tensor min(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::call_reduce<detail::ReduceExtreme<detail::Reduction::minimum>>(x, axes, keep_dims);
+}
+Tensor any(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::reduce_booleans<detail::Reduction::maximum>("any", x, axes, keep_dims);
+}
+Tensor all(Operand x, const Axes& axes, bool keep_dims) {
+  return detail::reduce_booleans<detail::Reduction::minimum>("all", x, axes, keep_dims);
+}
+
+}  // namespace tape

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ops/support.h"
+
+namespace tape::detail {
+
+// The attributes of an op that reduces axes.
+struct ReducedAxes {
+  AxisSet axes;
+  bool keep_dims;
+
+  TensorSpec reduced(const TensorSpec& x) const { return x.with(reduced_shape(x.shape, axes, keep_dims)); }
+  // A result, or its gradient, shaped to broadcast against the input.
+  Tensor aligned(Tensor y, const Shape& input) const {
+    return keep_dims ? std::move(y) : reshape(std::move(y), reduced_shape(input, axes, true));
+  }
+};
+
+// For each element, the product of those before it along the last axis.
+Tensor product_before(const Tensor& x);
+
+}  // namespace tape::detail

@@ -1,0 +1,151 @@
+#include "ops/slice.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct AddToSlice {
+  static constexpr const char* name = "add_to_slice";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+  static constexpr InputMask reusable = input_bit(0);
+  static constexpr bool updates_piecewise = true;
+  Slice slice;
+
+  TensorSpec infer(Inputs in) const {
+    require_same_dtype(in[0], in[1]);
+    require_same_shape(slice.infer(in).shape, in[1].shape);
+    return in[0];
+  }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    if (out.data != in[0].data) backend.copy(in[0], out);
+    const View part = slice.of(out);
+    backend.elementwise(ElementOp::add, std::array<const View*, 2>{&part, &in[1]}, part);
+  }
+  void transpose(Pullback& pull) const {
+    Tensor g = pull.take_gradient();
+    if (pull.needs(1)) pull.add(1, apply(slice, g));
+    if (pull.needs(0)) pull.add(0, std::move(g));
+  }
+};
+
+Tensors split_into(const Tensor& x, int axis, const Dims& sizes) {
+  Tensors pieces;
+  std::int64_t start = 0;
+  for (const std::int64_t size : sizes) {
+    pieces.push_back(apply(Slice{axis, start, size}, x));
+    start += size;
+  }
+  return pieces;
+}
+
+}  // namespace
+
+View Slice::of(const View& x) const {
+  const View part = x.sliced(axis, start, count, step);
+  return drops_axis ? part.without_axis(axis) : part;
+}
+
+TensorSpec Slice::infer(Inputs in) const {
+  Dims extents = dims_of(in[0].shape);
+  extents[axis] = count;
+  if (drops_axis) extents.erase_at(axis);
+  return in[0].with(std::move(extents));
+}
+
+std::optional<View> Slice::view(const TensorImpl& x, const TensorSpec& /*out*/) const {
+  constexpr std::int64_t small_fraction = 4;
+  View part = of(x);
+  if (x.storage->updated_piecewise && part.bytes() <= x.storage->bytes / small_fraction) return std::nullopt;
+  return part;
+}
+
+Tensor add_to_slice(Operand base, const Slice& slice, const Tensor& part) {
+  return apply(AddToSlice{slice}, std::move(base), part);
+}
+
+}  // namespace detail
+
+Tensor Tensor::operator[](detail::Integer index) const {
+  using namespace detail;
+  const Call call("operator[]");
+  const std::int64_t extent = dim(0);
+  if (index < -extent || index >= extent)
+    fail<IndexError>("index {} is out of range for axis 0 of shape {}", index, shape());
+  return apply(Slice{.axis = 0, .start = index + (index < 0 ? extent : 0), .count = 1, .drops_axis = true},
+               *this);
+}
+
+Tensor slice(Operand x, detail::Integer axis, detail::Integer start, detail::Integer stop,
+             detail::Integer step) {
+  using namespace detail;
+  const Call call(Slice::name, x);
+  const int along = resolve_axis(axis, tensor_of(x).shape());
+  const std::int64_t extent = tensor_of(x).dim(along);
+  if (step == 0) fail("the step must not be 0");
+  const std::int64_t stride = std::max<std::int64_t>(step, -INT64_MAX);
+  const std::int64_t lowest = stride > 0 ? 0 : -1;
+  const auto bound = [&](std::int64_t i) {
+    return std::clamp(i < 0 ? i + extent : i, lowest, extent + lowest);
+  };
+  const std::int64_t distance = stride > 0 ? bound(stop) - bound(start) : bound(start) - bound(stop);
+  const std::int64_t count = distance > 0 ? divide_up(distance, std::abs(stride)) : 0;
+  return apply(Slice{along, bound(start), count, stride}, std::move(x));
+}
+
+Tensor flip(Operand x, const Axes& axes) {
+  using namespace detail;
+  const Call call("flip", x);
+  Tensor result = identity(x);
+  for (const std::int64_t axis : resolve_axes(axes, result.shape()))
+    result = slice(std::move(result), axis, -1, INT64_MIN, -1);
+  return result;
+}
+
+Tensor roll(Operand x, detail::Integer shift, detail::Integer axis) {
+  const detail::Call call("roll", x);
+  const std::int64_t extent = std::max<std::int64_t>(detail::tensor_of(x).dim(axis), 1);
+  const std::int64_t cut = (extent - shift % extent) % extent;
+  return concat({slice(x, axis, cut, extent), slice(x, axis, 0, cut)}, axis);
+}
+
+Tensors unstack(Operand x, detail::Integer axis) {
+  using namespace detail;
+  const Call call("unstack", x);
+  const Tensor& whole = tensor_of(x);
+  const int along = resolve_axis(axis, whole.shape());
+  Tensors pieces;
+  for (std::int64_t i = 0; i < whole.dim(along); ++i) {
+    pieces.push_back(apply(Slice{.axis = along, .start = i, .count = 1, .drops_axis = true}, whole));
+  }
+  return pieces;
+}
+
+Tensors split(Operand x, detail::Integer equal_parts, detail::Integer axis) {
+  using namespace detail;
+  const Call call("split", x);
+  const Shape& shape = tensor_of(x).shape();
+  const int along = resolve_axis(axis, shape);
+  if (equal_parts < 1 || shape[along] % equal_parts != 0) {
+    fail("axis {} of shape {} does not divide into {} equal parts", axis, shape, equal_parts);
+  }
+  return split_into(tensor_of(x), along, Dims(element_count({equal_parts}), shape[along] / equal_parts));
+}
+
+Tensors split_sizes(Operand x, const detail::Integers& sizes, detail::Integer axis) {
+  using namespace detail;
+  const Call call("split_sizes", x);
+  const Shape& shape = tensor_of(x).shape();
+  const int along = resolve_axis(axis, shape);
+  Dims resolved = sizes.values;
+  std::int64_t* open = std::ranges::find(resolved, -1);
+  if (open != resolved.end()) *open = 0;
+  std::int64_t left = shape[along];
+  for (const std::int64_t size : resolved) left = size < 0 || size > left ? -1 : left - size;
+  if (open == resolved.end() ? left != 0 : left < 0) {
+    fail("the sizes {} do not add up to axis {} of shape {}", sizes.values, axis, shape);
+  }
+  if (open != resolved.end()) *open = left;
+  return split_into(tensor_of(x), along, resolved);
+}
+
+}  // namespace tape

@@ -1,0 +1,59 @@
+// Measures of spread and size.
+#include <limits>
+
+#include "ops/reduce.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct Norm : ReducedAxes {
+  static constexpr const char* name = "norm";
+  static constexpr RuleClass rule_class = RuleClass::general;
+  static constexpr Saves saves = saves_everything;
+  Axes listed;
+
+  TensorSpec infer(Inputs in) const {
+    require_float(in[0].dtype);
+    return reduced(in[0]);
+  }
+  // The largest magnitude is divided out, so that the squares neither overflow nor vanish.
+  Tensor evaluate(Inputs in) const {
+    const Tensor x = in.tensor(0);
+    const Tensor largest = max(abs(x), listed, true);
+    const Tensor scale = where(logical_and(largest > 0, is_finite(largest)), largest, 1);
+    return reshape(scale * sqrt(sum(square(x / scale), listed, true)), reduced(in[0]).shape);
+  }
+  // Dividing by infinity where the norm is 0 makes every derivative 0 there.
+  Tensor direction(const SavedValues& v) const {
+    const Tensor length = aligned(v.output(), v.input(0).shape());
+    return chain_divide(v.input(0), where(equal(length, 0), std::numeric_limits<double>::infinity(), length));
+  }
+  void vjp(Pullback& pull) const {
+    pull.add(0, chain(aligned(pull.take_gradient(), pull.input(0).shape()), direction(pull)));
+  }
+  Tensor jvp(Tensor tangent, const SavedValues& v) const {
+    return sum(chain(std::move(tangent), direction(v)), listed, keep_dims);
+  }
+};
+
+}  // namespace
+}  // namespace detail
+
+Tensor norm(Operand x, const Axes& axes, bool keep_dims) {
+  using namespace detail;
+  const Call call(Norm::name, x);
+  const Tensor& input = tensor_of(x);
+  return call.result(
+      narrowed(apply(Norm{{AxisSet(axes, input.shape()), keep_dims}, axes}, widened(input)), input.dtype()));
+}
+
+Tensor variance(Operand x, const Axes& axes, bool keep_dims) {
+  using namespace detail;
+  const Call call("variance", x);
+  const Tensor wide = widened(tensor_of(x));
+  return call.result(
+      narrowed(mean(square(wide - mean(wide, axes, true)), axes, keep_dims), tensor_of(x).dtype()));
+}
+
+}  // namespace tape

@@ -1,0 +1,55 @@
+// What every op's file starts from: dispatch, the common checks, and the ops that rules are made of.
+#pragma once
+
+#include "tape/api/creation.h"
+#include "tape/api/ops.h"
+#include "tape/core/fail.h"
+#include "tape/dispatch/apply.h"
+#include "tape/dispatch/call.h"
+
+namespace tape::detail {
+
+inline void require_same_dtype(const TensorSpec& a, const TensorSpec& b) {
+  if (a.dtype != b.dtype) fail("dtypes {} and {} do not mix; convert one with cast", a.dtype, b.dtype);
+}
+inline void require_float(DType dtype) {
+  if (!is_float(dtype)) fail("needs floats, but got {}; convert with cast", dtype);
+}
+inline void require_number(DType dtype) {
+  if (dtype == DType::boolean) fail("needs numbers, but got boolean; convert with cast");
+}
+inline void require_boolean(DType dtype) {
+  if (dtype != DType::boolean) fail("needs booleans, but got {}; use a comparison or cast", dtype);
+}
+inline void require_index(DType dtype) {
+  if (!is_index(dtype)) fail("indices must be int32 or int64, but got {}; convert with cast", dtype);
+}
+inline void require_same_shape(const Shape& a, const Shape& b) {
+  if (a != b) fail("shapes {} and {} must be equal", a, b);
+}
+
+// A gradient or tangent times, or over, a local quantity. It is 0 if either factor is, even against inf or
+// NaN.
+Tensor chain(Operand derivative, Operand factor);
+Tensor chain_divide(Operand derivative, Operand divisor);
+
+Tensor filled(const TensorSpec& spec, Number value);
+// 0 to count - 1, as int64.
+Tensor counting(std::int64_t count, Device device);
+
+// The same values as a new tensor, whose gradient flows on to x.
+Tensor identity(Operand x);
+// Undoes broadcasting.
+Tensor sum_to_shape(Tensor x, const Shape& shape);
+// Swaps two axes, as a view.
+Tensor swap_axes(Operand x, int first, int second);
+// Moves `axes` to the end, and makes one axis of them.
+Tensor flatten_to_end(const Tensor& x, AxisSet axes);
+// 1 where x is the maximum or minimum `extreme`. NaN always is.
+Tensor extreme_mask(const Tensor& x, const Tensor& extreme);
+
+// Composite ops compute 16-bit floats in float32 between these two, so that they round once.
+Tensor widened(const Tensor& x);
+Tensor narrowed(Tensor x, DType dtype);
+
+}  // namespace tape::detail

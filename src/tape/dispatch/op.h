@@ -1,0 +1,160 @@
+// An op is a struct: its attributes, and all that there is to know about it.
+//
+//   name         for errors and reports
+//   infer        every check of shapes and dtypes, with no data
+//   compute      calls a kernel. Or `view`, to share the input's buffer; both, if `view` may decline; or
+//                `evaluate`, to run other ops unrecorded
+//   rule_class   with the rule that the class asks for. Without them the op does not compile
+//   saves        what the rule reads: a Saves, or a function of the inputs that need gradients
+//   reusable     optional: the inputs whose buffer `compute` can also write
+//
+// docs/design.md explains the classes, and ops/concat.cpp is the example to start from.
+#pragma once
+
+#include <concepts>
+#include <optional>
+
+#include "tape/core/backend.h"
+#include "tape/dispatch/output.h"
+#include "tape/dispatch/rule.h"
+
+namespace tape::detail {
+
+enum class RuleClass : std::uint8_t {
+  not_differentiable,
+  linear,       // `transpose`; forward mode runs the op on the tangents
+  elementwise,  // `times_partial`, which serves both modes; undefined stands for zero
+  bilinear,     // `transpose`; forward mode runs the op once for each tangent
+  general       // `vjp`, and `jvp` if it pays; otherwise forward mode is the vjp of the vjp
+};
+
+template <class Op>
+concept HasTranspose = requires(const Op op, Pullback& pull) { op.transpose(pull); };
+template <class Op>
+concept HasPartials = requires(const Op op, const SavedValues& saved) {
+  { op.times_partial(std::size_t{}, Tensor(), saved) } -> std::same_as<Tensor>;
+};
+template <class Op>
+concept HasVjp = requires(const Op op, Pullback& pull) { op.vjp(pull); };
+template <class Op>
+concept HasJvp = requires(const Op op, const SavedValues& saved) { op.jvp(Tensor(), saved); };
+
+template <class Op>
+concept HasRule =
+    Op::rule_class == RuleClass::not_differentiable ||
+    ((Op::rule_class == RuleClass::linear || Op::rule_class == RuleClass::bilinear) && HasTranspose<Op>) ||
+    (Op::rule_class == RuleClass::elementwise && HasPartials<Op>) ||
+    (Op::rule_class == RuleClass::general && HasVjp<Op>);
+
+template <class Op>
+concept Computes =
+    requires(const Op op, Backend& backend, Inputs in, const View& out) { op.compute(backend, in, out); };
+template <class Op>
+concept MakesView = requires(const Op op, const TensorImpl& x, const TensorSpec& out) { op.view(x, out); };
+template <class Op>
+concept Evaluates = requires(const Op op, Inputs in) { op.evaluate(in); };
+
+template <class Op>
+concept OpDescriptor =
+    HasRule<Op> && (Computes<Op> || MakesView<Op> || Evaluates<Op>) && requires(const Op op, Inputs in) {
+      { Op::name } -> std::convertible_to<const char*>;
+      { op.infer(in) } -> std::same_as<TensorSpec>;
+    };
+
+// An op's struct with its type erased, so that apply() and the tapes are compiled once. An OpType and a copy
+// of the attributes are enough to run the op again.
+struct OpType {
+  const char* name;
+  RuleClass rule_class;
+  std::size_t attribute_bytes;
+  void (*copy)(const void* op, void* to) = nullptr;  // null if there are no attributes
+  void (*destroy)(void* op) noexcept = nullptr;      // null if trivial
+  Saves (*saves)(const void* op, InputMask needs) = nullptr;
+  Tensor (*times_partial)(const void* op, std::size_t input, Tensor&& factor,
+                          const SavedValues& saved) = nullptr;
+  void (*vjp)(const void* op, Pullback& pull) = nullptr;
+  Tensor (*jvp)(const void* op, Tensor&& tangent,
+                const SavedValues& saved) = nullptr;  // for ops of one input
+  // Null for an op whose outputs come from a user's function.
+  TensorSpec (*infer)(const void* op, Inputs in) = nullptr;
+  Tensor (*run)(const void* op, Inputs in, const TensorSpec& spec) = nullptr;
+  bool crosses_devices = false;
+};
+
+template <OpDescriptor Op>
+Tensor run_op(const Op& op, Inputs in, const TensorSpec& spec) {
+  if constexpr (Evaluates<Op>) {
+    return evaluate_unrecorded(
+        [](const void* self, Inputs inputs) { return static_cast<const Op*>(self)->evaluate(inputs); }, &op,
+        in);
+  } else if constexpr (!Computes<Op>) {
+    return view_output(in, op.view(in[0], spec));
+  } else {
+    if constexpr (MakesView<Op>) {
+      if (const std::optional<View> view = op.view(in[0], spec)) return view_output(in, *view);
+    }
+    InputMask reusable = 0;
+    if constexpr (requires { Op::reusable; }) reusable = Op::reusable;
+    Output out(in, reusable, spec);
+    op.compute(backend_for(spec.device), in, out.view());
+    return out.finish(requires { Op::updates_piecewise; });
+  }
+}
+
+template <HasRule Op>
+consteval OpType describe_op() {
+  static_assert(alignof(Op) <= alignof(void*));
+  OpType type{Op::name, Op::rule_class, std::is_empty_v<Op> ? 0 : sizeof(Op)};
+  if constexpr (!std::is_empty_v<Op>) {
+    type.copy = [](const void* op, void* to) { new (to) Op(*static_cast<const Op*>(op)); };
+  }
+  if constexpr (!std::is_trivially_destructible_v<Op>) {
+    type.destroy = [](void* op) noexcept { static_cast<Op*>(op)->~Op(); };
+  }
+  type.saves = []([[maybe_unused]] const void* op, [[maybe_unused]] InputMask needs) -> Saves {
+    if constexpr (requires(const Op self) { self.saves(needs); }) {
+      return static_cast<const Op*>(op)->saves(needs);
+    } else if constexpr (requires { Op::saves; }) {
+      return Op::saves;
+    } else {
+      return {};
+    }
+  };
+  if constexpr (Op::rule_class == RuleClass::elementwise) {
+    type.times_partial = [](const void* op, std::size_t input, Tensor&& factor, const SavedValues& saved) {
+      return static_cast<const Op*>(op)->times_partial(input, std::move(factor), saved);
+    };
+  } else if constexpr (Op::rule_class == RuleClass::general) {
+    type.vjp = [](const void* op, Pullback& pull) { static_cast<const Op*>(op)->vjp(pull); };
+  } else if constexpr (Op::rule_class != RuleClass::not_differentiable) {
+    type.vjp = [](const void* op, Pullback& pull) { static_cast<const Op*>(op)->transpose(pull); };
+  }
+  if constexpr (HasJvp<Op>) {
+    type.jvp = [](const void* op, Tensor&& tangent, const SavedValues& saved) {
+      return static_cast<const Op*>(op)->jvp(std::move(tangent), saved);
+    };
+  }
+  if constexpr (OpDescriptor<Op>) {
+    type.infer = [](const void* op, Inputs in) { return static_cast<const Op*>(op)->infer(in); };
+    type.run = [](const void* op, Inputs in, const TensorSpec& spec) {
+      return run_op(*static_cast<const Op*>(op), in, spec);
+    };
+  }
+  type.crosses_devices = requires { Op::crosses_devices; };
+  return type;
+}
+
+template <HasRule Op>
+inline constexpr OpType op_type = describe_op<Op>();
+
+// An op's type and attributes, which it does not own.
+struct OpRef {
+  OpRef(const OpType* of, const void* op) : type(of), attributes(op) {}
+  template <OpDescriptor Op>
+  OpRef(const Op& op) : type(&op_type<Op>), attributes(&op) {}
+
+  const OpType* type;
+  const void* attributes;
+};
+
+}  // namespace tape::detail
