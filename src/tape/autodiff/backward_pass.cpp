@@ -1,0 +1,121 @@
+// One request for gradients: PrepareBackprop, InitialGradients, then the sweep of backward functions.
+#include "ops/support.h"
+#include "tape/autodiff/backward_sweep.h"
+#include "tape/autodiff/gradient_accumulator.h"
+#include "tape/autodiff/initial_gradients.h"
+#include "tape/autodiff/recorder.h"
+
+namespace tape::detail {
+
+class Recorder::BackwardPass : Pinned {
+ public:
+  BackwardPass(Recorder& tape, const GradientRequest& request) : tape_(tape), request_(request), hold_(tape) {
+    tape.in_backward_pass_ = true;
+    tape.pause();
+  }
+  ~BackwardPass() {
+    plan_.clear();
+    if (ends_tape_) {
+      tape_.stop();
+      tape_.used_up_ = true;
+      tape_.forget();
+    }
+    tape_.resume();
+    tape_.in_backward_pass_ = false;
+  }
+
+  TensorList run() {
+    check_seeds(request_.targets, request_.seeds);
+    find_slots();
+    prepare_backprop(targets_, sources_, plan_);
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      if (request_.unconnected == Unconnected::error && !connected(i)) fail_unconnected(i);
+    }
+    // Up to here a refusal leaves the tape as it was.
+    ends_tape_ = !tape_.options_.persistent;
+    const bool last = ends_tape_ && !request_.more_follow;
+    initial_gradients(request_.targets, targets_, request_.seeds);
+    if (last) release_unplanned();
+    backward_sweep(plan_, last);
+    ends_tape_ = last;
+
+    TensorList gradients;
+    for (std::size_t i = 0; i < sources_.size(); ++i) gradients.push_back(answer(i));
+    return gradients;
+  }
+
+ private:
+  // A target that the tape does not know gets a slot for this pass, because it may be a source too.
+  void find_slots() {
+    for (const Source& target : request_.targets) {
+      Slot* slot = tape_.tensors_.find(target);
+      targets_.push_back(slot != nullptr ? slot : &strangers_.watch(target));
+    }
+    for (const Source& source : request_.sources) {
+      Slot* slot = tape_.tensors_.find(source);
+      sources_.push_back(slot != nullptr ? slot : strangers_.find(source));
+    }
+  }
+
+  bool connected(std::size_t source) const {
+    return sources_[source] != nullptr && sources_[source]->reached;
+  }
+
+  [[noreturn]] void fail_unconnected(std::size_t i) const {
+    const Source& source = request_.sources[i];
+    const char* reason = "is watched, but has no recorded path to the target";
+    if (!is_float(spec_of(source).dtype)) {
+      reason = "is not a float, so it cannot be watched";
+    } else if (sources_[i] == nullptr && !source.variable) {
+      reason = "was never watched: call watch() on it before the ops that use it";
+    } else if (sources_[i] == nullptr) {
+      reason = source.variable->trainable() && tape_.options_.watch_accessed_variables
+                   ? "was never watched, because nothing read it while the tape was recording"
+                   : "was never watched: call watch() on it, as this tape does not watch it when it is read";
+    }
+    fail<GradientError>(
+        "source {}, a {}, {}. If that is expected, pass Unconnected::zero or Unconnected::none", i,
+        describe(source), reason);
+  }
+
+  void release_unplanned() {
+    if (plan_.entries.size() == tape_.ops_.op_count()) return;
+    std::size_t planned = plan_.entries.size();
+    for (Entry* entry = tape_.ops_.newest(); entry != nullptr; entry = entry->older) {
+      if (planned > 0 && plan_.entries[planned - 1] == entry) {
+        --planned;
+      } else {
+        entry->release_saved();
+      }
+    }
+  }
+
+  Tensor answer(std::size_t source) {
+    if (!connected(source) && request_.unconnected == Unconnected::none) return {};
+    const Tensor total = connected(source) ? take_total(*sources_[source]) : Tensor();
+    // A rule may pass one tensor to several sources, or hand back the seed. Each answer is a tensor of its
+    // own.
+    return total.defined() ? identity(total) : filled(spec_of(request_.sources[source]), 0);
+  }
+
+  Recorder& tape_;
+  const GradientRequest& request_;
+  Hold hold_;
+  OpTape stranger_slots_;
+  TensorTape strangers_{tape_, stranger_slots_};
+  Slots targets_, sources_;
+  BackpropPlan plan_;
+  bool ends_tape_ = false;
+};
+
+TensorList Recorder::gradients(const GradientRequest& request) {
+  require_idle();
+  if (used_up_) {
+    fail<GradientError>(
+        "this tape has answered once, and is used up; make it with {{.persistent = true}} to ask again");
+  }
+  collect_remote_releases();
+  return BackwardPass(*this, request).run();
+}
+
+}  // namespace tape::detail

@@ -1,0 +1,73 @@
+// A 16-bit slot sums in float32 from its second term on, and is rounded once, when it is taken.
+#include "tape/autodiff/gradient_accumulator.h"
+
+#include "ops/indexing.h"
+#include "ops/slice.h"
+
+namespace tape::detail {
+
+void accumulate(Slot& slot, Tensor gradient) {
+  const TensorSpec& given = spec_of(gradient);
+  if (given != slot.spec) {
+    fail<GradientError>("the rule gave {} {} on {} for an input that is {} {} on {}", given.dtype,
+                        given.shape, given.device, slot.spec.dtype, slot.spec.shape, slot.spec.device);
+  }
+  Tensor& total = slot.derivative;
+  if (!total.defined()) {
+    total = std::move(gradient);
+  } else if (is_half(slot.spec.dtype)) {
+    total = widened(total) + widened(gradient);
+  } else {
+    total = std::move(total) + std::move(gradient);
+  }
+}
+
+Tensor take_total(Slot& slot) {
+  if (is_half(slot.spec.dtype) && slot.derivative.defined())
+    slot.derivative = narrowed(slot.derivative, slot.spec.dtype);
+  return slot.is_source ? slot.derivative : std::move(slot.derivative);
+}
+
+Pullback::Pullback(std::span<const Edge> inputs, std::span<Slot> outputs) : SavedValues(inputs, outputs) {
+  audited_ = this_thread.numerics_checks > 0 && saved_values_are_finite() &&
+             std::ranges::all_of(outputs, [](const Slot& slot) { return all_finite(slot.derivative); });
+}
+
+Tensor Pullback::take_gradient(std::size_t output) { return take_total(outputs_[output]); }
+
+void Pullback::audit(const Tensor& gradient) const {
+  if (audited_ && !all_finite(gradient))
+    fail<NumericsError>("finite inputs gave NaN or inf, in a gradient of shape {}", gradient.shape());
+}
+
+void Pullback::add(std::size_t input, Tensor gradient) {
+  audit(gradient);
+  accumulate(*inputs_[input].slot, std::move(gradient));
+}
+
+// The sum that a part is added into. A 16-bit sum that exists is not widened, which would cost its whole
+// size.
+Tensor& Pullback::partial_sum(std::size_t input, Tensor& part) {
+  audit(part);
+  Slot& slot = *inputs_[input].slot;
+  if (!slot.derivative.defined()) slot.derivative = filled(slot.spec.with(compute_dtype(slot.spec.dtype)), 0);
+  if (slot.derivative.dtype() != slot.spec.dtype) part = widened(part);
+  return slot.derivative;
+}
+
+void Pullback::add_at_slice(std::size_t input, const Slice& slice, Tensor gradient) {
+  Tensor& total = partial_sum(input, gradient);
+  total = add_to_slice(std::move(total), slice, gradient);
+}
+
+void Pullback::add_at_indices(std::size_t input, Indexing indexing, const Tensor& indices, Tensor gradient) {
+  Tensor& total = partial_sum(input, gradient);
+  total = scatter(Combine::add, indexing, std::move(total), indices, gradient);
+}
+
+bool SavedValues::saved_values_are_finite() const {
+  return std::ranges::all_of(inputs_, [](const Edge& edge) { return all_finite(edge.saved); }) &&
+         std::ranges::all_of(outputs_, [](const Slot& slot) { return all_finite(slot.value); });
+}
+
+}  // namespace tape::detail

@@ -1,0 +1,61 @@
+// What is behind a GradientTape.
+#pragma once
+
+#include "tape/autodiff/tensor_tape.h"
+
+namespace tape::detail {
+
+using TensorList = SmallVector<Tensor, 4>;
+
+struct GradientRequest {
+  std::span<const Source> targets;
+  std::span<const Source> sources;
+  std::span<const Tensor> seeds{};
+  Unconnected unconnected = Unconnected::error;
+  bool more_follow = false;  // keeps a one-shot tape for another request
+};
+
+class Recorder final : public Observer {
+ public:
+  explicit Recorder(TapeOptions options) : Observer(false), options_(options) {}
+
+  void watch(const Source& source);
+  // One result for each source.
+  TensorList gradients(const GradientRequest& request);
+  void stop();
+  void reset();
+  Variables watched_variables() const { return {variables_.begin(), variables_.end()}; }
+  std::size_t recorded_ops() {
+    collect_remote_releases();
+    return ops_.op_count();
+  }
+
+  Record* begin_op(const OpCall& call) override;
+  Record* variable_read(const Variable& variable) override;
+  bool tracks(const TensorImpl& tensor) const override { return tensors_.find(tensor) != nullptr; }
+
+ private:
+  class BackwardPass;
+
+  void discard(Record* record) noexcept override;
+  void discard_all() noexcept override;
+  void require_idle() const;
+
+  TapeOptions options_;
+  OpTape ops_;
+  TensorTape tensors_{*this, ops_};
+  SmallVector<Variable, 4> variables_;
+  bool stopped_ = false;
+  bool used_up_ = false;
+  bool in_backward_pass_ = false;
+};
+
+// The recorder of a tape that this thread made.
+Recorder& recorder_of(const GradientTape& tape);
+
+template <class T, std::size_t N>
+std::span<const T> span_of(const SmallVector<T, N>& items) {
+  return {items.begin(), items.end()};
+}
+
+}  // namespace tape::detail
