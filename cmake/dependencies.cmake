@@ -1,0 +1,26 @@
+# No version is asked for: Eigen 5's package refuses a request for 3.4.
+find_package(Eigen3 REQUIRED NO_MODULE)
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "tape needs Eigen 3.4 or later, but found ${Eigen3_VERSION}")
+endif()
+find_package(fmt REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(Threads REQUIRED)
+
+find_package(OpenMP COMPONENTS CXX)
+if(NOT OpenMP_CXX_FOUND)
+  message(WARNING "OpenMP was not found, so tape will use one thread and no oneDNN")
+endif()
+
+# Found by its files, because Debian's CMake package for it demands OpenCL's headers too.
+set(tape_with_onednn OFF)
+if(TAPE_ONEDNN)
+  find_path(TAPE_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
+  find_library(TAPE_ONEDNN_LIBRARY dnnl)
+  if(TAPE_ONEDNN_INCLUDE_DIR AND TAPE_ONEDNN_LIBRARY AND OpenMP_CXX_FOUND)
+    set(tape_with_onednn ON)
+  elseif(NOT TAPE_ONEDNN STREQUAL "AUTO")
+    message(FATAL_ERROR "TAPE_ONEDNN is ON, but oneDNN (Debian: libdnnl-dev) or OpenMP was not found")
+  endif()
+endif()
+message(STATUS "tape: oneDNN ${tape_with_onednn}")

@@ -1,0 +1,144 @@
+#include "tape/optim/optimizer_core.h"
+
+#include <cmath>
+#include <limits>
+#include <unordered_set>
+
+#include "ops/support.h"
+#include "tape/autodiff/tensor_tape.h"
+#include "tape/autodiff/variable_cell.h"
+#include "tape/dispatch/interceptor.h"
+
+namespace tape::detail {
+namespace {
+
+std::vector<const char*> moment_names(UpdateStep::Rule rule) {
+  switch (rule) {
+    case UpdateStep::Rule::sgd: return {};
+    case UpdateStep::Rule::momentum:
+    case UpdateStep::Rule::nesterov: return {"velocity"};
+    case UpdateStep::Rule::adam: return {"first_moment", "second_moment"};
+    case UpdateStep::Rule::rms_prop: break;
+  }
+  return {"second_moment"};
+}
+
+std::string state_key(std::size_t variable, const char* name) { return fmt::format("{}/{}", variable, name); }
+
+}  // namespace
+
+void check_optimized(const Variables& variables) {
+  if (variables.empty()) fail("the list of variables is empty, so nothing would be trained");
+  std::unordered_set<std::uint64_t> seen;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    require_watchable(variables[i]);
+    if (!seen.insert(Access::cell(variables[i]).identity).second)
+      fail("entry {}, a {}, is in the list twice", i, describe(variables[i]));
+  }
+}
+
+void check_setting(const char* name, double value, double low, double high) {
+  if (std::isnan(value) || value < low || value >= high)
+    fail("{} is {}, but must be in [{}, {})", name, value, low, high);
+}
+
+void check_state(const NamedTensors& expected, const NamedTensors& given) {
+  std::string problems;
+  for (const auto& [name, own] : expected) {
+    const auto found = given.find(name);
+    if (found == given.end() || !found->second.defined()) {
+      problems += fmt::format("\n  '{}' is missing", name);
+    } else if (const Tensor& other = found->second;
+               other.shape() != own.shape() || other.dtype() != own.dtype()) {
+      problems += fmt::format("\n  '{}' is {} {}, not {} {}", name, printable(other.dtype()),
+                              printable(other.shape()), printable(own.dtype()), printable(own.shape()));
+    }
+  }
+  for (const auto& entry : given) {
+    if (!expected.contains(entry.first)) problems += fmt::format("\n  '{}' is extra", entry.first);
+  }
+  if (!problems.empty()) fail("the state does not fit:{}", problems);
+}
+
+OptimizerCore::OptimizerCore(Variables variables, const UpdateStep& settings)
+    : variables_(std::move(variables)), settings_(settings) {
+  check_optimized(variables_);
+  set_learning_rate(settings.learning_rate);
+  for (const Variable& variable : variables_) {
+    const TensorSpec spec = Access::cell(variable).spec.with(compute_dtype(variable.dtype()));
+    // The moments take memory only once a step writes them, so frozen variables cost nothing.
+    histories_.push_back({0, Tensors(moment_names(settings.rule).size(), constant(0, spec))});
+  }
+}
+
+void OptimizerCore::set_learning_rate(double learning_rate) {
+  check_setting("learning_rate", learning_rate, 0, std::numeric_limits<double>::infinity());
+  settings_.learning_rate = learning_rate;
+}
+
+// The first loop checks and allocates, and changes no value. The second cannot fail.
+void OptimizerCore::apply(std::span<const Tensor> gradients) {
+  if (gradients.size() != variables_.size())
+    fail("there are {} gradients for {} variables", gradients.size(), variables_.size());
+  struct Prepared {
+    std::size_t index;
+    Tensor gradient;
+    Tensor wide_weights;  // for a 16-bit variable
+  };
+  SmallVector<Prepared, 8> updates;
+  for (std::size_t i = 0; i < variables_.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    require_derivative_of(variables_[i], gradients[i], "gradient");
+    if (!variables_[i].trainable() || !write_allowed(this_thread.interceptor, variables_[i])) continue;
+    Tensor& weights = Access::cell(variables_[i]).value;
+    make_writable(weights);
+    for (Tensor& moment : histories_[i].moments) make_writable(moment);
+    const TensorImpl& g = impl_of(gradients[i]);
+    const bool half = is_half(g.dtype);
+    updates.push_back({i, g.dense && !half ? gradients[i] : copy_of(g, compute_dtype(g.dtype)),
+                       half ? copy_of(impl_of(weights), DType::float32) : Tensor()});
+  }
+
+  for (const Prepared& update : updates) {
+    History& history = histories_[update.index];
+    UpdateStep step = settings_;
+    ++history.steps;
+    if (step.rule == UpdateStep::Rule::adam) {
+      step.first_correction = 1 - std::pow(step.first_decay, history.steps);
+      step.second_correction = 1 - std::pow(step.second_decay, history.steps);
+    }
+    const TensorImpl& weights = impl_of(Access::cell(variables_[update.index]).value);
+    const TensorImpl& stepped = update.wide_weights.defined() ? impl_of(update.wide_weights) : weights;
+    Backend& backend = backend_for(weights.device);
+    backend.update(step, impl_of(update.gradient), stepped, InputList(history.moments).inputs().views());
+    if (&stepped != &weights) backend.copy(stepped, weights);
+  }
+}
+
+NamedTensors OptimizerCore::state() const {
+  NamedTensors state = {{"learning_rate", scalar(learning_rate(), DType::float64, Device::cpu())}};
+  const auto names = moment_names(settings_.rule);
+  for (std::size_t i = 0; i < histories_.size(); ++i) {
+    state[state_key(i, "steps")] = scalar(histories_[i].steps, DType::int64, Device::cpu());
+    for (std::size_t j = 0; j < names.size(); ++j)
+      state[state_key(i, names[j])] = detached(histories_[i].moments[j]);
+  }
+  return state;
+}
+
+void OptimizerCore::load_state(const NamedTensors& state) {
+  check_state(this->state(), state);
+  std::vector<History> loaded(histories_.size());
+  for (std::size_t i = 0; i < loaded.size(); ++i) {
+    loaded[i].steps = state.at(state_key(i, "steps")).item<std::int64_t>();
+    if (loaded[i].steps < 0 || loaded[i].steps == INT64_MAX)
+      fail("'{}' is {}, which is no count of steps", state_key(i, "steps"), loaded[i].steps);
+    for (const char* name : moment_names(settings_.rule)) {
+      loaded[i].moments.push_back(detached(state.at(state_key(i, name)).to(variables_[i].device())));
+    }
+  }
+  set_learning_rate(state.at("learning_rate").item<double>());
+  histories_ = std::move(loaded);
+}
+
+}  // namespace tape::detail

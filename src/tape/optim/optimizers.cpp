@@ -1,0 +1,79 @@
+#include <limits>
+
+#include "tape/autodiff/recorder.h"
+#include "tape/core/fail.h"
+#include "tape/dispatch/call.h"
+#include "tape/optim/loss_gradients.h"
+#include "tape/optim/optimizer_core.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+constexpr double unbounded = std::numeric_limits<double>::infinity();
+
+std::shared_ptr<OptimizerCore> make_sgd(Variables variables, const optim::SgdOptions& options) {
+  using Rule = UpdateStep::Rule;
+  const Call call("Sgd");
+  check_setting("momentum", options.momentum, 0, unbounded);
+  check_setting("weight_decay", options.weight_decay, 0, unbounded);
+  if (options.nesterov && options.momentum == 0) fail("nesterov needs a momentum above 0");
+  const Rule rule = options.nesterov ? Rule::nesterov : options.momentum > 0 ? Rule::momentum : Rule::sgd;
+  return std::make_shared<OptimizerCore>(std::move(variables),
+                                         UpdateStep{.rule = rule,
+                                                    .learning_rate = options.learning_rate,
+                                                    .weight_decay = options.weight_decay,
+                                                    .first_decay = options.momentum});
+}
+
+std::shared_ptr<OptimizerCore> make_adam(Variables variables, const optim::AdamOptions& options) {
+  const Call call("Adam");
+  check_setting("beta1", options.beta1, 0, 1);
+  check_setting("beta2", options.beta2, 0, 1);
+  check_setting("epsilon", options.epsilon, 0, unbounded);
+  check_setting("weight_decay", options.weight_decay, 0, unbounded);
+  return std::make_shared<OptimizerCore>(std::move(variables),
+                                         UpdateStep{.rule = UpdateStep::Rule::adam,
+                                                    .learning_rate = options.learning_rate,
+                                                    .weight_decay = options.weight_decay,
+                                                    .first_decay = options.beta1,
+                                                    .second_decay = options.beta2,
+                                                    .epsilon = options.epsilon});
+}
+
+}  // namespace
+}  // namespace detail
+
+namespace optim {
+
+Optimizer::Optimizer(std::shared_ptr<detail::OptimizerCore> core) : core_(std::move(core)) {}
+
+Tensor Optimizer::minimize(const std::function<Tensor()>& loss) {
+  detail::LossGradients evaluated = detail::loss_gradients(loss, variables());
+  const detail::Call call("minimize");
+  core_->apply(detail::span_of(evaluated.gradients));
+  return std::move(evaluated.loss);
+}
+
+void Optimizer::apply(const Tensors& gradients) {
+  const detail::Call call("apply");
+  core_->apply(gradients);
+}
+
+const Variables& Optimizer::variables() const { return core_->variables(); }
+double Optimizer::learning_rate() const { return core_->learning_rate(); }
+void Optimizer::set_learning_rate(double learning_rate) { core_->set_learning_rate(learning_rate); }
+NamedTensors Optimizer::state() const { return core_->state(); }
+
+void Optimizer::load_state(const NamedTensors& state) {
+  const detail::Call call("load_state");
+  core_->load_state(state);
+}
+
+Sgd::Sgd(Variables variables, SgdOptions options)
+    : Optimizer(detail::make_sgd(std::move(variables), options)) {}
+Adam::Adam(Variables variables, AdamOptions options)
+    : Optimizer(detail::make_adam(std::move(variables), options)) {}
+
+}  // namespace optim
+}  // namespace tape

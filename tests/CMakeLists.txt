@@ -1,0 +1,17 @@
+find_package(Catch2 REQUIRED)
+
+# A glob, so that a new test file needs no entry here.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+add_executable(tape_tests ${sources})
+tape_warnings(tape_tests)
+target_include_directories(tape_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS TAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The time goes into compiling the tests, not into running them.
+target_compile_options(tape_tests PRIVATE -O0)
+target_link_libraries(tape_tests PRIVATE tape::tape Catch2::Catch2 fmt::fmt ZLIB::ZLIB Threads::Threads)
+
+foreach(cpu IN ITEMS auto baseline)
+  add_test(NAME tape_tests_${cpu} COMMAND tape_tests)
+  # Some tests ask for more threads than there are cores, where spinning would starve the others.
+  set_tests_properties(tape_tests_${cpu} PROPERTIES ENVIRONMENT "TAPE_CPU=${cpu};OMP_WAIT_POLICY=passive")
+endforeach()
