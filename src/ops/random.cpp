@@ -70,6 +70,16 @@ Tensor Rng::permutation(detail::Integer n) {
   return order;
 }
 
+Tensor Rng::state() const { return detail::upload(&state_, {{2}, DType::int64, Device::cpu()}); }
+
+void Rng::load_state(const Tensor& state) {
+  const detail::Call call("load_state");
+  if (state.dtype() != DType::int64 || state.shape() != Shape{2}) {
+    detail::fail("a generator's state is int64 [2], but this is {} {}", state.dtype(), state.shape());
+  }
+  detail::backend_for(state.device()).download(detail::impl_of(state), DType::int64, &state_);
+}
+
 Tensor dropout(Operand x, double rate, Rng& rng) {
   using namespace detail;
   const Call call("dropout", x);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -178,6 +179,52 @@ Tensor segment_max(Operand x, Operand ids, detail::Integer segments);
 Tensor matmul(Operand a, Operand b);
 /// matmul(x, weights) + bias.
 Tensor linear(Operand x, Operand weights, Operand bias);
+/// NumPy's notation, with `...`, repeated letters and an optional `->`.
+Tensor einsum(std::string_view equation, const Operands& operands);
+
+enum class Padding : std::uint8_t { valid, same };
+/// One number for both image axes, or a height and a width.
+class Size2d {
+ public:
+  /// Not given.
+  Size2d() = default;
+  template <detail::IntegerType I>
+  Size2d(I both) : Size2d(both, both) {}
+  Size2d(detail::Integer height, detail::Integer width) : height_(height), width_(width), given_(true) {}
+
+  std::int64_t height() const { return height_; }
+  std::int64_t width() const { return width_; }
+  bool given() const { return given_; }
+
+ private:
+  std::int64_t height_ = 0, width_ = 0;
+  bool given_ = false;
+};
+struct ConvOptions {
+  Size2d strides = 1;
+  Padding padding = Padding::valid;
+  Size2d dilations = 1;
+};
+/// The count of groups is the image's channels over the filter's `i`.
+Tensor conv2d(Operand nhwc, Operand hwio, ConvOptions options = {});
+/// The output's size is as Keras gives it.
+Tensor conv2d_transpose(Operand nhwc, Operand hwoi, ConvOptions options = {});
+struct PoolOptions {
+  Size2d window = 2;
+  Size2d strides{};  ///< the window's, if not given
+  Padding padding = Padding::valid;
+};
+Tensor max_pool2d(Operand nhwc, PoolOptions options = {});
+/// Padding does not count towards the average.
+Tensor avg_pool2d(Operand nhwc, PoolOptions options = {});
+
+struct AttentionOptions {
+  Tensor mask{};        ///< boolean; true attends
+  bool causal = false;  ///< query i sees keys 0 to i
+};
+/// On [..., positions, features], with the scores scaled by 1 / sqrt(features).
+Tensor attention(Operand query, Operand key, Operand value, const AttentionOptions& options = {});
+
 Tensor softmax(Operand x, detail::Integer axis = -1);
 Tensor log_softmax(Operand x, detail::Integer axis = -1);
 /// Over the last axis.

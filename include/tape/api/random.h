@@ -29,6 +29,10 @@ class Rng {
   /// 0 to n - 1 in random order, as int64.
   Tensor permutation(detail::Integer n);
 
+  /// The generator's position, as int64 [2] on the CPU, for saving.
+  Tensor state() const;
+  void load_state(const Tensor& state);
+
  private:
   friend struct detail::Access;
   detail::RngState state_;
