@@ -1,5 +1,6 @@
 // The first run notes what the function takes from outside: variable values and random draws. The values
 // become further inputs of one recorded op, whose rule runs the function again on a tape of its own.
+#include <cmath>
 #include <memory>
 
 #include "ops/support.h"
@@ -16,7 +17,23 @@ struct Journal {
   MultiFunction function;
   Variables reads;
   std::vector<RngState> draws;
+  Tensors checksums;  // one for each result
 };
+
+// If something that the function captured by reference has changed, the second run computes other values, and
+// the gradient would be silently wrong. This notices most such changes without keeping the results.
+Tensor checksum_of(const Tensor& result) {
+  const NoRecording unrecorded;
+  const Tensor values = is_float(result.dtype()) ? widened(result) : cast(result, DType::float32);
+  return stack({sum(values), sum(abs(values))});
+}
+
+bool checksums_differ(const Tensor& first, const Tensor& second) {
+  constexpr double tolerance = 1e-4;  // products may round differently after set_num_threads()
+  const auto a = first.to_vector<double>();
+  const auto b = second.to_vector<double>();
+  return std::abs(a[0] - b[0]) + std::abs(a[1] - b[1]) > tolerance * a[1];
+}
 
 // Hands the function values that enclosing tapes do not know, so that they record none of its ops.
 class FirstRun final : public StateInterceptor {
@@ -107,6 +124,8 @@ struct Recompute {
     TensorList seeds;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (spec_of(outputs[i]) != pull.output_spec(i)) fail_to_repeat("gave another shape or dtype");
+      if (checksums_differ(journal->checksums[i], checksum_of(outputs[i])))
+        fail_to_repeat("computed other values");
       Tensor g = pull.take_gradient(i);
       if (!g.defined()) continue;
       targets.push_back(outputs[i]);
@@ -135,11 +154,13 @@ Tensors recompute(MultiFunction function, const Tensors& inputs, detail::Locatio
 
   FirstRun first_run(*journal, op_inputs);
   Tensors outputs = run_intercepted(first_run, journal->function, arguments);
+  const bool recorded = std::ranges::any_of(op_inputs, is_tracked);
   for (Tensor& output : outputs) {
     if (is_tracked(output))
       fail<GradientError>(
           "a result depends on a watched tensor that the function captures; pass it in the inputs");
     output = detached(output);
+    if (recorded) journal->checksums.push_back(checksum_of(output));
   }
   const Recompute op{std::move(journal)};
   observe_op({&op_type<Recompute>, &op}, InputList(op_inputs).inputs(), outputs);

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::int64_t most_printed = 1000;
 constexpr std::int64_t edge_items = 3;
+constexpr std::size_t longest_text = 20000;  // eliding each axis is not enough at a high rank
 constexpr std::size_t line_width = 80;
 
 std::string element_text(const View& element) {
@@ -51,6 +52,10 @@ class TensorPrinter {
     text_ += '[';
     for (std::int64_t i = 0; i < extent; ++i) {
       if (i > 0) separate(view.rank(), depth + 1);
+      if (elide_ && text_.size() > longest_text) {
+        text_ += "...";
+        break;
+      }
       if (elide_ && i == edge_items && extent > 2 * edge_items) {
         text_ += "...";
         i = extent - edge_items - 1;

@@ -5,12 +5,6 @@
 namespace tape {
 namespace detail {
 
-bool anyone_listens() {
-  bool found = false;
-  for_each_observer([&](const Observer& observer) { found = found || observer.listening(); });
-  return found;
-}
-
 bool is_tracked(const Tensor& tensor) {
   bool found = false;
   for_each_observer([&](const Observer& observer) {

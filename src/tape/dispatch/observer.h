@@ -48,7 +48,6 @@ void for_each_observer(Body body) {
     body(static_cast<Observer&>(*tracker));
 }
 
-bool anyone_listens();
 // Whether an op on this tensor would be recorded now.
 bool is_tracked(const Tensor& tensor);
 
