@@ -4,6 +4,7 @@ project(tape VERSION 0.1.0 DESCRIPTION "An eager autodiff engine" LANGUAGES CXX)
 option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TAPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TAPE_WERROR "Treat compiler warnings as errors" OFF)
+option(TAPE_AVX2 "Build AVX2-FMA kernels beside the baseline ones, on x86-64" ON)
 set(TAPE_ONEDNN AUTO CACHE STRING "Use oneDNN for float32 products: AUTO, ON or OFF")
 set_property(CACHE TAPE_ONEDNN PROPERTY STRINGS AUTO ON OFF)
 

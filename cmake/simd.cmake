@@ -15,7 +15,8 @@ endfunction()
 tape_simd_objects(baseline)
 target_sources(tape PRIVATE $<TARGET_OBJECTS:tape_simd_baseline>)
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY)
+if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF"
+   AND CMAKE_OBJCOPY)
   tape_simd_objects(avx2 -mavx2 -mfma -fno-lto $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
   # These objects hold AVX2 copies of inline functions such as std::min, which the linker could hand to
   # callers on any processor. So they become one object whose only global symbol is the entry point.
