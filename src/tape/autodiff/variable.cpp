@@ -8,13 +8,6 @@ namespace tape {
 namespace detail {
 namespace {
 
-// A view is copied, so that a variable never keeps a larger buffer alive.
-Tensor cell_value(const Tensor& value) {
-  const TensorImpl& impl = impl_of(value);
-  const bool whole = impl.dense && impl.storage->writable && impl.bytes() == impl.storage->bytes;
-  return whole ? detached(value) : copy_of(impl, impl.dtype);
-}
-
 Tensor checked_value(const TensorSpec& spec, Operand& x) {
   if (Access::is_number(x)) return constant(Access::number(x), spec);
   const TensorSpec& given = spec_of(tensor_of(x));
@@ -40,6 +33,12 @@ void write(const Variable& variable, const Call& call, Change change) {
 
 }  // namespace
 
+Tensor cell_value(const Tensor& value) {
+  const TensorImpl& impl = impl_of(value);
+  const bool whole = impl.dense && impl.storage->writable && impl.bytes() == impl.storage->bytes;
+  return whole ? detached(value) : copy_of(impl, impl.dtype);
+}
+
 Tensor read_through(StateInterceptor* interceptor, const Variable& variable) {
   if (interceptor != nullptr) return interceptor->read(variable);
   Tensor read = detached(Access::cell(variable).value);
@@ -63,7 +62,7 @@ const Shape& Variable::shape() const { return cell_->spec.shape; }
 DType Variable::dtype() const { return cell_->spec.dtype; }
 Device Variable::device() const { return cell_->spec.device; }
 const std::string& Variable::name() const { return cell_->name; }
-bool Variable::trainable() const { return cell_->trainable; }
+bool Variable::trainable() const { return cell_->trainable && cell_->frozen_layers == 0; }
 void Variable::set_trainable(bool trainable) { cell_->trainable = trainable; }
 
 void Variable::assign(Operand value) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "tape/core/tensor_impl.h"
@@ -15,6 +16,10 @@ struct VariableCell {
   std::uint64_t identity = new_identity();
   std::string name;
   bool trainable = true;
+  std::atomic<int> frozen_layers = 0;  // that contain it; one may be destroyed on any thread
 };
+
+// What a cell stores for `value`. A view is copied, so that a variable never keeps a larger buffer alive.
+Tensor cell_value(const Tensor& value);
 
 }  // namespace tape::detail
