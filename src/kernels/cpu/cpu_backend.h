@@ -31,6 +31,10 @@ class CpuBackend final : public Backend {
   void rank_elements(Ordering ordering, const View& x, const View& out) override;
   void rowwise(RowOp op, Views inputs, double epsilon, const View& out) override;
   void matmul(const View& a, const View& b, const View& out) override;
+  void mend_product(const View& a, const View& b, const View& out) override;
+  void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
+                const View& result) override;
+  void pool(PoolOp op, const Window& window, Views inputs, const View& out) override;
   void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) override;
 };
 

@@ -1,4 +1,7 @@
+#include "kernels/cpu/matmul.h"
+
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/onednn.h"
@@ -48,11 +51,6 @@ class BatchedMatrix {
   MatrixOperand first_{};
 };
 
-std::int64_t work_of(std::int64_t outputs, std::int64_t k) {
-  return static_cast<std::int64_t>(std::min(static_cast<double>(outputs) * static_cast<double>(k), 0x1p62)) /
-         multiplications_per_copy;
-}
-
 // Threads take bands of the output's longer side.
 void portable_gemm(const Gemm& whole, std::int64_t work) {
   const bool by_rows = whole.m >= whole.n;
@@ -71,16 +69,43 @@ void portable_gemm(const Gemm& whole, std::int64_t work) {
   });
 }
 
+// Terms with a factor of 0 are left out.
+template <class T>
+T sparse_dot(const T* a, std::int64_t a_step, const T* b, std::int64_t b_step, std::int64_t count) {
+  T total = 0;
+  for (std::int64_t i = 0; i < count && !std::isnan(total); ++i) {
+    if (a[i * a_step] != 0 && b[i * b_step] != 0) total += a[i * a_step] * b[i * b_step];
+  }
+  return total;
+}
+
+template <class T>
+void mend_matrix(MatrixOperand a, MatrixOperand b, std::int64_t m, std::int64_t n, std::int64_t k, T* out) {
+  int damaged = 0;
+  for (std::int64_t i = 0; i < m * n; ++i) damaged |= std::isnan(out[i]) ? 1 : 0;
+  for (std::int64_t i = 0; damaged != 0 && i < m * n; ++i) {
+    if (!std::isnan(out[i])) continue;
+    const T* row = reinterpret_cast<const T*>(a.data) + i / n * (a.transposed ? 1 : a.leading);
+    const T* column = reinterpret_cast<const T*>(b.data) + i % n * (b.transposed ? b.leading : 1);
+    out[i] = sparse_dot(row, a.transposed ? a.leading : 1, column, b.transposed ? 1 : b.leading, k);
+  }
+}
+
+}  // namespace
+
+std::int64_t product_work(std::int64_t outputs, std::int64_t k) {
+  return static_cast<std::int64_t>(std::min(static_cast<double>(outputs) * static_cast<double>(k), 0x1p62)) /
+         multiplications_per_copy;
+}
+
 void gemm(const Gemm& product) {
-  const std::int64_t work = work_of(product.m * product.n, product.k);
+  const std::int64_t work = product_work(product.m * product.n, product.k);
   if (product.dtype == DType::float32 && work >= least_onednn_work && onednn_in_use()) {
     onednn_gemm(product, work >= least_parallel_work ? available_threads() : 1);
   } else {
     portable_gemm(product, work);
   }
 }
-
-}  // namespace
 
 void CpuBackend::matmul(const View& a, const View& b, const View& out) {
   if (out.size == 0) return;
@@ -96,7 +121,7 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
   const View& result = widened.defined() ? impl_of(widened) : out;
   // With too few batches to go round, each product is threaded instead.
   const std::int64_t batches = out.size / (m * n);
-  parallel_for(batches, batches > 1 && batches >= num_threads() ? work_of(out.size, k) : 0,
+  parallel_for(batches, batches > 1 && batches >= num_threads() ? product_work(out.size, k) : 0,
                [&](std::int64_t first, std::int64_t last) {
                  for (std::int64_t i = first; i < last; ++i) {
                    gemm({result.dtype, m, n, k, left[i], right[i],
@@ -104,6 +129,25 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
                  }
                });
   if (widened.defined()) copy(result, out);
+}
+
+void CpuBackend::mend_product(const View& a, const View& b, const View& out) {
+  const std::int64_t k = a.shape[-1];
+  if (out.size == 0 || k == 0) return;
+  const std::int64_t m = out.shape[-2];
+  const std::int64_t n = out.shape[-1];
+  const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
+  const BatchedMatrix left(a, batch);
+  const BatchedMatrix right(b, batch);
+  parallel_for(out.size / (m * n), out.size, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t i = first; i < last; ++i) {
+      if (out.dtype == DType::float32) {
+        mend_matrix(left[i], right[i], m, n, k, out.as<float>() + i * m * n);
+      } else {
+        mend_matrix(left[i], right[i], m, n, k, out.as<double>() + i * m * n);
+      }
+    }
+  });
 }
 
 }  // namespace tape::detail::cpu

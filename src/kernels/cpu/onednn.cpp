@@ -11,19 +11,8 @@ namespace tape::detail::cpu {
 
 #ifdef TAPE_WITH_ONEDNN
 
-namespace {
-
-// oneDNN takes its thread count from OpenMP's setting, which belongs to the host.
-class OnednnThreads : Pinned {
- public:
-  explicit OnednnThreads(int threads) { omp_set_num_threads(threads); }
-  ~OnednnThreads() { omp_set_num_threads(previous_); }
-
- private:
-  int previous_ = omp_get_max_threads();
-};
-
-}  // namespace
+OnednnThreads::OnednnThreads(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+OnednnThreads::~OnednnThreads() { omp_set_num_threads(previous_); }
 
 bool onednn_in_use() { return !baseline_forced(); }
 

@@ -7,6 +7,7 @@
 #include "tape/core/kernel_options.h"
 #include "tape/core/storage.h"
 #include "tape/core/view.h"
+#include "tape/core/window.h"
 
 namespace tape::detail {
 
@@ -56,6 +57,14 @@ class Backend : Pinned {
 
   // [..., m, k] times [..., k, n], with batches broadcast.
   virtual void matmul(const View& a, const View& b, const View& out) = 0;
+  // Where matmul has left NaN in `out`, sums again without the terms that have a factor of 0. float32 and
+  // float64 only.
+  virtual void mend_product(const View& a, const View& b, const View& out) = 0;
+  // Writes the `wanted` part, which is dense, from the other two. The count of groups is the image's channels
+  // over the filter's I.
+  virtual void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
+                        const View& result) = 0;
+  virtual void pool(PoolOp op, const Window& window, Views inputs, const View& out) = 0;
 
   // One optimizer step in place, on dense float32 or float64 views.
   virtual void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) = 0;

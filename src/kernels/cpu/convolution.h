@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tape/core/view.h"
+#include "tape/core/window.h"
+
+namespace tape::detail::cpu {
+
+// The views are dense, not empty, and all float32 or all float64.
+struct ConvProblem {
+  ConvPart wanted;
+  Window window;
+  const View& image;
+  const View& filter;
+  const View& result;
+
+  std::int64_t groups() const { return image.shape[3] / filter.shape[2]; }
+};
+
+// As matrix products with the image's patches (im2col), a bounded block of them at a time.
+void convolve_by_patches(const ConvProblem& problem);
+
+}  // namespace tape::detail::cpu

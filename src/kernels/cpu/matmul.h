@@ -1,0 +1,12 @@
+#pragma once
+
+#include "kernels/cpu/simd.h"
+
+namespace tape::detail::cpu {
+
+// The work, as parallel_for counts it, of `outputs` sums of `k` products each.
+std::int64_t product_work(std::int64_t outputs, std::int64_t k);
+// One product, by the library and on the threads that suit it.
+void gemm(const Gemm& product);
+
+}  // namespace tape::detail::cpu

@@ -1,0 +1,93 @@
+#include <cmath>
+#include <limits>
+
+#include "ops/support.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+Shape attention_batch(const Shape& shape) { return dims_of(shape, 0, rank_of(shape) - 2); }
+
+// A matmul in whose gradients 0 times inf or NaN is 0. A masked position has a weight and a gradient of 0, so
+// whatever it holds goes no further.
+struct MaskedMatMul {
+  static constexpr const char* name = "masked_matmul";
+  static constexpr RuleClass rule_class = RuleClass::bilinear;
+  static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
+  bool zeros_absorb = true;  // in the product itself too
+
+  static TensorSpec infer(Inputs in) {
+    const Shape batch = broadcast_shapes(attention_batch(in[0].shape), attention_batch(in[1].shape));
+    return in[0].with(joined(dims_of(batch), {in[0].shape[-2], in[1].shape[-1]}));
+  }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.matmul(in[0], in[1], out);
+    if (zeros_absorb) backend.mend_product(in[0], in[1], out);
+  }
+  static void transpose(Pullback& pull) {
+    const Tensor g = pull.take_gradient();
+    for (const std::size_t i : {0, 1}) {
+      if (!pull.needs(i)) continue;
+      const Tensor other = swap_axes(pull.input(1 - i), -1, -2);
+      pull.add(i, sum_to_shape(apply(MaskedMatMul{}, i == 0 ? g : other, i == 0 ? other : g),
+                               pull.input_spec(i).shape));
+    }
+  }
+};
+
+// [..., queries, keys], with the batch of the result.
+Shape checked_scores_shape(const TensorSpec& query, const TensorSpec& key, const TensorSpec& value) {
+  require_same_dtype(query, key);
+  require_same_dtype(query, value);
+  require_float(query.dtype);
+  const auto require = [&](bool holds, const char* rule) {
+    if (!holds)
+      fail("query {}, key {} and value {} do not fit: {}", query.shape, key.shape, value.shape, rule);
+  };
+  require(std::min({query.rank(), key.rank(), value.rank()}) >= 2, "each must be [..., positions, features]");
+  require(query.shape[-1] == key.shape[-1], "the query and the key must have as many features");
+  require(key.shape[-2] == value.shape[-2], "the key and the value must have as many positions");
+  Shape batch = attention_batch(query.shape);
+  for (const TensorSpec* other : {&key, &value}) {
+    const Shape theirs = attention_batch(other->shape);
+    for (int axis = -1; -axis <= std::min(rank_of(batch), rank_of(theirs)); --axis)
+      require(batch[axis] == theirs[axis] || batch[axis] == 1 || theirs[axis] == 1,
+              "the batches must broadcast");
+    batch = broadcast_shapes(batch, theirs);
+  }
+  return joined(dims_of(batch), {query.shape[-2], key.shape[-2]});
+}
+
+// Undefined if every query sees every key.
+Tensor visible_keys(const AttentionOptions& options, const Shape& scores, Device device) {
+  const Tensor& mask = options.mask;
+  if (mask.defined() && mask.dtype() != DType::boolean)
+    fail("the mask must be boolean, but is {}; use a comparison or cast", mask.dtype());
+  if (mask.defined() && !broadcasts_to(mask.shape(), scores))
+    fail("a mask of shape {} does not broadcast to [..., queries, keys], which is {}", mask.shape(), scores);
+  if (!options.causal) return mask;
+  const Tensor earlier = counting(scores[-1], device) <= expand_dims(counting(scores[-2], device), 1);
+  return mask.defined() ? logical_and(mask, earlier) : earlier;
+}
+
+}  // namespace
+}  // namespace detail
+
+Tensor attention(Operand query, Operand key, Operand value, const AttentionOptions& options) {
+  using namespace detail;
+  const Call call("attention", query, key, value);
+  const TensorSpec& spec = spec_of(tensor_of(query));
+  const Shape scores = checked_scores_shape(spec, spec_of(tensor_of(key)), spec_of(tensor_of(value)));
+  const Tensor visible = visible_keys(options, scores, spec.device);
+  const double scale = 1 / std::sqrt(std::max(static_cast<double>(spec.shape[-1]), 1.0));
+  const Tensor q = widened(tensor_of(query)) * scale;
+  const Tensor k = swap_axes(widened(tensor_of(key)), -1, -2);
+  const Tensor v = widened(tensor_of(value));
+  if (!visible.defined()) return call.result(narrowed(matmul(softmax(matmul(q, k)), v), spec.dtype));
+  const Tensor weights = softmax(where(visible, apply(MaskedMatMul{.zeros_absorb = false}, q, k),
+                                       -std::numeric_limits<double>::infinity()));
+  return call.result(narrowed(apply(MaskedMatMul{}, weights, v), spec.dtype));
+}
+
+}  // namespace tape
