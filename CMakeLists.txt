@@ -31,6 +31,8 @@ target_compile_features(tape PUBLIC cxx_std_20)
 target_include_directories(tape PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_property(SOURCE src/kernels/backends.cpp PROPERTY COMPILE_DEFINITIONS TAPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tape PRIVATE fmt::fmt ZLIB::ZLIB Threads::Threads)
+# It is only headers, so users of an installed tape do not need it.
+target_link_libraries(tape PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(tape PRIVATE OpenMP::OpenMP_CXX)
 endif()

@@ -5,6 +5,7 @@ if(Eigen3_VERSION VERSION_LESS 3.4)
 endif()
 find_package(fmt REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
 find_package(Threads REQUIRED)
 
 find_package(OpenMP COMPONENTS CXX)
