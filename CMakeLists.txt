@@ -21,7 +21,7 @@ include(cmake/compile_options.cmake)
 
 # A glob, so that a new op needs no entry here.
 file(GLOB_RECURSE tape_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER tape_sources EXCLUDE REGEX "/src/kernels/cpu/simd/")
+list(FILTER tape_sources EXCLUDE REGEX "/src/(kernels/(cpu/simd|cuda)|tape/(onnx|distributed))/")
 add_library(tape ${tape_sources})
 add_library(tape::tape ALIAS tape)
 tape_library_options(tape)
@@ -43,7 +43,11 @@ if(tape_with_onednn)
 endif()
 
 include(cmake/simd.cmake)
+include(cmake/cuda.cmake OPTIONAL)
 include(cmake/install.cmake)
+include(cmake/component.cmake)
+include(cmake/onnx.cmake OPTIONAL)
+include(cmake/distributed.cmake OPTIONAL)
 
 if(TAPE_EXAMPLES)
   add_subdirectory(examples)
