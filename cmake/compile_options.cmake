@@ -1,6 +1,8 @@
 # For every target of ours. All options are private, so none reaches a user's code.
 function(tape_warnings target)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${TAPE_WERROR}>:-Werror>)
+  # In a unity build, locals would shadow the private names of other files.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<NOT:$<BOOL:${CMAKE_UNITY_BUILD}>>:-Wshadow>
+                                           $<$<BOOL:${TAPE_WERROR}>:-Werror>)
 endfunction()
 
 function(tape_library_options target)
