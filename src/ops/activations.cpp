@@ -86,8 +86,9 @@ struct Softplus : Elementwise<ElementOp::softplus> {
   static constexpr const char* name = "softplus";
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), sigmoid(v.input(0)));
+    return in_compute_dtype(times_slope, std::move(g), v.input(0));
   }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), sigmoid(x)); }
 };
 
 // The second input is the slope, which is a constant.

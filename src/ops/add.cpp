@@ -38,7 +38,10 @@ struct Quotient : Elementwise<kernel> {
   }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
     if (input == 0) return chain_divide(std::move(g), v.input(1));
-    return -chain_divide(chain(std::move(g), v.output()), v.input(1));
+    return in_compute_dtype(by_divisor, std::move(g), v.output(), v.input(1));
+  }
+  static Tensor by_divisor(Tensor g, const Tensor& quotient, const Tensor& divisor) {
+    return -chain_divide(chain(std::move(g), quotient), divisor);
   }
 };
 struct Divide : Quotient<ElementOp::divide> {
@@ -55,11 +58,15 @@ struct Pow : Elementwise<ElementOp::pow> {
     return {.inputs = every_input, .output = has_input(needs, 1)};
   }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
-    const Tensor& base = v.input(0);
-    const Tensor& exponent = v.input(1);
-    if (input == 0) return chain(std::move(g), chain(exponent, pow(base, exponent - 1)));
+    if (input == 0) return in_compute_dtype(by_base, std::move(g), v.input(0), v.input(1));
+    return in_compute_dtype(by_exponent, std::move(g), v.input(0), v.input(1), v.output());
+  }
+  static Tensor by_base(Tensor g, const Tensor& base, const Tensor& exponent) {
+    return chain(std::move(g), chain(exponent, pow(base, exponent - 1)));
+  }
+  static Tensor by_exponent(Tensor g, const Tensor& base, const Tensor& exponent, const Tensor& power) {
     const Tensor flat = logical_and(equal(base, 0), exponent >= 0);
-    return chain(std::move(g), chain(v.output(), log(where(flat, 1, base))));
+    return chain(std::move(g), chain(power, log(where(flat, 1, base))));
   }
 };
 
@@ -67,11 +74,15 @@ struct Atan2 : Elementwise<ElementOp::atan2> {
   static constexpr const char* name = "atan2";
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
-    // Scaled by a constant, so that the squares neither overflow nor vanish.
-    const Tensor scale = stop_gradient(maximum(abs(v.input(0)), abs(v.input(1))));
-    const Tensor y = chain_divide(v.input(0), scale);
-    const Tensor x = chain_divide(v.input(1), scale);
-    return chain(std::move(g), chain_divide(chain_divide(input == 0 ? x : -y, square(x) + square(y)), scale));
+    if (input == 0) return in_compute_dtype(by_y, std::move(g), v.input(0), v.input(1));
+    return -in_compute_dtype(by_y, std::move(g), v.input(1), v.input(0));
+  }
+  // x / (x^2 + y^2), scaled by a constant so that the squares neither overflow nor vanish.
+  static Tensor by_y(Tensor g, const Tensor& y, const Tensor& x) {
+    const Tensor scale = stop_gradient(maximum(abs(y), abs(x)));
+    const Tensor run = chain_divide(x, scale);
+    const Tensor squares = square(run) + square(chain_divide(y, scale));
+    return chain(std::move(g), chain_divide(chain_divide(run, squares), scale));
   }
 };
 

@@ -120,10 +120,11 @@ Tensor linspace(double first, double last, detail::Integer count, DType dtype) {
   require_float(dtype);
   const std::int64_t intervals = std::max<std::int64_t>(element_count({count}) - 1, 1);
   const Tensor position = cast(counting(count, default_device()), DType::float64);
-  // Each end is divided on its own, because their difference may overflow.
-  const auto parts = static_cast<double>(intervals);
-  const double step = std::isfinite(last - first) ? (last - first) / parts : last / parts - first / parts;
-  return narrowed(where(equal(position, intervals), last, first + chain(position, step)), dtype);
+  // Ends whose difference overflows are halved first.
+  const double scale = std::isfinite(last - first) ? 1 : 2;
+  const double step = (last / scale - first / scale) / static_cast<double>(intervals);
+  return narrowed(where(equal(position, intervals), last, (first / scale + chain(position, step)) * scale),
+                  dtype);
 }
 
 Tensor one_hot(Operand indices, detail::Integer depth, DType dtype) {

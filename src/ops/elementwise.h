@@ -18,6 +18,14 @@ struct Elementwise {
   }
 };
 
+// Runs rule(g, saved...) in float32 if the values have 16 bits, so that no step overflows or rounds early.
+template <class Rule, class... Saved>
+Tensor in_compute_dtype(Rule rule, Tensor g, const Saved&... saved) {
+  const DType dtype = g.dtype();
+  if (!is_half(dtype)) return rule(std::move(g), saved...);
+  return narrowed(rule(widened(g), widened(saved)...), dtype);
+}
+
 // A whole public call. The operands are the caller's parameters, and are reused if they were rvalues.
 Tensor call_elementwise(OpRef op, Operand& x);
 Tensor call_elementwise(OpRef op, Operand& a, Operand& b);

@@ -45,7 +45,11 @@ struct SigmoidCrossEntropy : Elementwise<ElementOp::sigmoid_cross_entropy> {
     return Elementwise::infer(in);
   }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), input == 0 ? sigmoid(v.input(0)) - v.input(1) : -v.input(0));
+    if (input == 1) return chain(std::move(g), -v.input(0));
+    return in_compute_dtype(by_logits, std::move(g), v.input(0), v.input(1));
+  }
+  static Tensor by_logits(Tensor g, const Tensor& logits, const Tensor& labels) {
+    return chain(std::move(g), sigmoid(logits) - labels);
   }
 };
 

@@ -10,6 +10,18 @@ namespace {
 // sqrt(1 - x^2), without cancellation near 1.
 Tensor other_leg(const Tensor& x) { return sqrt((1 - x) * (1 + x)); }
 
+enum class SlopeFrom : std::uint8_t { input, output };
+
+// `Self::times_slope` multiplies by the derivative, given the one value that is saved.
+template <class Self, ElementOp kernel, SlopeFrom from = SlopeFrom::input>
+struct Unary : Elementwise<kernel> {
+  static constexpr Saves saves = from == SlopeFrom::output ? saves_output : saves_inputs;
+  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
+    return in_compute_dtype(Self::times_slope, std::move(g),
+                            from == SlopeFrom::output ? v.output() : v.input(0));
+  }
+};
+
 struct Negative : Elementwise<ElementOp::negative> {
   static constexpr const char* name = "negative";
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& /*v*/) {
@@ -17,147 +29,95 @@ struct Negative : Elementwise<ElementOp::negative> {
   }
 };
 
-struct Abs : Elementwise<ElementOp::abs> {
+struct Abs : Unary<Abs, ElementOp::abs> {
   static constexpr const char* name = "abs";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), sign(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), sign(x)); }
 };
 
-struct Square : Elementwise<ElementOp::square> {
+struct Square : Unary<Square, ElementOp::square> {
   static constexpr const char* name = "square";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), v.input(0) + v.input(0));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), x + x); }
 };
 
-struct Sqrt : Elementwise<ElementOp::sqrt> {
+struct Sqrt : Unary<Sqrt, ElementOp::sqrt, SlopeFrom::output> {
   static constexpr const char* name = "sqrt";
-  static constexpr Saves saves = saves_output;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain_divide(std::move(g), v.output() + v.output());
-  }
+  static Tensor times_slope(Tensor g, const Tensor& y) { return chain_divide(std::move(g), y + y); }
 };
 
-struct Rsqrt : Elementwise<ElementOp::rsqrt> {
+struct Rsqrt : Unary<Rsqrt, ElementOp::rsqrt, SlopeFrom::output> {
   static constexpr const char* name = "rsqrt";
-  static constexpr Saves saves = saves_output;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), -0.5 * v.output() * square(v.output()));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& y) { return chain(std::move(g), -0.5 * y * square(y)); }
 };
 
-struct Reciprocal : Elementwise<ElementOp::reciprocal> {
+struct Reciprocal : Unary<Reciprocal, ElementOp::reciprocal, SlopeFrom::output> {
   static constexpr const char* name = "reciprocal";
-  static constexpr Saves saves = saves_output;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(chain(std::move(g), v.output()), -v.output());
-  }
+  static Tensor times_slope(Tensor g, const Tensor& y) { return chain(chain(std::move(g), y), -y); }
 };
 
-struct Exp : Elementwise<ElementOp::exp> {
+struct Exp : Unary<Exp, ElementOp::exp, SlopeFrom::output> {
   static constexpr const char* name = "exp";
-  static constexpr Saves saves = saves_output;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), v.output());
-  }
+  static Tensor times_slope(Tensor g, const Tensor& y) { return chain(std::move(g), y); }
 };
 
-struct Expm1 : Elementwise<ElementOp::expm1> {
+struct Expm1 : Unary<Expm1, ElementOp::expm1> {
   static constexpr const char* name = "expm1";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), exp(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), exp(x)); }
 };
 
-struct Log : Elementwise<ElementOp::log> {
+struct Log : Unary<Log, ElementOp::log> {
   static constexpr const char* name = "log";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain_divide(std::move(g), v.input(0));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), x); }
 };
 
-struct Log1p : Elementwise<ElementOp::log1p> {
+struct Log1p : Unary<Log1p, ElementOp::log1p> {
   static constexpr const char* name = "log1p";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain_divide(std::move(g), 1 + v.input(0));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), 1 + x); }
 };
 
-struct Sin : Elementwise<ElementOp::sin> {
+struct Sin : Unary<Sin, ElementOp::sin> {
   static constexpr const char* name = "sin";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), cos(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), cos(x)); }
 };
 
-struct Cos : Elementwise<ElementOp::cos> {
+struct Cos : Unary<Cos, ElementOp::cos> {
   static constexpr const char* name = "cos";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), -sin(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), -sin(x)); }
 };
 
-struct Tan : Elementwise<ElementOp::tan> {
+struct Tan : Unary<Tan, ElementOp::tan, SlopeFrom::output> {
   static constexpr const char* name = "tan";
-  static constexpr Saves saves = saves_output;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), 1 + square(v.output()));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& y) { return chain(std::move(g), 1 + square(y)); }
 };
 
-struct Asin : Elementwise<ElementOp::asin> {
+struct Asin : Unary<Asin, ElementOp::asin> {
   static constexpr const char* name = "asin";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain_divide(std::move(g), other_leg(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), other_leg(x)); }
 };
 
-struct Acos : Elementwise<ElementOp::acos> {
+struct Acos : Unary<Acos, ElementOp::acos> {
   static constexpr const char* name = "acos";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain_divide(std::move(g), -other_leg(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), -other_leg(x)); }
 };
 
-struct Atan : Elementwise<ElementOp::atan> {
+struct Atan : Unary<Atan, ElementOp::atan> {
   static constexpr const char* name = "atan";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain_divide(std::move(g), 1 + square(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), 1 + square(x)); }
 };
 
-struct Sinh : Elementwise<ElementOp::sinh> {
+struct Sinh : Unary<Sinh, ElementOp::sinh> {
   static constexpr const char* name = "sinh";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), cosh(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), cosh(x)); }
 };
 
-struct Cosh : Elementwise<ElementOp::cosh> {
+struct Cosh : Unary<Cosh, ElementOp::cosh> {
   static constexpr const char* name = "cosh";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), sinh(v.input(0)));
-  }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), sinh(x)); }
 };
 
-struct Erf : Elementwise<ElementOp::erf> {
+struct Erf : Unary<Erf, ElementOp::erf> {
   static constexpr const char* name = "erf";
-  static constexpr Saves saves = saves_inputs;
-  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), 2 * std::numbers::inv_sqrtpi * exp(-square(v.input(0))));
+  static Tensor times_slope(Tensor g, const Tensor& x) {
+    return chain(std::move(g), 2 * std::numbers::inv_sqrtpi * exp(-square(x)));
   }
 };
 

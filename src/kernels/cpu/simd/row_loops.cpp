@@ -75,8 +75,15 @@ class RowFunctions {
   Standardizer standardizer(const T* x) const {
     Standardizer standard{static_cast<T>(mean([](V v) { return v; }, x)), 0, 1};
     standard.residue = static_cast<T>(mean(standard, x));
-    const double variance = mean([=](V v) { return standard(v) * standard(v); }, x);
-    standard.scale = static_cast<T>(1 / std::sqrt(variance + epsilon_));
+    const auto squared = [&](V v) { return standard(v) * standard(v); };
+    double variance = mean(squared, x);
+    if (std::isinf(variance)) {
+      // The squares overflowed, so they are taken again on a smaller scale.
+      standard.scale = std::ldexp(T{1}, -std::numeric_limits<T>::max_exponent * 5 / 8);
+      variance = mean(squared, x);
+    }
+    standard.scale =
+        static_cast<T>(standard.scale / std::sqrt(variance + epsilon_ * standard.scale * standard.scale));
     return standard;
   }
 
