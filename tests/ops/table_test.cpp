@@ -1,0 +1,352 @@
+// What must hold for every row of the op table. TAPE_TEST_DEVICE=cuda runs it all on that device.
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <sstream>
+
+#include "ops/layouts.h"
+#include "ops/op_table.h"
+#include "support/files.h"
+
+namespace {
+
+void for_each_row(const std::function<void(const OpCase&)>& check) {
+  const DeviceScope scope(device_under_test());
+  for (const OpCase& row : op_table()) {
+    INFO(row.call.declared << " on " << default_device() << " (" << row.call.location);
+    CHECK_NOTHROW(check(row));
+  }
+}
+
+bool is_floating(DType dtype) { return std::ranges::count(float_dtypes, dtype) > 0; }
+bool is_data(const Tensor& x) { return x.dtype() == DType::float64; }
+
+bool takes(const OpCase& row, DType dtype) {
+  if (row.takes == Takes::anything) return true;
+  if (row.takes == Takes::floats) return is_floating(dtype);
+  return (row.takes == Takes::booleans) == (dtype == DType::boolean);
+}
+
+DType usual_dtype(const OpCase& row) {
+  return row.takes == Takes::booleans ? DType::boolean : DType::float64;
+}
+
+bool differentiable(const OpCase& row) {
+  return std::ranges::any_of(row.inputs, is_data) && std::ranges::any_of(row.expected, is_data);
+}
+
+Tensors each(Tensors tensors, const Function& change) {
+  for (Tensor& x : tensors) x = change(x);
+  return tensors;
+}
+
+// The row's inputs, with the values that `dtype` can hold, stored as `stored`.
+Tensors inputs_in(const OpCase& row, DType dtype, DType stored) {
+  return each(row.inputs, [&](const Tensor& x) { return is_data(x) ? cast(cast(x, dtype), stored) : x; });
+}
+Tensors inputs_in(const OpCase& row, DType dtype) { return inputs_in(row, dtype, dtype); }
+
+Tensors floats_among(Tensors tensors) {
+  std::erase_if(tensors, [](const Tensor& x) { return !is_floating(x.dtype()); });
+  return tensors;
+}
+
+// Weights that every float dtype holds exactly.
+Tensors weights_like(const Tensors& tensors) {
+  Rng rng(7);
+  return each(tensors, [&](const Tensor& x) {
+    return cast(rng.integers(x.shape(), 1, 16), x.dtype()).to(x.device()) / 8;
+  });
+}
+
+// The op gets `prepare` of each input, so that the tape sees how it is laid out or given away.
+Tensors gradients(const OpCase& row, const Tensors& inputs, DType dtype,
+                  const Function& prepare = fresh_copy) {
+  const Tensors sources = each(inputs, [](const Tensor& x) { return stop_gradient(x); });
+  GradientTape tape;
+  tape.watch(floats_among(sources));
+  const Tensors results = floats_among(row.call.run({each(sources, prepare), dtype}));
+  return tape.gradient(results, floats_among(sources), {weights_like(results), Unconnected::zero});
+}
+
+Tensors tangents(const OpCase& row, const Tensors& inputs, DType dtype) {
+  const Tensors primals = each(inputs, fresh_copy);
+  const Tensors floats = floats_among(primals);
+  const Tensors directions = weights_like(floats);
+  ForwardAccumulator accumulator(floats[0], directions[0]);
+  for (std::size_t i = 1; i < floats.size(); ++i) accumulator.watch(floats[i], directions[i]);
+  return each(floats_among(row.call.run({each(primals, fresh_copy), dtype})),
+              [&](const Tensor& y) { return accumulator.jvp(y, Unconnected::zero); });
+}
+
+Verdict all_same(const Tensors& actual, const Tensors& expected, double tolerance = 0) {
+  if (actual.size() != expected.size()) return {"the counts of tensors differ"};
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (const Verdict verdict = same(actual[i], expected[i], tolerance); !verdict)
+      return {"tensor " + std::to_string(i) + ": " + verdict.complaint};
+  }
+  return {};
+}
+
+Tensors floats_as(const Tensors& tensors, DType dtype) {
+  return each(tensors, [&](const Tensor& x) {
+    if (!is_floating(x.dtype())) return x;
+    return cast(dtype == DType::uint8 ? x - 256 * floor(x / 256) : x, dtype);
+  });
+}
+
+double rounding_of(DType dtype) {
+  return std::map<DType, double>{{DType::float16, 4e-3},
+                                 {DType::bfloat16, 3e-2},
+                                 {DType::float32, 2e-6},
+                                 {DType::float64, 1e-14}}[dtype];
+}
+
+// How often each function is declared, outside namespace detail and classes.
+std::map<std::string, int> declarations(const std::string& header) {
+  std::map<std::string, int> counts;
+  std::istringstream lines(read_file(source_path(header)));
+  bool in_detail = false;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find("namespace detail") != std::string::npos) in_detail = line[0] != '}';
+    line = line.substr(0, line.find("//"));
+    const std::size_t open = line.find('(');
+    if (in_detail || open == std::string::npos || line[0] == ' ') continue;
+    const std::size_t start = line.rfind(' ', open) + 1;
+    ++counts[line.substr(start, open - start)];
+  }
+  return counts;
+}
+
+}  // namespace
+
+TEST_CASE("every declared op has a row in the table and in the reference", "[ops][table]") {
+  const Rows table = op_table();
+  const std::string reference = read_file(source_path("docs/ops.md"));
+  std::map<std::string, int> declared = declarations("include/tape/api/ops.h");
+  declared.merge(declarations("include/tape/api/creation.h"));
+  for (const auto& entry : declared) {
+    const std::string& name = entry.first;
+    INFO(name);
+    CHECK(std::ranges::count(table, name, [](const OpCase& row) { return row.call.declared; }) >=
+          entry.second);
+    if (!name.starts_with("operator")) CHECK(reference.find('`' + name) != std::string::npos);
+  }
+  for (const OpCase& row : table) CHECK(declared.contains(row.call.declared));
+}
+
+TEST_CASE("ops give their reference values, with either index dtype", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    const DType dtype = usual_dtype(row);
+    const Tensors inputs = inputs_in(row, dtype);
+    CHECK(all_same(row.call.run({inputs, dtype}), row.expected, 1e-14));
+    const auto narrow = [](const Tensor& x) { return x.dtype() == DType::int64 ? cast(x, DType::int32) : x; };
+    CHECK(all_same(row.call.run({each(inputs, narrow), dtype}), row.expected, 1e-14));
+  });
+}
+
+// On the CPU itself, this shows that a run repeats bit for bit.
+TEST_CASE("values and derivatives stay on their device, and match the CPU's", "[ops][table]") {
+  const auto everything = [](const OpCase& row, DType dtype, Device device) {
+    const DeviceScope scope(device);
+    const Tensors inputs = each(inputs_in(row, dtype), [&](const Tensor& x) { return x.to(device); });
+    // An op runs where its inputs are, whatever the default device is.
+    const DeviceScope elsewhere(inputs.empty() ? device : Device::cpu());
+    Tensors results = row.call.run({inputs, dtype});
+    if (differentiable(row) && is_floating(dtype)) {
+      std::ranges::copy(gradients(row, inputs, dtype), std::back_inserter(results));
+      std::ranges::copy(tangents(row, inputs, dtype), std::back_inserter(results));
+    }
+    CHECK(std::ranges::all_of(results, [&](const Tensor& y) { return y.device() == device; }));
+    return results;
+  };
+  for_each_row([&](const OpCase& row) {
+    const Device device = default_device();
+    for (const DType dtype : all_dtypes) {
+      if (!takes(row, dtype)) continue;
+      INFO(dtype);
+      CHECK(all_same(everything(row, dtype, device), everything(row, dtype, Device::cpu()),
+                     device == Device::cpu() ? 0 : rounding_of(dtype)));
+    }
+    for (std::size_t i = 0; device != Device::cpu() && row.inputs.size() > 1 && i < row.inputs.size(); ++i) {
+      Tensors apart = inputs_in(row, usual_dtype(row));
+      apart[i] = apart[i].to(Device::cpu());
+      CHECK(throws<DeviceError>([&] { return row.call.run({apart, usual_dtype(row)}); },
+                                {row.call.reported + ":", row.call.location}));
+    }
+  });
+}
+
+TEST_CASE("ops agree across dtypes, and round 16-bit results once", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    for (const DType dtype : all_dtypes) {
+      if (!takes(row, dtype) || row.takes == Takes::booleans) continue;
+      INFO(dtype);
+      const bool half = dtype == DType::float16 || dtype == DType::bfloat16;
+      const DType wide = half ? DType::float32 : DType::float64;
+      const Tensors exact = row.call.run({inputs_in(row, dtype, wide), wide});
+      const bool inexact = dtype == DType::float32 || row.quirk == Quirk::rounds_each_step;
+      CHECK(all_same(row.call.run({inputs_in(row, dtype), dtype}), floats_as(exact, dtype),
+                     inexact ? rounding_of(dtype) : 0));
+    }
+  });
+}
+
+TEST_CASE("derivatives agree across float dtypes", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    if (!differentiable(row)) return;
+    for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32}) {
+      INFO(dtype);
+      const Tensors narrow = inputs_in(row, dtype);
+      const Tensors wide = inputs_in(row, dtype, DType::float64);
+      CHECK(all_same(gradients(row, narrow, dtype), floats_as(gradients(row, wide, DType::float64), dtype),
+                     rounding_of(dtype)));
+      CHECK(all_same(tangents(row, narrow, dtype), floats_as(tangents(row, wide, DType::float64), dtype),
+                     rounding_of(dtype)));
+    }
+  });
+}
+
+TEST_CASE("strides do not change results or gradients", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    for (const DType dtype : all_dtypes) {
+      if (!takes(row, dtype)) continue;
+      INFO(dtype);
+      const Tensors inputs = inputs_in(row, dtype);
+      const Tensors dense = row.call.run({inputs, dtype});
+      for (const auto layout : layouts) {
+        CHECK(all_same(row.call.run({each(inputs, layout), dtype}), dense, rounding_of(dtype)));
+        if (differentiable(row) && dtype == DType::float32)
+          CHECK(all_same(gradients(row, inputs, dtype, layout), gradients(row, inputs, dtype), 1e-6));
+      }
+    }
+  });
+}
+
+TEST_CASE("a broadcast input acts as its copy does", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    const DType dtype = usual_dtype(row);
+    for (const int axis : {0, -1}) {
+      const Tensors views = each(inputs_in(row, dtype), [&](const Tensor& x) {
+        return x.rank() == 0 ? x : broadcast_to(fresh_copy(slice(x, axis, 0, 1)), x.shape());
+      });
+      CHECK(all_same(row.call.run({views, dtype}), row.call.run({each(views, fresh_copy), dtype}), 1e-14));
+    }
+  });
+}
+
+TEST_CASE("ops and their derivatives take empty tensors", "[ops][table]") {
+  const auto emptied = [](Tensor x) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (x.dim(axis) == emptied_extent) x = slice(x, axis, 0, 0);
+    }
+    return x;
+  };
+  for_each_row([&](const OpCase& row) {
+    if (row.inputs.empty()) return;
+    const DType dtype = usual_dtype(row);
+    const Tensors inputs = each(inputs_in(row, dtype), emptied);
+    CHECK(std::ranges::any_of(inputs, [](const Tensor& x) { return x.size() == 0; }));
+    const MultiFunction function = [&](const Tensors& x) { return row.call.run({x, dtype, 0}); };
+    const auto blank = [](const Tensor& x) { return zeros_like(x); };
+    CHECK(all_same(each(function(inputs), blank), each(each(row.expected, emptied), blank)));
+    // A mean over nothing is NaN, which has no slope to compare with.
+    const auto without_nan = [&](const Tensors& x) {
+      return each(function(x), [](const Tensor& y) { return where(is_finite(y), y, 0); });
+    };
+    if (differentiable(row)) check_gradients(without_nan, inputs, {.order = 2});
+  });
+}
+
+TEST_CASE("reusing buffers changes no result, and nothing that is still held", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    const DType dtype = usual_dtype(row);
+    const Tensors original = inputs_in(row, dtype);
+    const Tensors held = each(original, fresh_copy);
+    const Tensors copied = row.call.run({held, dtype});
+    CHECK(all_same(row.call.run({each(held, fresh_copy), dtype}), copied));
+    const auto view = [](const Tensor& x) { return reshape(x, x.shape()); };
+    CHECK(all_same(row.call.run({each(held, view), dtype}), copied));
+    CHECK(all_same(held, original));
+    if (!differentiable(row)) return;
+    CHECK(all_same(gradients(row, held, dtype), gradients(row, held, dtype, std::identity())));
+    CHECK(all_same(held, original));
+  });
+}
+
+TEST_CASE("both modes match finite differences, to the third order", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    if (!differentiable(row)) return;
+    if (row.quirk == Quirk::blocks_gradients) {
+      CHECK(same(gradients(row, row.inputs, DType::float64)[0], zeros_like(row.inputs[0])));
+    } else {
+      check_gradients([&](const Tensors& x) { return row.call.run({x, DType::float64}); }, row.inputs,
+                      {.order = 3});
+    }
+  });
+}
+
+TEST_CASE("forward mode is the transpose of reverse mode", "[ops][table]") {
+  const auto projection = [](const Tensors& derivatives) {
+    const Tensors weights = weights_like(derivatives);
+    Tensor total = reals(0);
+    for (std::size_t i = 0; i < weights.size(); ++i) total += sum(derivatives[i] * weights[i]);
+    return total;
+  };
+  for_each_row([&](const OpCase& row) {
+    if (!differentiable(row)) return;
+    CHECK(same(projection(tangents(row, row.inputs, DType::float64)),
+               projection(gradients(row, row.inputs, DType::float64)), 1e-13));
+  });
+}
+
+TEST_CASE("a wrong dtype is refused, with the op's name and the caller's line", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    const std::string name = row.call.reported + ":";
+    const std::string location = row.inputs.empty() ? "" : row.call.location;
+    for (const DType dtype : all_dtypes) {
+      if (takes(row, dtype)) continue;
+      const std::string spelled = (std::ostringstream() << dtype).str();
+      CHECK(throws<InvalidArgument>([&] { return row.call.run({inputs_in(row, dtype), dtype}); },
+                                    {name, spelled, location}));
+    }
+    if (std::ranges::count_if(row.inputs, is_data) < 2 || row.takes == Takes::booleans) return;
+    for (std::size_t i = 0; i < row.inputs.size(); ++i) {
+      if (!is_data(row.inputs[i])) continue;
+      Tensors mixed = inputs_in(row, DType::float32);
+      mixed[i] = cast(mixed[i], DType::float16);
+      CHECK(throws<InvalidArgument>([&] { return row.call.run({mixed, DType::float32}); },
+                                    {name, "float16", "float32", "cast", location}));
+    }
+  });
+}
+
+TEST_CASE("a bad input is refused, with the op's name and the caller's line", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    const std::vector<std::string> words = {row.call.reported + ":", row.call.location};
+    for (std::size_t i = 0; i < row.inputs.size(); ++i) {
+      Tensors inputs = inputs_in(row, usual_dtype(row));
+      const Tensor good = inputs[i];
+      const auto run = [&] { return row.call.run({inputs, usual_dtype(row)}); };
+      inputs[i] = Tensor();
+      CHECK(throws<InvalidArgument>(run, words));
+      for (const int index : {-1, 99}) {
+        if (good.dtype() != DType::int64) continue;
+        inputs[i] = full(good.shape(), index, DType::int64);
+        CHECK(throws<IndexError>([&] { run(), synchronize(); },
+                                 {words[0], words[1], "is " + std::to_string(index)}));
+      }
+      // Some of these shapes are fine for some ops.
+      for (const Shape& shape :
+           {Shape{}, Shape{0}, Shape{7}, Shape{5, 7}, Shape{0, 5, 1}, Shape(std::vector(16, 1))}) {
+        inputs[i] = zeros(shape, good.dtype());
+        try {
+          run();
+          synchronize();
+        } catch (const Error& error) {
+          CHECK(mentions(error.what(), words));
+        }
+      }
+    }
+  });
+}
