@@ -6,7 +6,6 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/fail.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -24,7 +23,7 @@ void add_coordinates(const Shape& shape, const Strides& strides, int axis, int d
       std::int64_t offset = keep ? offsets[i] : 0;
       for (int d = 0; d < depth; ++d) {
         const std::int64_t value = values[i * depth + d];
-        if (value < 0 || value >= bounds[d]) fail_index(indices, i * depth + d, value, bounds[d]);
+        if (value < 0 || value >= bounds[d]) fail_index(indices.shape, i * depth + d, value, bounds[d]);
         offset += value * steps[d];
       }
       offsets[i] = offset;
@@ -33,13 +32,6 @@ void add_coordinates(const Shape& shape, const Strides& strides, int axis, int d
 }
 
 }  // namespace
-
-void fail_index(const View& indices, std::int64_t position, std::int64_t value, std::int64_t bound) {
-  Dims coordinates(indices.shape.size());
-  for (int axis = indices.rank(); axis-- > 0; position /= indices.shape[axis])
-    coordinates[axis] = position % indices.shape[axis];
-  fail<IndexError>("the index at position {} is {}, which is not in [0, {})", coordinates, value, bound);
-}
 
 ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, const View& indices,
                                  Indexing indexing)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tape/core/allocator.h"
-#include "tape/core/kernel_options.h"
+#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 
@@ -17,8 +17,5 @@ class ResolvedIndices {
   std::int64_t count;
   Scratch<std::int64_t> offsets;
 };
-
-[[noreturn]] void fail_index(const View& indices, std::int64_t position, std::int64_t value,
-                             std::int64_t bound);
 
 }  // namespace tape::detail::cpu

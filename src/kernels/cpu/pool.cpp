@@ -4,17 +4,10 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
+#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 namespace {
-
-// Along one axis, the positions of the image that a window covers.
-struct Covered {
-  Covered(const WindowAxis& axis, std::int64_t output, std::int64_t extent)
-      : first(std::max<std::int64_t>(axis.start(output), 0)),
-        count(std::min(axis.start(output) + axis.taps, extent) - first) {}
-  std::int64_t first, count;
-};
 
 template <class T>
 class Pooling {

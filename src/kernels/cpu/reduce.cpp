@@ -1,12 +1,12 @@
 // Reductions fold fixed chunks, then chunks of the results, and so on. The tree depends on the shape alone,
 // so any count of threads gives the same bits, and the rounding error grows only with its depth.
 #include <algorithm>
-#include <limits>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
+#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -60,17 +60,6 @@ std::optional<Dims> grouped_extents(const Shape& shape, AxisSet axes) {
     groups[axes.contains(axis) ? 1 : groups[1] > 1 ? 2 : 0] *= shape[axis];
   }
   return groups;
-}
-
-double result_over_nothing(Reduction reduction, DType dtype) {
-  switch (reduction) {
-    case Reduction::sum: return 0;
-    case Reduction::mean: return std::numeric_limits<double>::quiet_NaN();
-    case Reduction::product: return 1;
-    case Reduction::maximum: return dtype == DType::boolean ? 0 : -std::numeric_limits<double>::infinity();
-    case Reduction::minimum: break;
-  }
-  return std::numeric_limits<double>::infinity();
 }
 
 }  // namespace

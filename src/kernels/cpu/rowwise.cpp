@@ -12,7 +12,7 @@ namespace {
 void check_class_ids(const View& ids, std::int64_t classes) {
   for (std::int64_t i = 0; i < ids.size; ++i) {
     const std::int64_t id = ids.as<std::int64_t>()[i];
-    if (id < 0 || id >= classes) fail_index(ids, i, id, classes);
+    if (id < 0 || id >= classes) fail_index(ids.shape, i, id, classes);
   }
 }
 

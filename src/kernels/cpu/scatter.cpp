@@ -64,19 +64,6 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
   });
 }
 
-template <ElementOp op, class T>
-T combine_elements(T a, T b) {
-  if constexpr (HalfType<T>) {
-    return T::nearest(combine_elements<op>(a.widened(), b.widened()));
-  } else if constexpr (std::integral<T>) {
-    return integer_function<op>(a, b, b);
-  } else if constexpr (op == ElementOp::add || op == ElementOp::subtract) {
-    return op == ElementOp::add ? a + b : a - b;
-  } else {
-    return op == ElementOp::maximum ? larger(a, b) : smaller(a, b);
-  }
-}
-
 template <ElementOp op>
 void combine_updates(const ScatterPlan& plan) {
   const std::int64_t inner = plan.inner;

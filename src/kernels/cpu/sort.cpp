@@ -1,28 +1,12 @@
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
+#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 namespace {
-
-// An unsigned number that sorts as `value` should, so that one sort serves every dtype and ordering.
-template <class T>
-std::uint64_t sort_key(T value, Ordering ordering) {
-  constexpr std::uint64_t sign = std::uint64_t{1} << 63;
-  std::uint64_t key = 0;
-  if constexpr (std::integral<T>) {
-    key = static_cast<std::uint64_t>(convert<std::int64_t>(value)) ^ sign;
-  } else {
-    const double real = convert<double>(value) + 0.0;  // -0.0 equals 0.0
-    if (real != real) return ordering == Ordering::ascending ? UINT64_MAX : 0;
-    const auto bits = std::bit_cast<std::uint64_t>(real);
-    key = real < 0 ? ~bits : bits | sign;
-  }
-  return ordering == Ordering::descending ? ~key : key;
-}
 
 struct Keyed {
   std::uint64_t key;

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "tape/core/tensor_impl.h"
+#include "tape/core/dense_input.h"
 
 namespace tape::detail::cpu {
 
@@ -74,22 +74,6 @@ class Tiling {
   std::array<Axis, max_rank> axes_;
   std::size_t rank_ = 0;
   std::int64_t tile_count_ = 1;
-};
-
-// A view as it is if that is dense and of `dtype`, and a converted copy otherwise.
-class DenseInput : Pinned {
- public:
-  explicit DenseInput(const View& view) : DenseInput(view, view.dtype) {}
-  DenseInput(const View& view, DType dtype)
-      : copy_(view.dense && view.dtype == dtype ? Tensor() : copy_of(view, dtype)),
-        view_(copy_.defined() ? impl_of(copy_) : view) {}
-
-  const View& operator*() const { return view_; }
-  const View* operator->() const { return &view_; }
-
- private:
-  Tensor copy_;
-  const View& view_;
 };
 
 // Writes, in row-major order, the offset in elements of every position on axes [first, last).

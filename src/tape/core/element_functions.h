@@ -5,6 +5,7 @@
 #include <numbers>
 #include <type_traits>
 
+#include "tape/core/any_device.h"
 #include "tape/core/kernel_options.h"
 
 namespace tape::detail {
@@ -63,6 +64,22 @@ constexpr T integer_function(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   }
 }
 
+// One step of a scatter or a reduction.
+template <ElementOp op, class T>
+constexpr T combine_elements(T a, T b) {
+  if constexpr (HalfType<T>) {
+    return T::nearest(combine_elements<op>(a.widened(), b.widened()));
+  } else if constexpr (std::integral<T>) {
+    return integer_function<op>(a, b, b);
+  } else if constexpr (op == ElementOp::add || op == ElementOp::subtract) {
+    return op == ElementOp::add ? a + b : a - b;
+  } else if constexpr (op == ElementOp::multiply) {
+    return a * b;
+  } else {
+    return op == ElementOp::maximum ? larger(a, b) : smaller(a, b);
+  }
+}
+
 // `Math` gives the type (`Value`: an `Element`, or a SIMD vector of them) and the library functions. The code
 // selects and never branches, so that it serves both.
 template <class Math>
@@ -70,33 +87,35 @@ struct FloatFunctions {
   using V = typename Math::Value;
   using T = typename Math::Element;
 
-  static V all(T value) { return value - V{}; }
+  TAPE_ANY_DEVICE static V all(T value) { return value - V{}; }
 
   // The product of a gradient and a local derivative: 0 if either is, even against inf or NaN.
-  static V chain(V a, V b) { return (a == 0) | (b == 0) ? V{} : a * b; }
-  static V chain_divide(V a, V b) {
+  TAPE_ANY_DEVICE static V chain(V a, V b) { return (a == 0) | (b == 0) ? V{} : a * b; }
+  TAPE_ANY_DEVICE static V chain_divide(V a, V b) {
     return (a == 0) | (Math::abs(b) == std::numeric_limits<T>::infinity()) ? V{} : a / b;
   }
 
   // Only exp of a negative number is taken, so nothing overflows and small results keep their precision.
-  static V sigmoid(V x) {
+  TAPE_ANY_DEVICE static V sigmoid(V x) {
     const V e = Math::exp(-Math::abs(x));
     return (x < 0 ? e : all(1)) / (1 + e);
   }
-  static V softplus_excess(V x) { return Math::log1p(Math::exp(-Math::abs(x))); }
-  static V relu(V x) { return x <= 0 ? V{} : x; }
-  static V normal_cdf(V x) { return T(0.5) * Math::erfc(x * (-std::numbers::sqrt2_v<T> / 2)); }
-  static V normal_pdf(V x) {
+  TAPE_ANY_DEVICE static V softplus_excess(V x) { return Math::log1p(Math::exp(-Math::abs(x))); }
+  TAPE_ANY_DEVICE static V relu(V x) { return x <= 0 ? V{} : x; }
+  TAPE_ANY_DEVICE static V normal_cdf(V x) {
+    return T(0.5) * Math::erfc(x * (-std::numbers::sqrt2_v<T> / 2));
+  }
+  TAPE_ANY_DEVICE static V normal_pdf(V x) {
     return Math::exp(T(-0.5) * x * x) * (std::numbers::inv_sqrtpi_v<T> / std::numbers::sqrt2_v<T>);
   }
   // The part of the gradient that goes to `a`. Ties are even, and NaN wins.
   template <class Mask>
-  static V share(V a, V b, Mask a_wins, Mask b_wins) {
+  TAPE_ANY_DEVICE static V share(V a, V b, Mask a_wins, Mask b_wins) {
     return a_wins | (a != a) ? (b_wins | (b != b) ? all(T(0.5)) : all(1)) : V{};
   }
 
   template <ElementOp op>
-  static V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
+  TAPE_ANY_DEVICE static V evaluate(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {
     using Op = ElementOp;
     if constexpr (op == Op::negative) return -a;
     if constexpr (op == Op::abs) return Math::abs(a);

@@ -6,19 +6,6 @@
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
-template <ElementOp op, class T>
-T fold(T a, T b) {
-  if constexpr (std::integral<T>) {
-    return integer_function<op>(a, b, b);
-  } else if constexpr (op == ElementOp::add) {
-    return a + b;
-  } else if constexpr (op == ElementOp::multiply) {
-    return a * b;
-  } else {
-    return op == ElementOp::maximum ? larger(a, b) : smaller(a, b);
-  }
-}
-
 template <ElementOp op, class T, class Wide>
 void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
                Wide* __restrict totals) {
@@ -26,7 +13,7 @@ void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int6
   for (std::int64_t row = 1; row < rows; ++row) {
     x += row_stride;
     for (std::int64_t column = 0; column < columns; ++column)
-      totals[column] = fold<op, Wide>(totals[column], x[column]);
+      totals[column] = combine_elements<op, Wide>(totals[column], x[column]);
   }
 }
 
@@ -40,12 +27,12 @@ Wide fold_run(const T* x, std::int64_t count) {
     std::array<Wide, width> totals;
     fold_rows<op>(x, count / width, width, width, totals.data());
     for (std::int64_t half = width / 2; half > 0; half /= 2) {
-      for (std::int64_t i = 0; i < half; ++i) totals[i] = fold<op>(totals[i], totals[i + half]);
+      for (std::int64_t i = 0; i < half; ++i) totals[i] = combine_elements<op>(totals[i], totals[i + half]);
     }
     total = totals[0];
     done = count / width * width;
   }
-  for (; done < count; ++done) total = fold<op, Wide>(total, x[done]);
+  for (; done < count; ++done) total = combine_elements<op, Wide>(total, x[done]);
   return total;
 }
 
