@@ -2,6 +2,7 @@
 // Include this header, not its parts: how they are split may change.
 #pragma once
 
+#include "tape/api/batches.h"
 #include "tape/api/creation.h"
 #include "tape/api/errors.h"
 #include "tape/api/forward_accumulator.h"

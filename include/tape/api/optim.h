@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -65,6 +66,30 @@ struct AdamOptions {
 struct Adam : Optimizer {
   explicit Adam(Variables variables, AdamOptions options = {});
 };
+
+struct RmsPropOptions {
+  double learning_rate = 0.01;
+  double decay = 0.99;  ///< of the mean square; PyTorch's alpha
+  double epsilon = 1e-8;
+};
+/// PyTorch's update rule.
+struct RmsProp : Optimizer {
+  explicit RmsProp(Variables variables, RmsPropOptions options = {});
+};
+
+/// Scales all gradients alike, so that their joint Euclidean norm is at most `limit`. Undefined ones pass
+/// through. If any element is NaN or infinite, every result is NaN.
+Tensors clip_by_global_norm(const Tensors& gradients, double limit,
+                            detail::Location where = detail::Location::here());
+
+/// The learning rate at a step, counted from 0: `optimizer.set_learning_rate(schedule(step))`.
+using Schedule = std::function<double(std::int64_t step)>;
+/// `rate`, multiplied by `factor` after every `period` steps.
+Schedule step_decay(double rate, detail::Integer period, double factor);
+/// Half a cosine from `rate` at step 0 to `final_rate` at step `steps`, where it stays.
+Schedule cosine_decay(double rate, detail::Integer steps, double final_rate = 0);
+/// Rises in `steps` equal steps to after(0), and then follows `after` from its step 0.
+Schedule warm_up(detail::Integer steps, Schedule after);
 
 }  // namespace optim
 }  // namespace tape

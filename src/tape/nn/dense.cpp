@@ -8,8 +8,8 @@ namespace {
 std::shared_ptr<LayerCore> make_dense(std::int64_t in, std::int64_t out, Rng& rng,
                                       const nn::LayerOptions& options, Location where) {
   LayerBuilder layer("Dense", "dense", options, where, &rng);
-  require_positive("in", in);
-  require_positive("out", out);
+  check_count("in", in);
+  check_count("out", out);
   layer.add_glorot_uniform("kernel", {in, out});
   layer.add_filled("bias", {out}, 0);
   return layer.finish();
@@ -18,8 +18,8 @@ std::shared_ptr<LayerCore> make_dense(std::int64_t in, std::int64_t out, Rng& rn
 std::shared_ptr<LayerCore> make_embedding(std::int64_t rows, std::int64_t features, Rng& rng,
                                           const nn::LayerOptions& options, Location where) {
   LayerBuilder layer("Embedding", "embedding", options, where, &rng);
-  require_positive("rows", rows);
-  require_positive("features", features);
+  check_count("rows", rows);
+  check_count("features", features);
   layer.add_uniform("embeddings", {rows, features}, 0.05);
   return layer.finish();
 }

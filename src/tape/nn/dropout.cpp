@@ -1,5 +1,4 @@
 #include "tape/nn/layer_builder.h"
-#include "tape/optim/optimizer_core.h"
 
 namespace tape {
 namespace detail {

@@ -3,6 +3,7 @@
 
 #include "ops/support.h"
 #include "tape/nn/layer_core.h"
+#include "tape/optim/optimizer_core.h"
 
 namespace tape::detail {
 
@@ -32,10 +33,6 @@ class LayerBuilder : Pinned {
   Rng rng_;
   LayerContents contents_;
 };
-
-inline void require_positive(const char* name, std::int64_t count) {
-  if (count < 1) fail("{} is {}, but must be at least 1", name, count);
-}
 
 // The operand's tensor, which must end in an axis of `features` and have the dtype of the layer's `weights`.
 const Tensor& layer_input(Operand& x, std::int64_t features, const Variable& weights);

@@ -9,8 +9,8 @@ constexpr std::int64_t lstm_gates = 4;
 std::shared_ptr<LayerCore> make_lstm(std::int64_t in, std::int64_t hidden, Rng& rng,
                                      const nn::LayerOptions& options, Location where) {
   LayerBuilder layer("Lstm", "lstm", options, where, &rng);
-  require_positive("in", in);
-  require_positive("hidden", hidden);
+  check_count("in", in);
+  check_count("hidden", hidden);
   const std::int64_t width = checked_multiply(lstm_gates, hidden);
   layer.add_glorot_uniform("kernel", {in, width});
   layer.add_orthogonal("recurrent_kernel", hidden, width);

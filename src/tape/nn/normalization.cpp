@@ -9,7 +9,7 @@ constexpr double batch_norm_momentum = 0.99;
 constexpr double batch_norm_epsilon = 1e-3;
 
 void add_gamma_and_beta(LayerBuilder& layer, std::int64_t features) {
-  require_positive("features", features);
+  check_count("features", features);
   layer.add_filled("gamma", {features}, 1);
   layer.add_filled("beta", {features}, 0);
 }

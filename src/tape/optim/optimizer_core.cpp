@@ -1,7 +1,6 @@
 #include "tape/optim/optimizer_core.h"
 
 #include <cmath>
-#include <limits>
 #include <unordered_set>
 
 #include "ops/support.h"
@@ -42,6 +41,10 @@ void check_setting(const char* name, double value, double low, double high) {
     fail("{} is {}, but must be in [{}, {})", name, value, low, high);
 }
 
+void check_count(const char* name, std::int64_t count) {
+  if (count < 1) fail("{} is {}, but must be at least 1", name, count);
+}
+
 void check_state(const NamedTensors& expected, const NamedTensors& given) {
   std::string problems;
   for (const auto& [name, own] : expected) {
@@ -72,7 +75,7 @@ OptimizerCore::OptimizerCore(Variables variables, const UpdateStep& settings)
 }
 
 void OptimizerCore::set_learning_rate(double learning_rate) {
-  check_setting("learning_rate", learning_rate, 0, std::numeric_limits<double>::infinity());
+  check_setting("learning_rate", learning_rate, 0, unbounded);
   settings_.learning_rate = learning_rate;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -34,8 +35,11 @@ class OptimizerCore {
 
 // Throws unless the variables are floats, at least one, and all different.
 void check_optimized(const Variables& variables);
+inline constexpr double unbounded = std::numeric_limits<double>::infinity();
 // Throws unless low <= value < high.
 void check_setting(const char* name, double value, double low, double high);
+// Throws unless the count is at least 1.
+void check_count(const char* name, std::int64_t count);
 // Throws InvalidArgument with every entry of `given` that is missing, extra or unlike that of `expected`.
 void check_state(const NamedTensors& expected, const NamedTensors& given);
 

@@ -1,5 +1,3 @@
-#include <limits>
-
 #include "tape/autodiff/recorder.h"
 #include "tape/core/fail.h"
 #include "tape/dispatch/call.h"
@@ -9,8 +7,6 @@
 namespace tape {
 namespace detail {
 namespace {
-
-constexpr double unbounded = std::numeric_limits<double>::infinity();
 
 std::shared_ptr<OptimizerCore> make_sgd(Variables variables, const optim::SgdOptions& options) {
   using Rule = UpdateStep::Rule;
@@ -38,6 +34,17 @@ std::shared_ptr<OptimizerCore> make_adam(Variables variables, const optim::AdamO
                                                     .weight_decay = options.weight_decay,
                                                     .first_decay = options.beta1,
                                                     .second_decay = options.beta2,
+                                                    .epsilon = options.epsilon});
+}
+
+std::shared_ptr<OptimizerCore> make_rms_prop(Variables variables, const optim::RmsPropOptions& options) {
+  const Call call("RmsProp");
+  check_setting("decay", options.decay, 0, 1);
+  check_setting("epsilon", options.epsilon, 0, unbounded);
+  return std::make_shared<OptimizerCore>(std::move(variables),
+                                         UpdateStep{.rule = UpdateStep::Rule::rms_prop,
+                                                    .learning_rate = options.learning_rate,
+                                                    .second_decay = options.decay,
                                                     .epsilon = options.epsilon});
 }
 
@@ -74,6 +81,8 @@ Sgd::Sgd(Variables variables, SgdOptions options)
     : Optimizer(detail::make_sgd(std::move(variables), options)) {}
 Adam::Adam(Variables variables, AdamOptions options)
     : Optimizer(detail::make_adam(std::move(variables), options)) {}
+RmsProp::RmsProp(Variables variables, RmsPropOptions options)
+    : Optimizer(detail::make_rms_prop(std::move(variables), options)) {}
 
 }  // namespace optim
 }  // namespace tape
