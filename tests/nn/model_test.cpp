@@ -43,10 +43,15 @@ TEST_CASE("a model lists each variable once, in order of first use") {
   const nn::Dense a(2, 2, rng, {.name = "a"});
   const nn::Dense b(2, 2, rng, {.name = "b"});
   const Variable bare(tensor(2), {.name = "bare"});
-  const nn::Model inner = model_of([=](const Tensor& x, Mode) { return a(b(x) * bare); });
+  const nn::Model inner = model_of([=](const Tensor& x, Mode) {
+    // Apart, because the compiler chooses the order within an expression.
+    const Tensor first = b(x);
+    return a(first * bare);
+  });
   const nn::Model outer = model_of([=](const Tensor& x, Mode mode) {
     const Tensor tied = x + a.variables()[1];
-    return inner({b(tied)}, mode)[0] + inner({x}, mode)[0] * bare;
+    const Tensor first = inner({b(tied)}, mode)[0];
+    return first + inner({x}, mode)[0] * bare;
   });
   CHECK(names_of(inner.variables()) == Names{"b/kernel", "b/bias", "bare", "a/kernel", "a/bias"});
   CHECK(names_of(outer.variables()) == Names{"a/bias", "b/kernel", "b/bias", "bare", "a/kernel"});
