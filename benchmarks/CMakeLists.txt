@@ -1,0 +1,19 @@
+find_package(benchmark REQUIRED)
+set(TAPE_LIBTORCH "" CACHE PATH "A LibTorch install to compare with: the folder that holds include/ and lib/")
+
+add_library(bench_harness OBJECT main.cpp inputs.cpp heap.cpp)
+target_link_libraries(bench_harness PUBLIC benchmark::benchmark)
+tape_warnings(bench_harness)
+
+add_executable(bench_tape workloads.cpp)
+target_link_libraries(bench_tape PRIVATE bench_harness tape::tape OpenMP::OpenMP_CXX)
+tape_warnings(bench_tape)
+
+# By its files, because Torch's CMake package looks for CUDA and protobuf even in a CPU build.
+if(TAPE_LIBTORCH)
+  add_executable(bench_libtorch libtorch/workloads.cpp)
+  target_include_directories(bench_libtorch SYSTEM PRIVATE ${TAPE_LIBTORCH}/include
+                                                           ${TAPE_LIBTORCH}/include/torch/csrc/api/include)
+  target_link_directories(bench_libtorch PRIVATE ${TAPE_LIBTORCH}/lib)
+  target_link_libraries(bench_libtorch PRIVATE bench_harness torch torch_cpu c10)
+endif()
