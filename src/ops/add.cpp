@@ -20,9 +20,7 @@ struct Subtract : Elementwise<ElementOp::subtract> {
 template <ElementOp kernel>
 struct Product : Elementwise<kernel> {
   static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
-  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), v.input(1 - input));
-  }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v);
 };
 struct Multiply : Product<ElementOp::multiply> {
   static constexpr const char* name = "multiply";
@@ -30,6 +28,10 @@ struct Multiply : Product<ElementOp::multiply> {
 struct Chain : Product<ElementOp::chain> {
   static constexpr const char* name = "chain";
 };
+template <ElementOp kernel>
+Tensor Product<kernel>::times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+  return apply(Chain{}, std::move(g), v.input(1 - input));
+}
 
 template <ElementOp kernel>
 struct Quotient : Elementwise<kernel> {
@@ -93,6 +95,7 @@ Tensor& assign_result(OpRef op, Tensor& x, Operand& y) {
 
 }  // namespace
 
+Tensor add_terms(Tensor&& a, Tensor&& b) { return apply(Add{}, std::move(a), std::move(b)); }
 Tensor chain(Operand derivative, Operand factor) { return call_elementwise(Chain{}, derivative, factor); }
 Tensor chain_divide(Operand derivative, Operand divisor) {
   return call_elementwise(ChainDivide{}, derivative, divisor);

@@ -11,6 +11,7 @@ template <ElementOp kernel>
 struct Elementwise {
   static constexpr RuleClass rule_class = RuleClass::elementwise;
   static constexpr InputMask reusable = every_input;
+  static constexpr auto element_op = kernel < ElementOp::equal ? std::optional(kernel) : std::nullopt;
 
   static TensorSpec infer(Inputs in) { return infer_elementwise(kernel, in); }
   static void compute(Backend& backend, Inputs in, const View& out) {

@@ -33,6 +33,9 @@ inline void require_same_shape(const Shape& a, const Shape& b) {
 Tensor chain(Operand derivative, Operand factor);
 Tensor chain_divide(Operand derivative, Operand divisor);
 
+// a + b inside a rule, without the cost of a public call.
+Tensor add_terms(Tensor&& a, Tensor&& b);
+
 Tensor filled(const TensorSpec& spec, Number value);
 // 0 to count - 1, as int64.
 Tensor counting(std::int64_t count, Device device);

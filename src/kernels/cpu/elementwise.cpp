@@ -93,11 +93,17 @@ class TileRunner {
   });
 }
 
+bool all_contiguous(Views inputs, const View& out) {
+  for (const View* input : inputs) {
+    if (!input->dense || input->size != out.size) return false;
+  }
+  return out.dense;
+}
+
 void run_elementwise(const ElementKernel& kernel, Views inputs, const View& out, std::int64_t cost) {
   if (out.size == 0) return;
-  bool contiguous = out.dense && kernel.widen == nullptr;
-  for (const View* input : inputs) contiguous = contiguous && input->dense && input->size == out.size;
-  if (!contiguous) return run_tiled(kernel, inputs, out, out.size * cost);
+  if (kernel.widen != nullptr || !all_contiguous(inputs, out))
+    return run_tiled(kernel, inputs, out, out.size * cost);
   parallel_for(out.size, out.size * cost, [&](std::int64_t first, std::int64_t last) {
     InputPointers pointers{};
     for (std::size_t i = 0; i < inputs.size(); ++i)
@@ -115,17 +121,19 @@ constexpr std::int64_t cost_of(ElementOp op) {
   return transcendental ? 4 : 1;
 }
 
+void run_widened(ElementOp op, Views inputs, const View& out) {
+  const DType dtype = inputs.back()->dtype;
+  ElementKernel kernel{host_element_loop(op, DType::float32), simd().convert_loop(dtype, DType::float32)};
+  if (out.dtype == dtype) kernel.narrow = simd().convert_loop(DType::float32, dtype);
+  run_elementwise(kernel, inputs, out, cost_of(op));
+}
+
 }  // namespace
 
 void CpuBackend::elementwise(ElementOp op, Views inputs, const View& out) {
-  const DType dtype = inputs.back()->dtype;
-  ElementKernel kernel{element_loop(op, dtype)};
-  if (kernel.loop == nullptr) {
-    kernel.loop = element_loop(op, DType::float32);
-    kernel.widen = simd().convert_loop(dtype, DType::float32);
-    if (out.dtype == dtype) kernel.narrow = simd().convert_loop(DType::float32, dtype);
-  }
-  run_elementwise(kernel, inputs, out, cost_of(op));
+  const ElementLoop loop = host_element_loop(op, inputs.back()->dtype);
+  if (loop == nullptr) return run_widened(op, inputs, out);
+  run_elementwise({loop}, inputs, out, cost_of(op));
 }
 
 void CpuBackend::copy(const View& x, const View& out) {

@@ -8,13 +8,13 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/fail.h"
 
 namespace tape::detail::cpu {
 namespace {
 
 constexpr std::int64_t multiplications_per_copy = 8;
-constexpr std::int64_t least_onednn_work = 4096;
+// oneDNN allocates in every call. Below this size ours is as fast, and a training step stays clear of malloc.
+constexpr std::int64_t least_onednn_work = (std::int64_t{1} << 27) / multiplications_per_copy;
 
 // The last two axes as a library can read them in place, if it can.
 std::optional<MatrixOperand> as_matrix(const View& x) {
@@ -51,22 +51,39 @@ class BatchedMatrix {
   MatrixOperand first_{};
 };
 
-// Threads take bands of the output's longer side.
-void portable_gemm(const Gemm& whole, std::int64_t work) {
-  const bool by_rows = whole.m >= whole.n;
-  const std::int64_t element = size_of(whole.dtype);
-  parallel_for(by_rows ? whole.m : whole.n, work, [&](std::int64_t first, std::int64_t last) {
-    Gemm band = whole;
-    MatrixOperand& cut = by_rows ? band.a : band.b;
-    (by_rows ? band.m : band.n) = last - first;
-    cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) * element;
-    band.out += first * (by_rows ? band.out_leading : 1) * element;
-    try {
-      simd().gemm(band);
-    } catch (const std::bad_alloc&) {
-      fail<OutOfMemory>("out of memory for the workspace of a product");
-    }
+bool suits_onednn(const Gemm& product) {
+  return product.dtype == DType::float32 &&
+         product_work(product.m * product.n, product.k) >= least_onednn_work && onednn_in_use();
+}
+
+// Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
+// so that the memory in use does not depend on timing.
+template <class Body>
+void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, const Body& body) {
+  const std::int64_t parts = parallel_parts(count, work);
+  const std::int64_t bytes = simd().gemm_workspace(largest);
+  const Scratch<std::byte> workspace(parts * bytes);
+  parallel_for(parts, work, [&](std::int64_t first, std::int64_t last) {
+    body(part_start(count, parts, first), part_start(count, parts, last), workspace.data() + first * bytes);
   });
+}
+
+// Threads take bands of the output's longer side, in whole tiles.
+void banded_gemm(const Gemm& whole, std::int64_t work) {
+  const bool by_rows = whole.m >= whole.n;
+  const std::int64_t extent = by_rows ? whole.m : whole.n;
+  const std::int64_t tile = by_rows ? 6 : 16;
+  const std::int64_t element = size_of(whole.dtype);
+  share_products(divide_up(extent, tile), work, whole,
+                 [&](std::int64_t first_tile, std::int64_t last_tile, std::byte* workspace) {
+                   const std::int64_t first = first_tile * tile;
+                   Gemm band = whole;
+                   MatrixOperand& cut = by_rows ? band.a : band.b;
+                   (by_rows ? band.m : band.n) = std::min(last_tile * tile, extent) - first;
+                   cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) * element;
+                   band.out += first * (by_rows ? band.out_leading : 1) * element;
+                   simd().gemm(band, workspace);
+                 });
 }
 
 // Terms with a factor of 0 are left out.
@@ -100,11 +117,8 @@ std::int64_t product_work(std::int64_t outputs, std::int64_t k) {
 
 void gemm(const Gemm& product) {
   const std::int64_t work = product_work(product.m * product.n, product.k);
-  if (product.dtype == DType::float32 && work >= least_onednn_work && onednn_in_use()) {
-    onednn_gemm(product, work >= least_parallel_work ? available_threads() : 1);
-  } else {
-    portable_gemm(product, work);
-  }
+  if (suits_onednn(product)) return onednn_gemm(product, available_threads());
+  banded_gemm(product, work);
 }
 
 void CpuBackend::matmul(const View& a, const View& b, const View& out) {
@@ -119,15 +133,19 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
   const BatchedMatrix right(b, batch);
   const Tensor widened = is_half(out.dtype) ? detail::allocate(out.with(DType::float32)) : Tensor();
   const View& result = widened.defined() ? impl_of(widened) : out;
+  const auto product = [&](std::int64_t i) -> Gemm {
+    return {result.dtype, m, n, k, left[i], right[i], result.data + i * m * n * size_of(result.dtype), n};
+  };
   // With too few batches to go round, each product is threaded instead.
   const std::int64_t batches = out.size / (m * n);
-  parallel_for(batches, batches > 1 && batches >= num_threads() ? product_work(out.size, k) : 0,
-               [&](std::int64_t first, std::int64_t last) {
-                 for (std::int64_t i = first; i < last; ++i) {
-                   gemm({result.dtype, m, n, k, left[i], right[i],
-                         result.data + i * m * n * size_of(result.dtype), n});
-                 }
-               });
+  if (batches == 1 || batches < available_threads() || suits_onednn(product(0))) {
+    for (std::int64_t i = 0; i < batches; ++i) gemm(product(i));
+  } else {
+    share_products(batches, product_work(out.size, k), product(0),
+                   [&](std::int64_t first, std::int64_t last, std::byte* workspace) {
+                     for (std::int64_t i = first; i < last; ++i) simd().gemm(product(i), workspace);
+                   });
+  }
   if (widened.defined()) copy(result, out);
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/cpu/parallel.h"
 
-#include <algorithm>
+#include <chrono>
 #include <exception>
 
 #ifdef _OPENMP
@@ -12,25 +12,66 @@
 namespace tape::detail::cpu {
 
 #ifdef _OPENMP
+namespace {
 
-int available_threads() { return omp_in_parallel() != 0 ? 1 : num_threads(); }
+// An OpenMP region waits for its last thread, and on a busy host that wait is a whole time slice. So what
+// the regions save and lose is kept in an account. While it is overdrawn this thread runs the same ranges
+// in turn, which gives the same bits and lets the other threads fall asleep.
+class ThreadingAccount {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  bool overdrawn(Clock::time_point now) const { return now < alone_until_; }
+
+  void book(Clock::duration saved, Clock::time_point now) {
+    balance_ = std::min<Clock::duration>(balance_ + saved, most_credit);
+    if (balance_ >= Clock::duration::zero()) return;
+    alone_until_ = now + std::min<Clock::duration>(-balance_ * pause_per_loss, longest_pause);
+    balance_ = {};
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds most_credit{5};
+  static constexpr std::chrono::milliseconds longest_pause{500};
+  static constexpr int pause_per_loss = 20;
+
+  Clock::duration balance_{};
+  Clock::time_point alone_until_{};
+};
+
+constinit thread_local ThreadingAccount threading_account;
+constinit thread_local bool in_parallel_range = false;
+
+}  // namespace
+
+int available_threads() { return in_parallel_range || omp_in_parallel() != 0 ? 1 : num_threads(); }
 
 void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction function, const void* context) {
-  const int threads = available_threads();
-  if (threads == 1) return function(context, 0, count);
+  using Clock = ThreadingAccount::Clock;
+  const std::int64_t parts = parallel_parts(count, work);
+  if (parts == 1) return function(context, 0, count);
+  const auto run_part = [&](std::int64_t part) {
+    const ScopedValue nested(in_parallel_range, true);
+    function(context, part_start(count, parts, part), part_start(count, parts, part + 1));
+  };
+  const Clock::time_point start = Clock::now();
+  if (threading_account.overdrawn(start)) {
+    for (std::int64_t part = 0; part < parts; ++part) run_part(part);
+    return;
+  }
+
   const CallSite* call = this_thread.call;
   std::exception_ptr failure;
-  std::int64_t failed_part = count;
+  std::int64_t failed_part = parts;
+  Clock::duration first_part_time{};
   // The team is always whole, because OpenMP runtimes end and restart threads when its size changes.
-#pragma omp parallel num_threads(threads)
-  {
-    const std::int64_t parts =
-        std::min({std::int64_t{omp_get_num_threads()}, count, 2 * (work / least_parallel_work)});
-    const std::int64_t part = omp_get_thread_num();
-    const auto start_of = [&](std::int64_t i) { return i * (count / parts) + std::min(i, count % parts); };
+#pragma omp parallel num_threads(num_threads())
+  for (std::int64_t part = omp_get_thread_num(); part < parts; part += omp_get_num_threads()) {
     try {
       const ScopedValue same_call(this_thread.call, call);
-      if (part < parts) function(context, start_of(part), start_of(part + 1));
+      const Clock::time_point begun = part == 0 ? Clock::now() : start;
+      run_part(part);
+      if (part == 0) first_part_time = Clock::now() - begun;
     } catch (...) {
       // The earliest range wins, so that the error is the one that a single thread would meet.
 #pragma omp critical(tape_failure)
@@ -41,6 +82,8 @@ void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction functio
     }
   }
   if (failure) std::rethrow_exception(failure);
+  const Clock::time_point end = Clock::now();
+  threading_account.book(parts * first_part_time - (end - start), end);
 }
 
 #else

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace tape::detail::cpu {
@@ -12,6 +13,15 @@ void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction functio
 
 // The threads that a kernel may use from here: 1 inside another parallel region.
 int available_threads();
+
+// How many ranges parallel_for() makes, at most.
+inline std::int64_t parallel_parts(std::int64_t count, std::int64_t work) {
+  if (work < least_parallel_work) return 1;
+  return std::min({std::int64_t{available_threads()}, count, 2 * (work / least_parallel_work)});
+}
+inline std::int64_t part_start(std::int64_t count, std::int64_t parts, std::int64_t part) {
+  return part * (count / parts) + std::min(part, count % parts);
+}
 
 // Calls body(first, last) on disjoint ranges that cover [0, count). `work` is that of the whole range.
 // An exception from any thread is thrown again here.

@@ -67,7 +67,7 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
 template <ElementOp op>
 void combine_updates(const ScatterPlan& plan) {
   const std::int64_t inner = plan.inner;
-  const ElementLoop loop = inner >= shortest_vector_slice ? element_loop(op, plan.out.dtype) : nullptr;
+  const ElementLoop loop = inner >= shortest_vector_slice ? host_element_loop(op, plan.out.dtype) : nullptr;
   if (loop != nullptr) {
     return visit_size(size_of(plan.out.dtype), [&]<class Bits>() {
       for_each_update<Bits>(plan, [=](Bits* out, const Bits* update) {

@@ -1,10 +1,32 @@
 #include "kernels/cpu/simd.h"
 
+#include <atomic>
 #include <cstdlib>
 
 #include "tape/core/fail.h"
 
 namespace tape::detail::cpu {
+namespace {
+
+using ElementLoops = std::array<ElementLoop, element_op_count * dtype_count>;
+
+constinit std::atomic<const ElementLoops*> listed_element_loops = nullptr;
+
+ElementLoops list_element_loops() {
+  ElementLoops loops{};
+  for (std::size_t i = 0; i < loops.size(); ++i)
+    loops[i] =
+        simd().element_loop(static_cast<ElementOp>(i / dtype_count), static_cast<DType>(i % dtype_count));
+  return loops;
+}
+
+[[gnu::noinline]] ElementLoop first_element_loop(std::size_t index) {
+  static const ElementLoops loops = list_element_loops();
+  listed_element_loops.store(&loops, std::memory_order_release);
+  return loops[index];
+}
+
+}  // namespace
 
 bool baseline_forced() {
   static const bool forced = [] {
@@ -30,16 +52,14 @@ const SimdKernels& simd() {
   return *chosen;
 }
 
-ElementLoop element_loop(ElementOp op, DType dtype) {
-  static const auto table = [] {
-    std::array<ElementLoop, element_op_count * dtype_count> loops{};
-    for (std::size_t i = 0; i < loops.size(); ++i) {
-      loops[i] =
-          simd().element_loop(static_cast<ElementOp>(i / dtype_count), static_cast<DType>(i % dtype_count));
-    }
-    return loops;
-  }();
-  return table[static_cast<std::size_t>(op) * dtype_count + static_cast<std::size_t>(dtype)];
+}  // namespace tape::detail::cpu
+
+namespace tape::detail {
+
+ElementLoop host_element_loop(ElementOp op, DType dtype) {
+  const std::size_t index = static_cast<std::size_t>(op) * dtype_count + static_cast<std::size_t>(dtype);
+  const cpu::ElementLoops* loops = cpu::listed_element_loops.load(std::memory_order_acquire);
+  return loops != nullptr ? (*loops)[index] : cpu::first_element_loop(index);
 }
 
-}  // namespace tape::detail::cpu
+}  // namespace tape::detail

@@ -5,12 +5,10 @@
 #include <array>
 #include <cstdint>
 
-#include "tape/core/kernel_options.h"
+#include "tape/core/backend.h"
 
 namespace tape::detail::cpu {
 
-// `out` may be one of the inputs.
-using ElementLoop = void (*)(const void* const* inputs, void* out, std::int64_t count);
 // Folds `rows` rows into `columns` results. Floats are accumulated, and written, as double.
 using ReduceLoop = void (*)(const void* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
                             void* out);
@@ -55,15 +53,14 @@ struct SimdKernels {
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
-  void (*gemm)(const Gemm& product);
+  // The bytes of workspace that suffice for the product, or for any band of its rows or columns.
+  std::int64_t (*gemm_workspace)(const Gemm& product);
+  void (*gemm)(const Gemm& product, std::byte* workspace);
 };
 
 const SimdKernels& simd();
 // Whether TAPE_CPU=baseline asks for the portable code alone.
 bool baseline_forced();
-
-// simd().element_loop(), from a table.
-ElementLoop element_loop(ElementOp op, DType dtype);
 
 }  // namespace tape::detail::cpu
 

@@ -14,6 +14,7 @@ class Recorder::BackwardPass : Pinned {
     tape.pause();
   }
   ~BackwardPass() {
+    if (ends_tape_) plan_.reached.clear();  // its slots are about to go, marks and all
     plan_.clear();
     if (ends_tape_) {
       tape_.stop();

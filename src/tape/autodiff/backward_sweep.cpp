@@ -1,9 +1,14 @@
 #include "tape/autodiff/backward_sweep.h"
 
-#include "ops/support.h"
-
 namespace tape::detail {
 namespace {
+
+bool has_gradient(Entry& entry) {
+  for (const Slot& slot : entry.outputs()) {
+    if (slot.derivative.defined()) return true;
+  }
+  return false;
+}
 
 // The one place where broadcasting is undone. The last input that needs the gradient may reuse its buffer.
 void pull_back_elementwise(OpRef op, Pullback& pull) {
@@ -14,7 +19,21 @@ void pull_back_elementwise(OpRef op, Pullback& pull) {
     if (!pull.needs(i)) continue;
     // NOLINTNEXTLINE(bugprone-use-after-move): moved only in the last round
     Tensor term = op.type->times_partial(op.attributes, i, i == last ? std::move(g) : Tensor(g), pull);
-    if (term.defined()) pull.add(i, sum_to_shape(std::move(term), pull.input_spec(i).shape));
+    if (term.defined()) pull.add_broadcast(i, std::move(term));
+  }
+}
+
+// A long tape has left the nearer caches. First an entry is fetched, and a few steps later what it saved.
+void prefetch_ahead(const BackpropPlan& plan, std::size_t i) {
+  constexpr std::size_t steps = 3;
+  if (i < 2 * steps) return;
+  const auto fetch = [](const void* start) {
+    for (std::size_t line = 0; line < 4; ++line)
+      __builtin_prefetch(static_cast<const std::byte*>(start) + line * block_alignment);
+  };
+  fetch(plan.entries[i - 2 * steps]);
+  for (const Edge& edge : plan.entries[i - steps]->inputs()) {
+    if (edge.saved.defined()) fetch(Access::impl(edge.saved));
   }
 }
 
@@ -22,8 +41,9 @@ void pull_back_elementwise(OpRef op, Pullback& pull) {
 
 void backward_sweep(const BackpropPlan& plan, bool release) {
   for (std::size_t i = plan.entries.size(); i-- > 0;) {
+    prefetch_ahead(plan, i);
     Entry& entry = *plan.entries[i];
-    if (std::ranges::any_of(entry.outputs(), [](const Slot& slot) { return slot.derivative.defined(); })) {
+    if (has_gradient(entry)) {
       const RuleScope scope(&entry.site);
       Pullback pull(entry.inputs(), entry.outputs());
       if (entry.type->rule_class == RuleClass::elementwise) {

@@ -5,6 +5,28 @@
 #include "ops/slice.h"
 
 namespace tape::detail {
+namespace {
+
+[[gnu::noinline]] void add_widened(Tensor& total, const Tensor& gradient) {
+  total = widened(total) + widened(gradient);
+}
+
+void add_to_total(Slot& slot, Tensor&& gradient) {
+  Tensor& total = slot.derivative;
+  if (!total.defined()) {
+    total = std::move(gradient);
+  } else if (is_half(slot.spec.dtype)) {
+    add_widened(total, gradient);
+  } else {
+    total = add_terms(std::move(total), std::move(gradient));
+  }
+}
+
+[[gnu::noinline]] void narrow_total(Slot& slot) {
+  slot.derivative = narrowed(slot.derivative, slot.spec.dtype);
+}
+
+}  // namespace
 
 void accumulate(Slot& slot, Tensor gradient) {
   const TensorSpec& given = spec_of(gradient);
@@ -12,25 +34,17 @@ void accumulate(Slot& slot, Tensor gradient) {
     fail<GradientError>("the rule gave {} {} on {} for an input that is {} {} on {}", given.dtype,
                         given.shape, given.device, slot.spec.dtype, slot.spec.shape, slot.spec.device);
   }
-  Tensor& total = slot.derivative;
-  if (!total.defined()) {
-    total = std::move(gradient);
-  } else if (is_half(slot.spec.dtype)) {
-    total = widened(total) + widened(gradient);
-  } else {
-    total = std::move(total) + std::move(gradient);
-  }
+  add_to_total(slot, std::move(gradient));
 }
 
 Tensor take_total(Slot& slot) {
-  if (is_half(slot.spec.dtype) && slot.derivative.defined())
-    slot.derivative = narrowed(slot.derivative, slot.spec.dtype);
+  if (is_half(slot.spec.dtype) && slot.derivative.defined()) narrow_total(slot);
   return slot.is_source ? slot.derivative : std::move(slot.derivative);
 }
 
-Pullback::Pullback(std::span<const Edge> inputs, std::span<Slot> outputs) : SavedValues(inputs, outputs) {
-  audited_ = this_thread.numerics_checks > 0 && saved_values_are_finite() &&
-             std::ranges::all_of(outputs, [](const Slot& slot) { return all_finite(slot.derivative); });
+bool Pullback::starts_finite() const {
+  return saved_values_are_finite() &&
+         std::ranges::all_of(outputs_, [](const Slot& slot) { return all_finite(slot.derivative); });
 }
 
 Tensor Pullback::take_gradient(std::size_t output) { return take_total(outputs_[output]); }
@@ -43,6 +57,12 @@ void Pullback::audit(const Tensor& gradient) const {
 void Pullback::add(std::size_t input, Tensor gradient) {
   audit(gradient);
   accumulate(*inputs_[input].slot, std::move(gradient));
+}
+
+void Pullback::add_broadcast(std::size_t input, Tensor&& gradient) {
+  Slot& slot = *inputs_[input].slot;
+  if (!audited_ && slot.matches(impl_of(gradient))) return add_to_total(slot, std::move(gradient));
+  add(input, sum_to_shape(std::move(gradient), slot.spec.shape));
 }
 
 // The sum that a part is added into. A 16-bit sum that exists is not widened, which would cost its whole

@@ -2,13 +2,18 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 #include "tape/dispatch/observer.h"
 
 namespace tape::detail {
 
-struct TapeChunk;
+struct TapeChunk {
+  std::size_t capacity;
+  std::size_t used = sizeof(TapeChunk);
+  std::size_t holders = 1;  // its entries, and the tape while it appends here
+};
 
 // One recorded op. Its outputs' slots, its inputs' edges and its attributes follow it in memory.
 // Its `uses` are the handles to its outputs, and the edges of later entries that lead to them.
@@ -19,7 +24,11 @@ struct Entry : Record {
   OpRef op() { return {type, attributes()}; }
 
   // Lets go of the values that the rule needed.
-  void release_saved() noexcept;
+  void release_saved() noexcept {
+    for (Edge& edge : inputs()) edge.saved = Tensor();
+    for (Slot& slot : outputs()) slot.value = Tensor();
+    if (type != nullptr && type->destroy != nullptr) std::exchange(type, nullptr)->destroy(attributes());
+  }
 
   const OpType* type = nullptr;  // null for an entry that only holds slots, such as a watched leaf's
   Entry* older = nullptr;
@@ -51,12 +60,42 @@ class OpTape : Pinned {
   std::size_t op_count() const { return op_count_; }
 
  private:
-  std::byte* reserve(std::size_t bytes);
+  void start_chunk(std::size_t bytes);
 
   Entry* newest_ = nullptr;
   TapeChunk* chunk_ = nullptr;
   std::uint64_t appended_ = 0;
   std::size_t op_count_ = 0;
 };
+
+[[gnu::always_inline]] inline Entry& OpTape::append(OpRef op, std::size_t input_count,
+                                                    std::span<const TensorSpec> outputs) {
+  const std::size_t attribute_bytes = op.type != nullptr ? op.type->attribute_bytes : 0;
+  const std::size_t bytes = sizeof(Entry) + outputs.size() * sizeof(Slot) + input_count * sizeof(Edge) +
+                            (attribute_bytes + alignof(Entry) - 1) / alignof(Entry) * alignof(Entry);
+  if (chunk_ == nullptr || chunk_->used + bytes > chunk_->capacity) start_chunk(bytes);
+  Entry& entry = *new (reinterpret_cast<std::byte*>(chunk_) + chunk_->used) Entry;
+  chunk_->used += bytes;
+  entry.chunk = chunk_;
+  ++chunk_->holders;
+  entry.sequence = ++appended_;
+  entry.older = std::exchange(newest_, &entry);
+  if (entry.older != nullptr) entry.older->newer = &entry;
+  try {
+    for (const TensorSpec& spec : outputs) {
+      new (entry.outputs().data() + entry.output_count) Slot(spec, &entry);
+      ++entry.output_count;
+    }
+    std::uninitialized_default_construct_n(entry.inputs().data(), input_count);
+    entry.input_count = static_cast<std::uint32_t>(input_count);
+    if (input_count > 0) ++op_count_;
+    if (attribute_bytes > 0) op.type->copy(op.attributes, entry.attributes());
+  } catch (...) {
+    erase(entry);
+    throw;
+  }
+  entry.type = op.type;
+  return entry;
+}
 
 }  // namespace tape::detail

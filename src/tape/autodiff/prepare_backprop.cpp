@@ -13,7 +13,7 @@ void BackpropPlan::clear() noexcept {
 }
 
 // An op's inputs are older than the op, so each direction is one pass over the tape, with no queue.
-void prepare_backprop(const Slots& targets, const Slots& sources, BackpropPlan& plan) {
+[[gnu::flatten]] void prepare_backprop(const Slots& targets, const Slots& sources, BackpropPlan& plan) {
   std::size_t pending = 0;
   const auto reach = [&](Slot& slot) {
     if (slot.reached) return;
@@ -45,9 +45,9 @@ void prepare_backprop(const Slots& targets, const Slots& sources, BackpropPlan& 
   plan.entries.reserve(newest_first.size());
   for (; !newest_first.empty(); newest_first.pop_back()) {
     Entry& op = *newest_first.back();
-    if (std::ranges::none_of(op.inputs(),
-                             [](const Edge& edge) { return edge.slot != nullptr && edge.slot->wanted; }))
-      continue;
+    bool wanted = false;
+    for (const Edge& edge : op.inputs()) wanted = wanted || (edge.slot != nullptr && edge.slot->wanted);
+    if (!wanted) continue;
     plan.entries.push_back(&op);
     for (Slot& output : op.outputs()) output.wanted = output.reached;
   }

@@ -8,31 +8,53 @@ namespace tape::detail {
 // A rule that reads its op's output needs that very tensor, so that other tapes know it. But a handle held
 // from the start would keep the op alive for good. So the slot holds it only while a later op consumes it;
 // until then, whoever asks for a gradient has it in hand as the target.
-Record* Recorder::begin_op(const OpCall& call) {
-  collect_remote_releases();
-  if (!call.differentiable()) return nullptr;
-  const Inputs& in = call.inputs;
-  SmallVector<Slot*, 4> slots;
+[[gnu::always_inline]] inline Record* Recorder::record_op(const OpCall& call, const Inputs& in,
+                                                          std::span<const TensorSpec> outputs, Slot** slots) {
   InputMask needs = 0;
   for (std::size_t i = 0; i < in.size(); ++i) {
-    slots.push_back(tensors_.find(in[i]));
-    if (slots.back() != nullptr) needs |= input_bit(i);
+    slots[i] = tensors_.find(in[i]);
+    if (slots[i] != nullptr) needs |= input_bit(i);
   }
   if (needs == 0) return nullptr;
 
-  Entry& entry = ops_.append(call.op, in.size(), call.outputs);
-  entry.site = this_thread.call != nullptr ? *this_thread.call : CallSite{call.op.type->name, {}};
   const Saves saves = call.op.type->saves(call.op.attributes, needs);
-  for (Slot& output : entry.outputs()) output.keeps_value = saves.output;
+  Entry& entry = ops_.append(call.op, in.size(), outputs);
+  entry.site = this_thread.call != nullptr ? *this_thread.call : CallSite{call.op.type->name, {}};
+  for (Slot& output : entry.outputs().first(outputs.size())) {
+    output.keeps_value = saves.output;
+    output.small_key = call.small_key;
+  }
+  Edge* edges = entry.inputs().data();
   for (std::size_t i = 0; i < in.size(); ++i) {
-    Edge& edge = entry.inputs()[i];
-    if (has_input(saves.inputs, i)) edge.saved = in.tensor(i);
-    edge.slot = slots[i];
-    if (edge.slot == nullptr) continue;
-    ++edge.slot->producer->uses;
-    if (edge.slot->consumers++ == 0 && edge.slot->keeps_value) edge.slot->value = in.tensor(i);
+    if (has_input(saves.inputs, i)) edges[i].saved = in.tensor(i);
+    Slot* slot = edges[i].slot = slots[i];
+    if (slot == nullptr) continue;
+    ++slot->producer->uses;
+    if (slot->consumers++ == 0 && slot->keeps_value) slot->value = in.tensor(i);
   }
   return &entry;
+}
+
+// Most ops have one output and one or two inputs. With those counts as constants, no loop is left.
+template <std::size_t arity>
+[[gnu::noinline, gnu::flatten]] Record* Recorder::record_few(const OpCall& call) {
+  if (!is_float(call.outputs[0].dtype)) return nullptr;
+  std::array<Slot*, arity> slots;
+  return record_op(call, call.inputs.first(arity), call.outputs.first(1), slots.data());
+}
+
+[[gnu::noinline]] Record* Recorder::record_many(const OpCall& call) {
+  if (!call.differentiable()) return nullptr;
+  SmallVector<Slot*, 4> slots(call.inputs.size());
+  return record_op(call, call.inputs, call.outputs, slots.data());
+}
+
+Record* Recorder::begin_op(const OpCall& call) {
+  collect_remote_releases();
+  if (call.op.type->rule_class == RuleClass::not_differentiable) return nullptr;
+  if (call.outputs.size() == 1 && call.inputs.size() == 1) return record_few<1>(call);
+  if (call.outputs.size() == 1 && call.inputs.size() == 2) return record_few<2>(call);
+  return record_many(call);
 }
 
 void Recorder::discard(Record* record) noexcept {
@@ -51,10 +73,11 @@ void Recorder::discard_all() noexcept {
 }
 
 Record* Recorder::variable_read(const Variable& variable) {
-  if (options_.watch_accessed_variables && variable.trainable() && is_float(variable.dtype()))
-    watch(variable);
-  const Slot* slot = tensors_.find(variable);
-  return slot != nullptr ? slot->producer : nullptr;
+  if (const Slot* known = tensors_.find(Access::cell(variable))) return known->producer;
+  if (!options_.watch_accessed_variables || !variable.trainable() || !is_float(variable.dtype()))
+    return nullptr;
+  watch(variable);
+  return tensors_.find(Access::cell(variable))->producer;
 }
 
 void Recorder::watch(const Source& source) {

@@ -37,6 +37,10 @@ class Recorder final : public Observer {
  private:
   class BackwardPass;
 
+  Record* record_op(const OpCall& call, const Inputs& in, std::span<const TensorSpec> outputs, Slot** slots);
+  template <std::size_t arity>
+  Record* record_few(const OpCall& call);
+  Record* record_many(const OpCall& call);
   void discard(Record* record) noexcept override;
   void discard_all() noexcept override;
   void require_idle() const;

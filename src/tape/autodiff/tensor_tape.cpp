@@ -1,12 +1,11 @@
 #include "tape/autodiff/tensor_tape.h"
 
-#include "tape/autodiff/variable_cell.h"
 #include "tape/core/fail.h"
 
 namespace tape::detail {
 
 Slot* TensorTape::find(const Source& source) const {
-  return source.variable ? find_leaf(Access::cell(*source.variable).identity) : find(impl_of(source.tensor));
+  return source.variable ? find(Access::cell(*source.variable)) : find(impl_of(source.tensor));
 }
 
 Slot& TensorTape::watch(const Source& source) {
@@ -20,6 +19,7 @@ Slot& TensorTape::watch(const Source& source) {
   }
   // The use that the entry begins with is never dropped, so a leaf lasts as long as the tape.
   Slot& slot = ops_.append_slots({&spec_of(source), 1}).outputs()[0];
+  slot.small_key = impl_of(source.variable ? Access::cell(*source.variable).value : source.tensor).small_key;
   const std::uint64_t identity =
       source.variable ? Access::cell(*source.variable).identity : impl_of(source.tensor).identity;
   leaves_[position_of(identity)] = {identity, &slot};

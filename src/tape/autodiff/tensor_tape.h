@@ -3,6 +3,7 @@
 
 #include "tape/api/gradient_tape.h"
 #include "tape/autodiff/op_tape.h"
+#include "tape/autodiff/variable_cell.h"
 
 namespace tape::detail {
 
@@ -18,6 +19,7 @@ class TensorTape : Pinned {
     }
     return find_leaf(tensor.identity);
   }
+  Slot* find(const VariableCell& cell) const { return find_leaf(cell.identity); }
   Slot* find(const Source& source) const;
   // Makes the source a leaf, unless it has a slot already.
   Slot& watch(const Source& source);

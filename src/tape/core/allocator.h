@@ -11,9 +11,6 @@ namespace tape::detail {
 
 inline constexpr std::size_t block_alignment = 64;
 
-// Adds to MemoryStats::live_bytes, which counts tensor buffers and not the engine's bookkeeping.
-void count_live_bytes(std::int64_t change) noexcept;
-
 MemoryStats host_memory_stats();
 void reset_host_peak();
 void release_host_cache();

@@ -76,4 +76,9 @@ class Backend : Pinned {
 // Throws DeviceError for a device that cannot be used.
 Backend& backend_for(Device device);
 
+// The CPU backend's innermost loop for contiguous arrays, which small tensors go to directly. `out` may be
+// one of the inputs. It is null where the op needs conversions.
+using ElementLoop = void (*)(const void* const* inputs, void* out, std::int64_t count);
+ElementLoop host_element_loop(ElementOp op, DType dtype);
+
 }  // namespace tape::detail

@@ -25,8 +25,16 @@ struct TensorImpl : View, Pooled {
     if (!tags.empty()) release_tags();
     identity = new_identity();
   }
-  void release_tags() noexcept;
+  void release_tags() noexcept {
+    Tracker::release({tags.begin(), tags.end()});
+    tags.clear();
+  }
+  // Shows another part of the same storage. Only for the sole handle.
+  void show(const View& view);
 
+  // Set only for a small, dense, float32 or float64 tensor on the host, and then equal exactly for equal
+  // specs. One comparison then stands for all the checks of an elementwise op.
+  std::uint64_t small_key = 0;
   RefCount references;
   Storage* storage = nullptr;
   std::uint64_t identity = new_identity();
@@ -50,9 +58,11 @@ inline Tensor share(TensorImpl& impl) {
 
 // A dense tensor whose elements are not yet written.
 Tensor allocate(const TensorSpec& spec);
+// The same for the spec of a tensor that has a small_key.
+Tensor allocate_small(const TensorImpl& like);
 // A new tensor, unknown to every tape, that shows `view` of the storage of `owner`.
 Tensor alias(const TensorImpl& owner, const View& view);
-inline Tensor detached(const Tensor& tensor) { return alias(impl_of(tensor), impl_of(tensor)); }
+Tensor detached(const Tensor& tensor);
 // A dense copy, unknown to every tape.
 Tensor copy_of(const View& view, DType dtype);
 // Makes the buffer of an untracked tensor safe to write into, by copying it if need be.

@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "tape/core/fail.h"
-#include "tape/core/thread_state.h"
 
 namespace tape::detail {
 
@@ -17,18 +16,6 @@ struct Tracker::Registry {
   static Registry& get() {
     static auto* const registry = new Registry;
     return *registry;
-  }
-
-  void release_remotely(const Tag& tag) noexcept {
-    const std::lock_guard lock(mutex);
-    Tracker* tracker = trackers;
-    while (tracker != nullptr && tracker->serial_ != tag.serial) tracker = tracker->next_registered_;
-    if (tracker == nullptr) return;
-    try {
-      tracker->remote_releases_.push_back(tag.record);
-      tracker->has_remote_releases_ = true;
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the record lives until its tape ends
-    }
   }
 };
 
@@ -94,19 +81,16 @@ void Tracker::destroy_abandoned() noexcept {
   }
 }
 
-Tracker* Tracker::on_this_thread(std::uint64_t serial) noexcept {
-  Tracker* tracker = this_thread.trackers;
-  while (tracker != nullptr && tracker->serial_ != serial) tracker = tracker->next_;
-  return tracker;
-}
-
-void Tracker::release(std::span<const Tag> tags) noexcept {
-  for (const Tag& tag : tags) {
-    if (Tracker* tracker = on_this_thread(tag.serial)) {
-      tracker->drop_use(tag.record);
-    } else {
-      Registry::get().release_remotely(tag);
-    }
+void Tracker::release_remotely(const Tag& tag) noexcept {
+  Registry& registry = Registry::get();
+  const std::lock_guard lock(registry.mutex);
+  Tracker* tracker = registry.trackers;
+  while (tracker != nullptr && tracker->serial_ != tag.serial) tracker = tracker->next_registered_;
+  if (tracker == nullptr) return;
+  try {
+    tracker->remote_releases_.push_back(tag.record);
+    tracker->has_remote_releases_ = true;
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the record lives until its tape ends
   }
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tape/core/allocator.h"
+#include "tape/core/thread_state.h"
 
 namespace tape::detail {
 
@@ -30,9 +31,21 @@ class Tracker : public Pooled, public Pinned {
  public:
   // The way to destroy a tracker. From another thread, it leaves the work to the tracker's own.
   static void retire(Tracker* tracker) noexcept;
-  static Tracker* on_this_thread(std::uint64_t serial) noexcept;
+  static Tracker* on_this_thread(std::uint64_t serial) noexcept {
+    Tracker* tracker = this_thread.trackers;
+    while (tracker != nullptr && tracker->serial_ != serial) tracker = tracker->next_;
+    return tracker;
+  }
   // Tells the trackers that a tensor with these tags is gone.
-  static void release(std::span<const Tag> tags) noexcept;
+  static void release(std::span<const Tag> tags) noexcept {
+    for (const Tag& tag : tags) {
+      if (Tracker* tracker = on_this_thread(tag.serial)) {
+        tracker->drop_use(tag.record);
+      } else {
+        release_remotely(tag);
+      }
+    }
+  }
   // The highest birth() among this thread's trackers, or 0.
   static std::uint64_t newest_birth() noexcept;
 
@@ -80,6 +93,7 @@ class Tracker : public Pooled, public Pinned {
   struct Registry;
   struct ThreadExit;
 
+  static void release_remotely(const Tag& tag) noexcept;
   void queue_unused(Record* record) noexcept;
   void drain_unused() noexcept;
   void drain_remote_releases() noexcept;

@@ -3,10 +3,19 @@
 namespace tape::detail {
 
 View::View(const TensorSpec& spec, void* first)
-    : TensorSpec(spec),
-      size(element_count(shape)),
-      data(static_cast<std::byte*>(first)),
-      strides(dense_strides(shape)) {}
+    : TensorSpec(spec), data(static_cast<std::byte*>(first)), strides(dims_of(shape)) {
+  // Every tensor is born here, so this is element_count() and dense_strides() in one pass.
+  std::int64_t stride = 1;
+  bool ordinary = true;
+  for (std::int64_t* axis = strides.end(); axis != strides.begin();) {
+    const std::int64_t extent = std::exchange(*--axis, stride);
+    ordinary = ordinary && extent > 0 && !__builtin_mul_overflow(stride, extent, &stride);
+  }
+  size = stride;
+  if (ordinary && size <= INT64_MAX / std::int64_t{sizeof(double)}) return;
+  size = element_count(shape);
+  strides = dense_strides(shape);
+}
 
 View::View(const TensorSpec& spec, void* first, Strides steps)
     : TensorSpec(spec),

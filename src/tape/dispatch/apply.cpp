@@ -16,7 +16,7 @@ class Observation : Pinned {
     }
   }
 
-  void begin(const OpCall& call) {
+  [[gnu::always_inline]] void begin(const OpCall& call) {
     for_each_observer([&](Observer& observer) {
       if (!observer.listening()) return;
       interests_.reserve(interests_.size() + 1);
@@ -26,7 +26,7 @@ class Observation : Pinned {
   }
 
   // Every tag comes first, because an accumulator's tangent ops use the outputs.
-  void finish(OpRef op, std::span<const Tensor> outputs) {
+  [[gnu::always_inline]] void finish(OpRef op, std::span<const Tensor> outputs) {
     if (interests_.empty()) return;
     for (std::uint32_t i = 0; i < outputs.size(); ++i) {
       TensorImpl& output = impl_of(outputs[i]);
@@ -54,15 +54,20 @@ class Observation : Pinned {
   bool tagged_ = false;
 };
 
-}  // namespace
+// The first observer from `tracker` on that is listening, or null.
+Observer* next_listener(Tracker* tracker) {
+  while (tracker != nullptr && !tracker->listening()) tracker = tracker->next();
+  return static_cast<Observer*>(tracker);
+}
 
-Tensor apply_op(OpRef op, Inputs inputs) {
+[[gnu::noinline]] Tensor infer_and_run(OpRef op, const Inputs& inputs) {
   const TensorSpec spec = op.type->infer(op.attributes, inputs);
   for (const View* input : inputs.views()) {
     if (input->device != spec.device && !op.type->crosses_devices) {
       fail<DeviceError>("tensors on {} and {} do not mix; move one with to()", spec.device, input->device);
     }
   }
+  if (next_listener(this_thread.trackers) == nullptr) return op.type->run(op.attributes, inputs, spec);
   Observation observation;
   observation.begin({op, inputs, {&spec, 1}});
   Tensor output = op.type->run(op.attributes, inputs, spec);
@@ -70,7 +75,50 @@ Tensor apply_op(OpRef op, Inputs inputs) {
   return output;
 }
 
-void observe_op(OpRef op, Inputs inputs, std::span<const Tensor> outputs) {
+template <std::size_t arity>
+[[gnu::noinline]] Tensor compute_small(ElementOp kernel, const Inputs& inputs) {
+  const Inputs in = inputs.first(arity);
+  const ElementLoop loop = host_element_loop(kernel, in[0].dtype);
+  const std::array<const void*, 2> elements = {in[0].data, in[arity - 1].data};
+  Output out(in);
+  loop(elements.data(), out.view().data, out.view().size);
+  return out.finish(false);
+}
+
+// The same steps as infer_and_run(), less all that small inputs of one spec and a single tape make needless.
+template <std::size_t arity>
+[[gnu::noinline]] Tensor record_small(OpRef op, const Inputs& inputs, Observer& tape) {
+  if (tape.runs_ops() || next_listener(tape.next()) != nullptr) return infer_and_run(op, inputs);
+  const TensorSpec& spec = inputs[0];
+  Record* record = tape.begin_op({op, inputs, {&spec, 1}, inputs[0].small_key});
+  try {
+    Tensor output = compute_small<arity>(*op.type->element_op, inputs);
+    if (record != nullptr) Access::impl(output)->tags.push_back({tape.serial(), record, 0});
+    return output;
+  } catch (...) {
+    if (record != nullptr) tape.drop_use(record);
+    throw;
+  }
+}
+
+template <std::size_t arity>
+Tensor apply_small(OpRef op, const Inputs& inputs) {
+  Observer* listener = next_listener(this_thread.trackers);
+  return listener != nullptr ? record_small<arity>(op, inputs, *listener)
+                             : compute_small<arity>(*op.type->element_op, inputs);
+}
+
+}  // namespace
+
+Tensor apply_op(OpRef op, const Inputs& inputs) {
+  if (op.type->element_op && inputs[0].small_key != 0) {
+    if (inputs.size() == 1) return apply_small<1>(op, inputs);
+    if (inputs.size() == 2 && inputs[1].small_key == inputs[0].small_key) return apply_small<2>(op, inputs);
+  }
+  return infer_and_run(op, inputs);
+}
+
+void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs) {
   SmallVector<TensorSpec, 2> specs;
   for (const Tensor& output : outputs) specs.push_back(spec_of(output));
   Observation observation;
@@ -78,10 +126,8 @@ void observe_op(OpRef op, Inputs inputs, std::span<const Tensor> outputs) {
   observation.finish(op, outputs);
 }
 
-const Tensor& tensor_of(Operand& x) {
-  if (Access::is_number(x))
-    Access::set_tensor(x, scalar(Access::number(x), DType::float32, default_device()));
-  return Access::tensor(x);
+void make_default_scalar(Operand& number) {
+  Access::set_tensor(number, scalar(Access::number(number), DType::float32, default_device()));
 }
 
 }  // namespace tape::detail

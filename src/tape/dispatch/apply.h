@@ -8,12 +8,16 @@
 
 namespace tape::detail {
 
-Tensor apply_op(OpRef op, Inputs inputs);
+Tensor apply_op(OpRef op, const Inputs& inputs);
 // For an op whose outputs a user's function has made. They must be new tensors with no other handle.
-void observe_op(OpRef op, Inputs inputs, std::span<const Tensor> outputs);
+void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs);
 
+void make_default_scalar(Operand& number);
 // The operand's tensor. A number that has no dtype yet becomes float32.
-const Tensor& tensor_of(Operand& x);
+inline const Tensor& tensor_of(Operand& x) {
+  if (Access::is_number(x)) make_default_scalar(x);
+  return Access::tensor(x);
+}
 inline const Tensor& tensor_of(const Tensor& x) { return x; }
 
 inline Tensor* donor_of(const Tensor& /*x*/) { return nullptr; }

@@ -26,6 +26,8 @@ class Inputs {
   // A new handle, which rules out reuse while it lives.
   Tensor tensor(std::size_t i) const { return share(const_cast<TensorImpl&>((*this)[i])); }
   Tensor* donor(std::size_t i) const { return donors_ != nullptr ? donors_[i] : nullptr; }
+  // With a constant count, the loops over the inputs unroll.
+  Inputs first(std::size_t count) const { return {views_.first(count), donors_}; }
 
  private:
   Views views_;

@@ -9,8 +9,9 @@ namespace tape::detail {
 
 struct OpCall {
   OpRef op;
-  Inputs inputs;
+  const Inputs& inputs;
   std::span<const TensorSpec> outputs;
+  std::uint64_t small_key = 0;  // of the one output, where that is known beforehand
 
   bool differentiable() const {
     const auto is_real = [](const TensorSpec& spec) { return is_float(spec.dtype); };

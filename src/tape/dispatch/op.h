@@ -7,6 +7,7 @@
 //   rule_class   with the rule that the class asks for. Without them the op does not compile
 //   saves        what the rule reads: a Saves, or a function of the inputs that need gradients
 //   reusable     optional: the inputs whose buffer `compute` can also write
+//   element_op   optional: the ElementOp that is all there is to do, when the inputs are floats of one spec
 //
 // docs/design.md explains the classes, and ops/concat.cpp is the example to start from.
 #pragma once
@@ -77,12 +78,13 @@ struct OpType {
                 const SavedValues& saved) = nullptr;  // for ops of one input
   // Null for an op whose outputs come from a user's function.
   TensorSpec (*infer)(const void* op, Inputs in) = nullptr;
-  Tensor (*run)(const void* op, Inputs in, const TensorSpec& spec) = nullptr;
+  Tensor (*run)(const void* op, const Inputs& in, const TensorSpec& spec) = nullptr;
   bool crosses_devices = false;
+  std::optional<ElementOp> element_op{};
 };
 
 template <OpDescriptor Op>
-Tensor run_op(const Op& op, Inputs in, const TensorSpec& spec) {
+Tensor run_op(const Op& op, const Inputs& in, const TensorSpec& spec) {
   if constexpr (Evaluates<Op>) {
     return evaluate_unrecorded(
         [](const void* self, Inputs inputs) { return static_cast<const Op*>(self)->evaluate(inputs); }, &op,
@@ -136,11 +138,12 @@ consteval OpType describe_op() {
   }
   if constexpr (OpDescriptor<Op>) {
     type.infer = [](const void* op, Inputs in) { return static_cast<const Op*>(op)->infer(in); };
-    type.run = [](const void* op, Inputs in, const TensorSpec& spec) {
+    type.run = [](const void* op, const Inputs& in, const TensorSpec& spec) {
       return run_op(*static_cast<const Op*>(op), in, spec);
     };
   }
   type.crosses_devices = requires { Op::crosses_devices; };
+  if constexpr (requires { Op::element_op; }) type.element_op = Op::element_op;
   return type;
 }
 

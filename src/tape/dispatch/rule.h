@@ -13,9 +13,14 @@ struct Slice;
 
 // What a tape or an accumulator knows of one tensor.
 struct Slot {
-  Slot(TensorSpec of, Record* record) : spec(std::move(of)), producer(record) {}
+  Slot(const TensorSpec& of, Record* record) : spec(of), producer(record) {}
+
+  bool matches(const TensorImpl& tensor) const {
+    return (small_key != 0 && small_key == tensor.small_key) || spec == tensor;
+  }
 
   TensorSpec spec;
+  std::uint64_t small_key = 0;  // the tensor's, or 0
   Record* producer;
   Tensor derivative;  // the gradient so far, or the tangent; undefined stands for zero
   Tensor value;       // the tensor itself, while its producer's rule may need it
@@ -71,19 +76,23 @@ class SavedValues {
 // The partial additions cost their own size. All are defined in autodiff/gradient_accumulator.cpp.
 class Pullback : public SavedValues {
  public:
-  Pullback(std::span<const Edge> inputs, std::span<Slot> outputs);
+  Pullback(std::span<const Edge> inputs, std::span<Slot> outputs)
+      : SavedValues(inputs, outputs), audited_(this_thread.numerics_checks > 0 && starts_finite()) {}
 
   // Once for each output. The rule owns the result, so its buffer can be reused.
   Tensor take_gradient(std::size_t output = 0);
   void add(std::size_t input, Tensor gradient);
+  // For a gradient that still has the shape which the input was broadcast to.
+  void add_broadcast(std::size_t input, Tensor&& gradient);
   void add_at_slice(std::size_t input, const Slice& slice, Tensor gradient);
   void add_at_indices(std::size_t input, Indexing indexing, const Tensor& indices, Tensor gradient);
 
  private:
+  bool starts_finite() const;
   void audit(const Tensor& gradient) const;
   Tensor& partial_sum(std::size_t input, Tensor& part);
 
-  bool audited_ = false;
+  bool audited_;
 };
 
 }  // namespace tape::detail

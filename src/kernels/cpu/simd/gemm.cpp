@@ -1,33 +1,34 @@
 #include <Eigen/Core>
 
+#include "kernels/cpu/simd/blocked_product.h"
 #include "kernels/cpu/simd/loops.h"
-#include "tape/core/element_functions.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
 template <class T, int order>
-using MatrixMap =
-    Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, order>, 0, Eigen::OuterStride<>>;
-
-template <class T, class Body>
-void with_matrix(const MatrixOperand& operand, std::int64_t rows, std::int64_t columns, Body body) {
-  // One map type for inputs and outputs halves what Eigen instantiates. Nothing is written through it.
-  T* data = const_cast<T*>(reinterpret_cast<const T*>(operand.data));
-  if (operand.transposed) {
-    body(MatrixMap<T, Eigen::ColMajor>(data, rows, columns, operand.leading));
-  } else {
-    body(MatrixMap<T, Eigen::RowMajor>(data, rows, columns, operand.leading));
-  }
+void matrix_times_vector(const MatrixOperand& matrix, std::int64_t rows, std::int64_t columns,
+                         const std::byte* x, std::byte* out) {
+  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, order>;
+  using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
+  const Eigen::Map<const Matrix, 0, Eigen::OuterStride<>> left(reinterpret_cast<const T*>(matrix.data), rows,
+                                                               columns, matrix.leading);
+  Eigen::Map<Vector>(reinterpret_cast<T*>(out), rows).noalias() =
+      left * Eigen::Map<const Vector>(reinterpret_cast<const T*>(x), columns);
 }
 
 template <class T>
-void float_gemm(const Gemm& product) {
-  MatrixMap<T, Eigen::RowMajor> out(reinterpret_cast<T*>(product.out), product.m, product.n,
-                                    product.out_leading);
-  with_matrix<T>(product.a, product.m, product.k, [&](const auto& a) {
-    with_matrix<T>(product.b, product.k, product.n, [&](const auto& b) { out.noalias() = a * b; });
-  });
+void float_gemm(const Gemm& product, std::byte* workspace) {
+  const auto& [dtype, m, n, k, a, b, out, out_leading] = product;
+  constexpr auto by_rows = matrix_times_vector<T, Eigen::RowMajor>;
+  constexpr auto by_columns = matrix_times_vector<T, Eigen::ColMajor>;
+  if (m == 1 && (!a.transposed || a.leading == 1)) {
+    (b.transposed ? by_rows : by_columns)(b, n, k, a.data, out);
+  } else if (n == 1 && (b.transposed || b.leading == 1) && out_leading == 1) {
+    (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out);
+  } else {
+    BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
+  }
 }
 
 // T is unsigned, so that the sums wrap.
@@ -50,10 +51,18 @@ void integer_gemm(const Gemm& product) {
 
 }  // namespace
 
-void eigen_gemm(const Gemm& product) {
+std::int64_t product_workspace(const Gemm& product) {
   switch (product.dtype) {
-    case DType::float32: return float_gemm<float>(product);
-    case DType::float64: return float_gemm<double>(product);
+    case DType::float32: return BlockedProduct<float>::workspace_bytes(product);
+    case DType::float64: return BlockedProduct<double>::workspace_bytes(product);
+    default: return 0;
+  }
+}
+
+void multiply_matrices(const Gemm& product, std::byte* workspace) {
+  switch (product.dtype) {
+    case DType::float32: return float_gemm<float>(product, workspace);
+    case DType::float64: return float_gemm<double>(product, workspace);
     case DType::int32: return integer_gemm<std::uint32_t>(product);
     case DType::int64: return integer_gemm<std::uint64_t>(product);
     default: return integer_gemm<std::uint8_t>(product);

@@ -1,0 +1,62 @@
+// The products' tiles, blocks and bands, at sizes on both sides of each edge.
+#include "support/checks.h"
+
+namespace {
+
+// Dense, transposed, or with gaps between the rows.
+Tensor laid_out(const Tensor& x, DType dtype, int layout) {
+  if (layout == 0) return cast(x, dtype);
+  if (layout == 1) return transpose(cast(transpose(x), dtype));
+  return slice(cast(pad(x, {{0, 0}, {2, 3}}), dtype), 1, 2, x.dim(1) + 2);
+}
+
+// Small whole numbers, so that every order of summation gives the same result.
+void check_product(Rng& rng, std::int64_t m, std::int64_t n, std::int64_t k) {
+  const Tensor a = rng.integers({m, k}, -4, 5);
+  const Tensor b = rng.integers({k, n}, -4, 5);
+  const Tensor expected = matmul(a, b);
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (int layouts = 0; layouts < 9; ++layouts) {
+      const Tensor product = matmul(laid_out(a, dtype, layouts / 3), laid_out(b, dtype, layouts % 3));
+      if (all(equal(product, cast(expected, dtype))).item<bool>()) continue;
+      FAIL("m " << m << ", n " << n << ", k " << k << ", " << dtype << ", layouts " << layouts);
+    }
+  }
+  SUCCEED();
+}
+
+}  // namespace
+
+TEST_CASE("float products match integer ones for every edge of a tile") {
+  Rng rng(1);
+  for (std::int64_t m = 1; m <= 14; ++m) {
+    for (const std::int64_t n : {1, 2, 4, 5, 8, 9, 16, 17, 35}) check_product(rng, m, n, 1 + (m * n) % 19);
+  }
+}
+
+TEST_CASE("float products match integer ones across blocks and threads") {
+  const ThreadCount threads(GENERATE(1, 3));
+  Rng rng(2);
+  check_product(rng, 7, 19, 1001);
+  check_product(rng, 55, 531, 323);
+  check_product(rng, 1203, 21, 50);
+  check_product(rng, 1, 1100, 700);
+  check_product(rng, 1100, 1, 700);
+}
+
+TEST_CASE("a product that is large enough for oneDNN is right") {
+  Rng rng(3);
+  const Tensor a = cast(rng.integers({520, 515}, -4, 5), DType::float32);
+  const Tensor b = cast(rng.integers({510, 515}, -4, 5), DType::float32);
+  const Tensor in_halves =
+      concat({matmul(slice(a, 0, 0, 260), transpose(b)), matmul(slice(a, 0, 260, 520), transpose(b))}, 0);
+  CHECK(all(equal(matmul(a, transpose(b)), in_halves)).item<bool>());
+}
+
+TEST_CASE("batches of products are shared between threads") {
+  const ThreadCount threads(3);
+  Rng rng(4);
+  const Tensor a = rng.integers({7, 50, 60}, -4, 5);
+  const Tensor b = rng.integers({7, 60, 70}, -4, 5);
+  CHECK(same(matmul(cast(a, DType::float32), cast(b, DType::float32)), cast(matmul(a, b), DType::float32)));
+}
