@@ -53,7 +53,7 @@ def main() -> None:
     print("\n".join(engines), speed_table(results), cost_table(results), sep="\n\n")
     if distances := [result.distance for result in results if result.distance is not None]:
         print(
-            f"\nPairs are tape / LibTorch. Their results agree to a relative distance of {max(distances):.1e}."
+            f"\nPairs are tape / LibTorch. Results agree to a relative distance of {max(distances):.1e}."
         )
     if options.json:
         workloads = [dataclasses.asdict(result) | {"ratios": result.ratios} for result in results]

@@ -42,12 +42,13 @@ void CpuBackend::concat(Views pieces, int axis, const View& out) {
   const std::int64_t band = std::max(least_band_rows, band_bytes / row_bytes);
   const auto count = static_cast<std::int64_t>(banded.size());
   parallel_for(divide_up(rows, band) * count, out.size, [&](std::int64_t first, std::int64_t last) {
+    const Stores stores(Stores::streams(out));
     for (std::int64_t task = first; task < last; ++task) {
       const Piece& piece = banded[task % count];
       const std::int64_t row = task / count * band;
       copy_block({piece.from.data + row * piece.from.row_step, piece.from.row_step, piece.from.column_step},
                  {out.data + row * row_bytes + piece.first_column * element, row_bytes, element},
-                 std::min(band, rows - row), piece.columns, element);
+                 std::min(band, rows - row), piece.columns, element, stores);
     }
   });
 }

@@ -6,6 +6,7 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
+#include "tape/core/prefetch.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -34,10 +35,16 @@ struct ElementKernel {
   }
 };
 
+// Streaming saves nothing where the output is an input too, and so is read anyway.
+bool streams_output(Views inputs, const View& out) {
+  return Stores::streams(out) && out.dense &&
+         std::ranges::none_of(inputs, [&](const View* x) { return x->data == out.data; });
+}
+
 class TileRunner {
  public:
   TileRunner(const ElementKernel& kernel, Views inputs, const View& out)
-      : kernel_(kernel), operands_(inputs.size() + 1) {
+      : kernel_(kernel), operands_(inputs.size() + 1), stores_(streams_output(inputs, out)) {
     for (std::size_t i = 0; i < operands_; ++i)
       sizes_[i] = size_of(i == 0 ? out.dtype : inputs[i - 1]->dtype);
   }
@@ -49,7 +56,8 @@ class TileRunner {
       const std::int64_t row_bytes = tile.columns * sizes_[i];
       const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
       const bool long_rows = tile.columns >= shortest_row_worth_a_call;
-      if ((blocks[i].column_step == sizes_[i] || tile.columns == 1) && (gapless || long_rows)) {
+      const bool contiguous_rows = blocks[i].column_step == sizes_[i] || tile.columns == 1;
+      if (contiguous_rows && (gapless || long_rows)) {
         flat = flat && gapless;
         continue;
       }
@@ -62,14 +70,33 @@ class TileRunner {
     for (std::int64_t row = 0; row < (flat ? 1 : tile.rows); ++row) {
       InputPointers inputs{};
       for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = blocks[i].data + row * blocks[i].row_step;
-      kernel_(inputs, operands_ - 1, blocks[0].data + row * blocks[0].row_step,
-              tile.columns * (flat ? tile.rows : 1));
+      compute(inputs, blocks[0].data + row * blocks[0].row_step, tile.columns * (flat ? tile.rows : 1));
     }
     if (blocks[0].data != tile.blocks[0].data)
       copy_block(blocks[0], tile.blocks[0], tile.rows, tile.columns, sizes_[0]);
   }
 
  private:
+  // Streamed results go out in short pieces, so that reading and writing overlap.
+  void compute(InputPointers inputs, std::byte* out, std::int64_t count) {
+    constexpr std::int64_t piece_bytes = 512;
+    if (!stores_.streamed()) return kernel_(inputs, operands_ - 1, out, count);
+    const auto misalignment =
+        static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(out) % block_alignment);
+    const std::int64_t whole_piece = piece_bytes / sizes_[0];
+    for (std::int64_t piece = whole_piece - misalignment / sizes_[0]; count > 0;
+         count -= std::exchange(piece, whole_piece)) {
+      piece = std::min(piece, count);
+      kernel_(inputs, operands_ - 1, buffers_[0].data(), piece);
+      stream_bytes(buffers_[0].data(), out, piece * sizes_[0]);
+      out += piece * sizes_[0];
+      for (std::size_t i = 1; i < operands_; ++i) {
+        inputs[i - 1] = static_cast<const std::byte*>(inputs[i - 1]) + piece * sizes_[i];
+        prefetch(inputs[i - 1], 4 * piece_bytes, piece_bytes);
+      }
+    }
+  }
+
   struct Packed {
     const std::byte* from;
     std::int64_t rows, columns;
@@ -80,6 +107,7 @@ class TileRunner {
       std::array<std::array<std::byte, tile_elements * sizeof(double)>, Tiling::most_operands> buffers_;
   ElementKernel kernel_;
   std::size_t operands_;
+  Stores stores_;
   std::array<std::int64_t, Tiling::most_operands> sizes_{};
   std::array<Packed, Tiling::most_operands> packed_{};
 };
@@ -102,7 +130,7 @@ bool all_contiguous(Views inputs, const View& out) {
 
 void run_elementwise(const ElementKernel& kernel, Views inputs, const View& out, std::int64_t cost) {
   if (out.size == 0) return;
-  if (kernel.widen != nullptr || !all_contiguous(inputs, out))
+  if (kernel.widen != nullptr || !all_contiguous(inputs, out) || streams_output(inputs, out))
     return run_tiled(kernel, inputs, out, out.size * cost);
   parallel_for(out.size, out.size * cost, [&](std::int64_t first, std::int64_t last) {
     InputPointers pointers{};
@@ -142,8 +170,9 @@ void CpuBackend::copy(const View& x, const View& out) {
   if (out.size == 0) return;
   const Tiling tiling(out, inputs, copy_tile_elements);
   parallel_for(tiling.tile_count(), out.size, [&](std::int64_t first, std::int64_t last) {
+    const Stores stores(Stores::streams(out));
     tiling.for_tiles(first, last, [&](const Tiling::Tile& tile) {
-      copy_block(tile.blocks[1], tile.blocks[0], tile.rows, tile.columns, size_of(out.dtype));
+      copy_block(tile.blocks[1], tile.blocks[0], tile.rows, tile.columns, size_of(out.dtype), stores);
     });
   });
 }

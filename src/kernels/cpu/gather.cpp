@@ -25,13 +25,16 @@ void CpuBackend::gather(const View& x, const View& indices, Indexing indexing, c
     const auto copy_slices = [&](const Bits* from, const std::int64_t* offsets, std::int64_t slices,
                                  Bits* to) {
       constexpr std::int64_t lookahead = 8;
+      constexpr std::int64_t line = block_alignment / sizeof(Bits);
       if (inner == 1) {
         for (std::int64_t i = 0; i < slices; ++i) to[i] = from[offsets[i]];
         return;
       }
       for (std::int64_t i = 0; i < slices; ++i, to += inner) {
         const Bits* slice = from + offsets[i];
-        if (i + lookahead < slices) __builtin_prefetch(from + offsets[i + lookahead]);
+        for (std::int64_t j = 0; i + lookahead < slices && j < (contiguous ? std::min(inner, 4 * line) : 1);
+             j += line)
+          __builtin_prefetch(from + offsets[i + lookahead] + j);
         if (contiguous) {
           copy_bytes(reinterpret_cast<const std::byte*>(slice), reinterpret_cast<std::byte*>(to),
                      inner * std::int64_t{sizeof(Bits)});

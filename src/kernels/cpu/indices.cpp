@@ -10,20 +10,28 @@
 namespace tape::detail::cpu {
 namespace {
 
-// Adds to each offset the `depth` coordinates of its index, which address the axes from `axis` on.
-template <class Index>
-void add_coordinates(const Shape& shape, const Strides& strides, int axis, int depth, const View& indices,
+// Adds to each offset the coordinates of its index, which address the axes from `axis` on. `Depth` is their
+// count, and a constant for the usual ones.
+template <class Index, class Depth>
+void add_coordinates(const Shape& shape, const Strides& strides, int axis, Depth depth, const View& indices,
                      bool keep, const ResolvedIndices& resolved) {
-  const Index* values = indices.as<Index>();
-  const std::int64_t* bounds = shape.begin() + axis;
-  const std::int64_t* steps = strides.begin() + axis;
-  std::int64_t* offsets = resolved.offsets.data();
-  parallel_for(resolved.count, indices.size * 2, [=, &indices](std::int64_t first, std::int64_t last) {
+  parallel_for(resolved.count, indices.size * 2, [&](std::int64_t first, std::int64_t last) {
+    // Local copies, which the stores below cannot be taken to change.
+    std::array<std::int64_t, max_rank> bounds, steps;
+    for (int d = 0; d < depth; ++d) {
+      bounds[d] = shape[axis + d];
+      steps[d] = strides[axis + d];
+    }
+    const Index* values = indices.as<Index>();
+    std::int64_t* offsets = resolved.offsets.data();
+    const bool kept = keep;
+    const Depth count = depth;
     for (std::int64_t i = first; i < last; ++i) {
-      std::int64_t offset = keep ? offsets[i] : 0;
-      for (int d = 0; d < depth; ++d) {
-        const std::int64_t value = values[i * depth + d];
-        if (value < 0 || value >= bounds[d]) fail_index(indices.shape, i * depth + d, value, bounds[d]);
+      std::int64_t offset = kept ? offsets[i] : 0;
+      for (int d = 0; d < count; ++d) {
+        const std::int64_t value = values[i * count + d];
+        if (static_cast<std::uint64_t>(value) >= static_cast<std::uint64_t>(bounds[d]))
+          fail_index(indices.shape, i * count + d, value, bounds[d]);
         offset += value * steps[d];
       }
       offsets[i] = offset;
@@ -49,9 +57,19 @@ ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, con
     list_offsets(indices.shape, others, 0, indices.rank(), offsets.data());
   }
   const DenseInput dense(indices);
-  const auto add =
-      indices.dtype == DType::int32 ? add_coordinates<std::int32_t> : add_coordinates<std::int64_t>;
-  add(shape, strides, indexing.axis, depth, *dense, by_element, *this);
+  const auto add = [&](auto coordinates) {
+    if (indices.dtype == DType::int32)
+      return add_coordinates<std::int32_t>(shape, strides, indexing.axis, coordinates, *dense, by_element,
+                                           *this);
+    add_coordinates<std::int64_t>(shape, strides, indexing.axis, coordinates, *dense, by_element, *this);
+  };
+  if (depth == 1) {
+    add(std::integral_constant<int, 1>());
+  } else if (depth == 2) {
+    add(std::integral_constant<int, 2>());
+  } else {
+    add(depth);
+  }
 }
 
 // A hash table the size of the indices, so that the cost never depends on the tensor that they address.

@@ -28,7 +28,7 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
   const std::int64_t* offsets = plan.indices.offsets.data();
   const std::int64_t inner = plan.inner;
   const std::int64_t span = plan.out.size / plan.outer;
-  if (plan.outer > 1 || plan.updates.size < least_parallel_work) {
+  if (plan.outer > 1 || plan.updates.size < least_parallel_work || (inner == 1 && available_threads() == 1)) {
     return parallel_for(plan.outer, plan.updates.size, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t o = first; o < last; ++o) {
         T* out = plan.out.as<T>() + o * span;
@@ -37,7 +37,7 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
       }
     });
   }
-  parallel_for(span, plan.updates.size, [&](std::int64_t low, std::int64_t high) {
+  parallel_for(span, plan.updates.size, [&, offsets, count, inner](std::int64_t low, std::int64_t high) {
     constexpr std::int64_t batch = 512;
     constexpr std::int64_t lookahead = 8;
     constexpr std::int64_t line = block_alignment / sizeof(T);
@@ -51,6 +51,10 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
         own[listed] = i;
         listed +=
             static_cast<std::uint64_t>(offsets[i] - low) < static_cast<std::uint64_t>(high - low) ? 1 : 0;
+      }
+      if (inner == 1) {
+        for (std::int64_t i = 0; i < listed; ++i) combine(out + offsets[own[i]], updates + own[i]);
+        continue;
       }
       for (std::int64_t i = 0; i < listed; ++i) {
         const std::int64_t ahead = own[std::min(i + lookahead, listed - 1)];

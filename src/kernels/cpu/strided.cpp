@@ -3,20 +3,54 @@
 #include <algorithm>
 #include <cstdlib>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace tape::detail::cpu {
 
-void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes) {
+// Only whole cache lines are streamed: a partial one would go to memory in pieces.
+void stream_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {
+  std::int64_t done = 0;
+#ifdef __SSE2__
+  constexpr std::int64_t line = block_alignment;
+  done = std::min(bytes, static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(to) % line));
+  if (done > 0) copy_bytes(from, to, done);
+  for (; done + line <= bytes; done += line) {
+    const auto* source = reinterpret_cast<const __m128i*>(from + done);
+    for (int i = 0; i < 4; ++i)
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + done) + i, _mm_loadu_si128(source + i));
+  }
+#endif
+  if (done < bytes) copy_bytes(from + done, to + done, bytes - done);
+}
+
+bool Stores::streams(const View& out) { return out.bytes() >= std::int64_t{16} << 20; }
+
+Stores::~Stores() {
+#ifdef __SSE2__
+  if (streamed_) _mm_sfence();
+#endif
+}
+
+void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes,
+                const Stores& stores) {
   visit_size(element_bytes, [&]<class Bits>() {
     constexpr std::int64_t size = sizeof(Bits);
     const auto each_row = [&](auto body) {
       for (std::int64_t row = 0; row < rows; ++row)
         body(from.data + row * from.row_step, to.data + row * to.row_step);
     };
+    constexpr std::int64_t shortest_streamed_row = 512;
     const std::int64_t count = columns;
     const std::int64_t from_step = from.column_step;
     const std::int64_t to_step = to.column_step;
     if (count == 1) {
       each_row([](const std::byte* source, std::byte* target) { std::memcpy(target, source, size); });
+    } else if (from_step == size && to_step == size && stores.streamed() &&
+               count * size >= shortest_streamed_row) {
+      each_row(
+          [=](const std::byte* source, std::byte* target) { stream_bytes(source, target, count * size); });
     } else if (from_step == size && to_step == size) {
       each_row([=](const std::byte* source, std::byte* target) { copy_bytes(source, target, count * size); });
     } else if (from_step == 0 && to_step == size) {

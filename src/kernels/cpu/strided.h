@@ -15,7 +15,26 @@ struct Block {
   std::int64_t row_step, column_step;  // in bytes
 };
 
-void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
+// How one thread writes its share of an output. One that is too large to stay in the caches is streamed past
+// them, which saves reading each line before it is overwritten.
+class Stores : Pinned {
+ public:
+  static bool streams(const View& out);
+
+  Stores() = default;
+  explicit Stores(bool streamed) : streamed_(streamed) {}
+  ~Stores();  // makes the streamed stores visible to other threads
+  bool streamed() const { return streamed_; }
+
+ private:
+  bool streamed_ = false;
+};
+
+// Only while a Stores that streams is alive.
+void stream_bytes(const std::byte* from, std::byte* to, std::int64_t bytes);
+
+void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes,
+                const Stores& stores = {});
 
 // memcpy, without the call for a few bytes.
 inline void copy_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {

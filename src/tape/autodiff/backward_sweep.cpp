@@ -23,17 +23,17 @@ void pull_back_elementwise(OpRef op, Pullback& pull) {
   }
 }
 
-// A long tape has left the nearer caches. First an entry is fetched, and a few steps later what it saved.
-void prefetch_ahead(const BackpropPlan& plan, std::size_t i) {
-  constexpr std::size_t steps = 3;
-  if (i < 2 * steps) return;
-  const auto fetch = [](const void* start) {
-    for (std::size_t line = 0; line < 4; ++line)
-      __builtin_prefetch(static_cast<const std::byte*>(start) + line * block_alignment);
-  };
-  fetch(plan.entries[i - 2 * steps]);
-  for (const Edge& edge : plan.entries[i - steps]->inputs()) {
-    if (edge.saved.defined()) fetch(Access::impl(edge.saved));
+// First an entry is fetched, a few steps later the tensors that it saved, and then their first elements.
+[[gnu::always_inline]] inline void prefetch_ahead(const BackpropPlan& plan, std::size_t i) {
+  if (i < 8) return;
+  prefetch_entry(plan.entries[i - 8]);
+  for (const Edge& edge : plan.entries[i - 5]->inputs()) {
+    if (edge.saved.defined()) prefetch(Access::impl(edge.saved), 0, sizeof(TensorImpl));
+  }
+  for (const Edge& edge : plan.entries[i - 2]->inputs()) {
+    if (!edge.saved.defined()) continue;
+    __builtin_prefetch(Access::impl(edge.saved)->storage);
+    __builtin_prefetch(Access::impl(edge.saved)->data);
   }
 }
 

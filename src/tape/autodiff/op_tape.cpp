@@ -33,7 +33,10 @@ void OpTape::erase(Entry& entry) noexcept {
 }
 
 [[gnu::flatten]] void OpTape::clear() noexcept {
-  while (newest_ != nullptr) destroy_entry(*std::exchange(newest_, newest_->older));
+  while (newest_ != nullptr) {
+    prefetch_entry(newest_, -prefetch_distance);
+    destroy_entry(*std::exchange(newest_, newest_->older));
+  }
   op_count_ = 0;
   release_chunk(std::exchange(chunk_, nullptr));
 }

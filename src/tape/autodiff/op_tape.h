@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "tape/core/prefetch.h"
 #include "tape/dispatch/observer.h"
 
 namespace tape::detail {
@@ -41,6 +42,12 @@ struct Entry : Record {
   bool pending = false;  // reached by prepare_backprop(), and not yet visited
 };
 
+// A long tape has left the nearer caches, so its passes fetch ahead.
+[[gnu::always_inline]] inline void prefetch_entry(const void* entry, std::ptrdiff_t shift = 0) {
+  prefetch(entry, shift, 4 * block_alignment);
+}
+inline constexpr std::ptrdiff_t prefetch_distance = 1024;
+
 inline Entry& producer_of(const Slot& slot) { return static_cast<Entry&>(*slot.producer); }
 
 // An append-only arena, so an entry costs a pointer bump and never moves. A chunk is freed with its last
@@ -76,6 +83,7 @@ class OpTape : Pinned {
   if (chunk_ == nullptr || chunk_->used + bytes > chunk_->capacity) start_chunk(bytes);
   Entry& entry = *new (reinterpret_cast<std::byte*>(chunk_) + chunk_->used) Entry;
   chunk_->used += bytes;
+  prefetch_entry(&entry, prefetch_distance);
   entry.chunk = chunk_;
   ++chunk_->holders;
   entry.sequence = ++appended_;

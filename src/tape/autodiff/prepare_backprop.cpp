@@ -31,6 +31,7 @@ void BackpropPlan::clear() noexcept {
   }
   SmallVector<Entry*, 16> newest_first;
   for (; entry != nullptr && pending > 0; entry = entry->older) {
+    prefetch_entry(entry, -prefetch_distance);
     if (!std::exchange(entry->pending, false)) continue;
     --pending;
     newest_first.push_back(entry);
@@ -45,6 +46,7 @@ void BackpropPlan::clear() noexcept {
   plan.entries.reserve(newest_first.size());
   for (; !newest_first.empty(); newest_first.pop_back()) {
     Entry& op = *newest_first.back();
+    prefetch_entry(&op, prefetch_distance);
     bool wanted = false;
     for (const Edge& edge : op.inputs()) wanted = wanted || (edge.slot != nullptr && edge.slot->wanted);
     if (!wanted) continue;
