@@ -84,3 +84,13 @@ TEST_CASE("recompute never loses a gradient in silence") {
   factor = tensor(4);
   CHECK(throws<GradientError>([&] { return tape.gradient(stale, x); }, {"other values"}));
 }
+
+TEST_CASE("forward mode goes through recompute and a custom rule that reads a variable") {
+  const Variable two(tensor(2), {.trainable = false});
+  const MultiFunction squared = [&](const Tensors& inputs) {
+    return custom_op(
+        "squared", inputs, [](const Tensors& in) { return Tensors{square(in[0])}; },
+        [&](const Tensors& g, const Tensors& in, const Tensors&) { return Tensors{g[0] * two * in[0]}; });
+  };
+  CHECK(near(hvp([&](const Tensor& x) { return recompute(squared, {x})[0]; }, tensor(3), tensor(1)), {2}));
+}

@@ -15,6 +15,7 @@ namespace {
 
 struct Journal {
   MultiFunction function;
+  Device device = default_device();
   Variables reads;
   std::vector<RngState> draws;
   Tensors checksums;  // one for each result
@@ -81,12 +82,19 @@ class SecondRun final : public StateInterceptor {
     if (draws_ == journal_.draws.size()) fail_to_repeat("drew more random numbers");
     return journal_.draws[draws_++];
   }
+  // An accumulator outside saw nothing of the first run, so what its rules read or draw is not in the
+  // journal.
+  StateInterceptor* for_rules_of(std::uint64_t birth) override {
+    if (birth > newest_outside_) return this;
+    return outer_ != nullptr ? outer_->for_rules_of(birth) : nullptr;
+  }
   bool complete() const { return reads_ == values_.size() && draws_ == journal_.draws.size(); }
 
  private:
   const Journal& journal_;
   std::span<const Tensor> values_;
   std::size_t reads_ = 0, draws_ = 0;
+  StateInterceptor* outer_ = this_thread.interceptor;
   std::uint64_t newest_outside_ = Tracker::newest_birth();
   std::uint64_t first_identity_ = new_identity();
 };
@@ -116,6 +124,7 @@ struct Recompute {
     }
     const auto first_read = values.end() - std::ssize(journal->reads);
     SecondRun second_run(*journal, {first_read, values.end()});
+    const DeviceScope scope(journal->device);
     const Tensors outputs = run_intercepted(second_run, journal->function, {values.begin(), first_read});
     if (!second_run.complete()) fail_to_repeat("read fewer variables or random numbers");
     if (outputs.size() != pull.output_count()) fail_to_repeat("gave another count of results");

@@ -15,6 +15,8 @@ class StateInterceptor : Pinned {
   virtual bool allows_write(const Variable& variable) = 0;
   // The state that a random op uses. It may move the generator on.
   virtual RngState draw(RngState& generator) = 0;
+  // The interceptor for the rules of an accumulator that was made at `birth`, or null.
+  virtual StateInterceptor* for_rules_of(std::uint64_t /*birth*/) { return this; }
 
  protected:
   ~StateInterceptor() = default;
