@@ -49,3 +49,13 @@ TEST_CASE("a NumericsError loses nothing") {
   CHECK(near(x, {1000}));
   CHECK(near(w, {3e38}));
 }
+
+TEST_CASE("CheckNumerics notices gradients that overflow only together") {
+  const CheckNumerics guard;
+  for (const Function& twice :
+       std::vector<Function>{[](const Tensor& x) { return x * 3e38 + x * 3e38; },
+                             [](const Tensor& x) { return x[0] * 3e38 + x[0] * 3e38; },
+                             [](const Tensor& x) { return gather(x, tensor<int>({0, 0})) * 3e38; }}) {
+    CHECK(throws<NumericsError>([&] { return slope(twice, zeros({1})); }, {"derivative of"}));
+  }
+}

@@ -54,9 +54,13 @@ void Pullback::audit(const Tensor& gradient) const {
     fail<NumericsError>("finite inputs gave NaN or inf, in a gradient of shape {}", gradient.shape());
 }
 
+// In these three the sum is audited too, because finite terms can overflow together.
 void Pullback::add(std::size_t input, Tensor gradient) {
   audit(gradient);
-  accumulate(*inputs_[input].slot, std::move(gradient));
+  Slot& slot = *inputs_[input].slot;
+  const bool sum_audited = audited_ && all_finite(slot.derivative);
+  accumulate(slot, std::move(gradient));
+  if (sum_audited) audit(slot.derivative);
 }
 
 void Pullback::add_broadcast(std::size_t input, Tensor&& gradient) {
@@ -77,12 +81,16 @@ Tensor& Pullback::partial_sum(std::size_t input, Tensor& part) {
 
 void Pullback::add_at_slice(std::size_t input, const Slice& slice, Tensor gradient) {
   Tensor& total = partial_sum(input, gradient);
+  const bool sum_audited = audited_ && all_finite(total);
   total = add_to_slice(std::move(total), slice, gradient);
+  if (sum_audited) audit(total);
 }
 
 void Pullback::add_at_indices(std::size_t input, Indexing indexing, const Tensor& indices, Tensor gradient) {
   Tensor& total = partial_sum(input, gradient);
+  const bool sum_audited = audited_ && all_finite(total);
   total = scatter(Combine::add, indexing, std::move(total), indices, gradient);
+  if (sum_audited) audit(total);
 }
 
 bool SavedValues::saved_values_are_finite() const {
