@@ -42,11 +42,13 @@ struct NormalizeGrad : WithEpsilon<RowOp::normalize_grad> {
     const Tensor jv = times_normalize_jacobian(v, x, epsilon);
     if (pull.needs(0)) pull.add(0, jv);
     if (!pull.needs(1)) return;
-    const auto row_mean = [](Operand row) { return mean(std::move(row), -1, true); };
+    const auto term = [](const Tensor& a, const Tensor& b, const Tensor& c) {
+      return chain(a, mean(chain(b, c), -1, true));
+    };
     const Tensor jg = times_normalize_jacobian(g, x, epsilon);
     const Tensor y = apply(Normalize{{{}, epsilon}}, x);
-    pull.add(1, (y * row_mean(v * jg) + jv * row_mean(g * y) + jg * row_mean(v * y)) *
-                    -rsqrt(variance(x, -1, true) + epsilon));
+    pull.add(
+        1, chain(term(y, v, jg) + term(jv, g, y) + term(jg, v, y), -rsqrt(variance(x, -1, true) + epsilon)));
   }
 };
 

@@ -45,6 +45,7 @@ struct Prod : Reduce<Reduction::product> {
   static constexpr Saves saves = saves_inputs;
 
   void vjp(Pullback& pull) const {
+    if (axes.empty()) return pull.add(0, pull.take_gradient());
     const TensorSpec& x = pull.input_spec(0);
     const Tensor rows = flatten_to_end(widened(pull.input(0)), axes);
     const Tensor others = chain(product_before(rows), flip(product_before(flip(rows, -1)), -1));

@@ -64,10 +64,13 @@ struct Cumprod : ScanKernel<Scan::product> {
   }
 };
 
+// It is widened, because a 16-bit running product may overflow where its derivatives do not.
 Tensor call_scan(OpRef op, Operand& x, std::int64_t axis) {
   const Call call(op.type->name, x);
-  const int along = resolve_axis(axis, tensor_of(x).shape());
-  return call.result(swap_axes(apply(op, swap_axes(x, along, -1)), along, -1));
+  const Tensor& input = tensor_of(x);
+  const int along = resolve_axis(axis, input.shape());
+  return call.result(
+      narrowed(swap_axes(apply(op, swap_axes(widened(input), along, -1)), along, -1), input.dtype()));
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "ops/rowwise.h"
 
 namespace tape {
@@ -99,8 +101,11 @@ Tensor logsumexp(Operand x, const Axes& axes, bool keep_dims) {
   const Call call(LogSumExp::name, x);
   const Tensor& input = tensor_of(x);
   const AxisSet reduced(axes, input.shape());
-  if (reduced.empty()) require_float(input.dtype());
-  if (reduced.empty()) return identity(input);
+  if (reduced.empty()) {
+    require_float(input.dtype());
+    constexpr double masked = -std::numeric_limits<double>::infinity();
+    return where(equal(input, masked), masked, input);
+  }
   Tensor result = apply(LogSumExp{}, flatten_to_end(widened(input), reduced));
   return call.result(
       narrowed(reshape(std::move(result), reduced_shape(input.shape(), reduced, keep_dims)), input.dtype()));

@@ -52,8 +52,10 @@ Tensor variance(Operand x, const Axes& axes, bool keep_dims) {
   using namespace detail;
   const Call call("variance", x);
   const Tensor wide = widened(tensor_of(x));
-  return call.result(
-      narrowed(mean(square(wide - mean(wide, axes, true)), axes, keep_dims), tensor_of(x).dtype()));
+  // Far from 0 the mean's rounding error rivals the spread, so what is left of it is taken off as well.
+  Tensor centered = wide - mean(stop_gradient(wide), axes, true);
+  centered -= mean(centered, axes, true);
+  return call.result(narrowed(mean(square(std::move(centered)), axes, keep_dims), tensor_of(x).dtype()));
 }
 
 }  // namespace tape

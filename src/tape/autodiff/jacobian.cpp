@@ -22,12 +22,14 @@ Tensor detail::jacobian_by_rows(Recorder& tape, const Tensor& target, const Sour
   }
 
   const Tensor positions = reshape(counting(count, target.device()), example);
+  const Shape flat =
+      batched ? Shape{x.shape[0], -1} : Shape{-1};  // so that stacking cannot pass the highest rank
   Tensors rows;
   for (std::int64_t i = 0; i < count; ++i) {
     const Tensor seed = broadcast_to(cast(equal(positions, i), target.dtype()), target.shape());
     request.seeds = {&seed, 1};
     request.more_follow = i + 1 < count;
-    rows.push_back(tape.gradients(request)[0]);
+    rows.push_back(reshape(tape.gradients(request)[0], flat));
   }
   return reshape(stack(rows, batch_axes), shape);
 }

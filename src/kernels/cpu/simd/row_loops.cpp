@@ -61,8 +61,13 @@ class RowFunctions {
   void normalize_grad(const T* gradient, const T* x, T* out) const {
     const Standardizer standard = standardizer(x);
     const auto level = static_cast<T>(mean([](V g) { return g; }, gradient));
-    const auto tilt = static_cast<T>(mean([=](V g, V v) { return g * standard(v); }, gradient, x));
-    map(out, [=](V g, V v) { return (g - level - standard(v) * tilt) * standard.scale; }, gradient, x);
+    const auto tilt =
+        static_cast<T>(mean([=](V g, V v) { return Functions::chain(g, standard(v)); }, gradient, x));
+    const auto slope = [=](V g, V v) {
+      return Functions::chain(g - level - Functions::chain(standard(v), Math::all(tilt)),
+                              Math::all(standard.scale));
+    };
+    map(out, slope, gradient, x);
   }
 
  private:
