@@ -38,14 +38,16 @@ struct OpCall {
   std::string declared;  // the function's name in the header
   std::string reported;  // its name in error messages
   std::string location;
-  Tensors (*run)(Arguments x);
+  Tensors (*run_on)(Arguments& x);
+
+  Tensors run(Arguments x) const { return run_on(x); }
 };
 
 // Keep each use on one line, which is the line that errors must name.
-#define OP_AS(declared, reported, ...)                                               \
-  OpCall {                                                                           \
-    declared, reported, __FILE__ ":" + std::to_string(__LINE__) + ")",               \
-        []([[maybe_unused]] Arguments x) -> Tensors { return as_list(__VA_ARGS__); } \
+#define OP_AS(declared, reported, ...)                                                \
+  OpCall {                                                                            \
+    declared, reported, __FILE__ ":" + std::to_string(__LINE__) + ")",                \
+        []([[maybe_unused]] Arguments& x) -> Tensors { return as_list(__VA_ARGS__); } \
   }
 #define OP(name, ...) OP_AS(#name, #name, tape::name(__VA_ARGS__))
 

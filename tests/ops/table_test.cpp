@@ -350,3 +350,64 @@ TEST_CASE("a bad input is refused, with the op's name and the caller's line", "[
     }
   });
 }
+
+TEST_CASE("an op that throws leaves the operands that it was offered intact", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    const DType dtype = usual_dtype(row);
+    for (std::size_t i = 0; i < row.inputs.size(); ++i) {
+      Tensors original = inputs_in(row, dtype);
+      for (const Tensor& bad : {zeros({5, 7}, original[i].dtype()), cast(original[i], DType::uint8)}) {
+        original[i] = bad;
+        Arguments offered{each(original, fresh_copy), dtype};
+        try {
+          row.call.run_on(offered);
+          synchronize();
+        } catch (const InvalidArgument&) {
+          CHECK(all_same(offered.tensors, original));
+        } catch (const IndexError&) {
+          if (default_device() == Device::cpu()) CHECK(all_same(offered.tensors, original));
+        }
+      }
+    }
+  });
+}
+
+TEST_CASE("every result is a new tensor, and a tape forgets the op with it", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    if (!differentiable(row)) return;
+    const Tensors inputs = each(row.inputs, fresh_copy);
+    const Tensors results = floats_among(row.call.run({inputs, DType::float64}));
+    GradientTape tape;
+    tape.watch(floats_among(inputs));
+    row.call.run({inputs, DType::float64});
+    CHECK(tape.recorded_ops() == 0);
+    const Tensors answers = tape.gradient(results, floats_among(inputs), {.unconnected = Unconnected::none});
+    CHECK(std::ranges::none_of(answers, &Tensor::defined));
+  });
+}
+
+TEST_CASE("CheckNumerics judges an op by its result, and names it with the caller's line", "[ops][table]") {
+  const auto finite = [](const Tensors& tensors) {
+    return std::ranges::all_of(tensors, [](const Tensor& x) { return all(is_finite(x)).item<bool>(); });
+  };
+  for_each_row([&](const OpCase& row) {
+    if (!differentiable(row)) return;
+    for (const auto& [dtype, scale] : {std::pair{DType::float32, 0.0},
+                                       {DType::float32, -1},
+                                       {DType::float32, 2e37},
+                                       {DType::float16, 5e3}}) {
+      const Tensors inputs = each(row.inputs, [type = dtype, by = scale](const Tensor& x) {
+        return is_data(x) ? cast(x * by, type) : x;
+      });
+      const auto run = [&, type = dtype] { return row.call.run({inputs, type}); };
+      const Tensors unchecked = run();
+      const bool blamed = finite(inputs) && !finite(unchecked);
+      const CheckNumerics guard;
+      if (blamed) {
+        CHECK(throws<NumericsError>(run, {row.call.reported + ":", row.call.location}));
+      } else {
+        CHECK(all_same(run(), unchecked));
+      }
+    }
+  });
+}
