@@ -5,3 +5,12 @@ foreach(source IN LISTS sources)
   target_link_libraries(${name} PRIVATE tape::tape fmt::fmt)
   tape_warnings(${name})
 endforeach()
+
+# These check their own results.
+if(BUILD_TESTING)
+  enable_testing()
+  foreach(name IN ITEMS graph_network heat_equation)
+    add_test(NAME example_${name} COMMAND ${name})
+    set_tests_properties(example_${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+  endforeach()
+endif()
