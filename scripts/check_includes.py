@@ -23,6 +23,7 @@ LAYERS = {
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],
 }
 KERNEL_LIBRARIES = re.compile(r"(unsupported/)?Eigen/|oneapi/|dnnl|omp\.h|immintrin|cuda|cublas")
+BRIDGES = {"tape/eigen.h": "Eigen/Core", "tape/dlpack.h": "dlpack/dlpack.h", "tape/format.h": "fmt/format.h"}
 STANDARD_HEADER = re.compile(r"[a-z_]+")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
@@ -46,7 +47,8 @@ def includes_under(folder: str) -> Iterator[tuple[str, str]]:
 
 def faults() -> Iterator[str]:
     for path, header in includes_under("include"):
-        if not is_public(header) and not STANDARD_HEADER.fullmatch(header):
+        allowed = is_public(header) or STANDARD_HEADER.fullmatch(header) or BRIDGES.get(path) == header
+        if not allowed or header in BRIDGES:
             yield f"include/{path}: a public header may not include {header}"
     for path, header in includes_under("src"):
         layer, target = layer_of(path), layer_of(header)
