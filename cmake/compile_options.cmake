@@ -9,8 +9,33 @@ function(tape_library_options target)
   tape_warnings(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  if(NOT PROJECT_IS_TOP_LEVEL)
+    # The enclosing project's flags apply here too, and the kernels rely on NaN and infinity.
+    target_compile_options(${target} PRIVATE -fno-fast-math)
+  endif()
   # Kernels move floats as integers of the same size. They ignore errno and traps, which would stop loops
   # from vectorising, and never fuse a multiply and an add unasked, which would change bits between builds.
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off
                                            -fno-semantic-interposition)
+endfunction()
+
+# For the libraries that users link.
+function(tape_link_options target)
+  # Without a <target>_EXPORTS macro, static and shared builds have the same objects.
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "" VERSION ${PROJECT_VERSION}
+                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(NOT PROJECT_IS_TOP_LEVEL AND NOT TAPE_INSTALL)
+    set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+  if(BUILD_SHARED_LIBS AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    tape_export_symbols(${target} exports.map)
+    # Idle OpenMP threads would crash if dlclose() took their code away.
+    target_link_options(${target} PRIVATE LINKER:-z,nodelete)
+  endif()
+endfunction()
+
+function(tape_export_symbols target map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/${map})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/${map})
 endfunction()

@@ -1,11 +1,18 @@
+# An enclosing project may have brought its own copies.
 # No version is asked for: Eigen 5's package refuses a request for 3.4.
-find_package(Eigen3 REQUIRED NO_MODULE)
-if(Eigen3_VERSION VERSION_LESS 3.4)
-  message(FATAL_ERROR "tape needs Eigen 3.4 or later, but found ${Eigen3_VERSION}")
+if(NOT TARGET Eigen3::Eigen)
+  find_package(Eigen3 REQUIRED NO_MODULE)
+  if(Eigen3_VERSION VERSION_LESS 3.4)
+    message(FATAL_ERROR "tape needs Eigen 3.4 or later, but found ${Eigen3_VERSION}")
+  endif()
 endif()
-find_package(fmt REQUIRED)
+if(NOT TARGET fmt::fmt)
+  find_package(fmt REQUIRED)
+endif()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.9 REQUIRED)
+endif()
 find_package(ZLIB REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED)
 find_package(Threads REQUIRED)
 
 find_package(OpenMP COMPONENTS CXX)

@@ -1,0 +1,23 @@
+// What dlpack_peer.py calls. Each function takes over its argument, and gives null for one that is refused.
+#include <tape/dlpack.h>
+
+#include <iostream>
+
+namespace {
+
+DLManagedTensor* through_tape(DLManagedTensor* input, const tape::Function& function) try {
+  return tape::to_dlpack(function(tape::from_dlpack(input)));
+} catch (const tape::Error& error) {
+  std::cout << error.what() << std::endl;  // NOLINT(performance-avoid-endl): Python has a buffer of its own
+  return nullptr;
+}
+
+}  // namespace
+
+extern "C" DLManagedTensor* transposed(DLManagedTensor* input) {
+  return through_tape(input, [](const tape::Tensor& x) { return transpose(x); });
+}
+
+extern "C" DLManagedTensor* slope_of_cube(DLManagedTensor* input) {
+  return through_tape(input, tape::grad([](const tape::Tensor& x) { return sum(x * x * x); }));
+}
