@@ -21,6 +21,7 @@ LAYERS = {
     "tape/optim": ENGINE,
     "tape/nn": [*ENGINE, "tape/optim"],
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],
+    "tape/onnx": [*ENGINE, "tape/optim", "tape/nn", "tape/io"],
 }
 KERNEL_LIBRARIES = re.compile(r"(unsupported/)?Eigen/|oneapi/|dnnl|omp\.h|immintrin|cuda|cublas")
 BRIDGES = {"tape/eigen.h": "Eigen/Core", "tape/dlpack.h": "dlpack/dlpack.h", "tape/format.h": "fmt/format.h"}

@@ -1,0 +1,36 @@
+# tape::onnx. ONNX's own CMake package is not used, since Debian's names files that it does not install.
+set(TAPE_ONNX AUTO CACHE STRING "Build tape::onnx, the importer of ONNX models: AUTO, ON or OFF")
+set_property(CACHE TAPE_ONNX PROPERTY STRINGS AUTO ON OFF)
+if(NOT TAPE_ONNX)
+  return()
+endif()
+
+find_package(Protobuf QUIET)
+find_path(TAPE_ONNX_INCLUDE_DIR onnx/onnx-ml.pb.h)
+find_library(TAPE_ONNX_PROTO_LIBRARY onnx_proto)
+if(NOT (Protobuf_FOUND AND TAPE_ONNX_INCLUDE_DIR AND TAPE_ONNX_PROTO_LIBRARY))
+  if(NOT TAPE_ONNX STREQUAL "AUTO")
+    message(FATAL_ERROR "TAPE_ONNX needs ONNX and protobuf; on Debian, libonnx-dev and libprotobuf-dev")
+  endif()
+  message(STATUS "tape::onnx is left out: ONNX or protobuf was not found")
+  return()
+endif()
+
+set(tape_onnx_link_flags "")
+foreach(library IN ITEMS ${TAPE_ONNX_PROTO_LIBRARY} ${Protobuf_LIBRARY_RELEASE})
+  cmake_path(GET library PARENT_PATH folder)
+  if(NOT folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    string(APPEND tape_onnx_link_flags "-L${folder} -Wl,-rpath,${folder} ")
+  endif()
+endforeach()
+tape_add_component(onnx DESCRIPTION "Imports ONNX models into tape"
+                   PC_LIBS "${tape_onnx_link_flags}-lonnx_proto -lprotobuf" FIND "find_dependency(Protobuf)")
+target_compile_definitions(tape_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+target_include_directories(tape_onnx SYSTEM PRIVATE ${TAPE_ONNX_INCLUDE_DIR})
+target_link_libraries(tape_onnx PRIVATE ${TAPE_ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
+# It only calls ops, so more optimisation would cost compile time and gain nothing.
+target_compile_options(tape_onnx PRIVATE $<$<CONFIG:Release,RelWithDebInfo>:-O1>)
+
+if(TAPE_EXAMPLES)
+  add_subdirectory(examples/onnx)
+endif()

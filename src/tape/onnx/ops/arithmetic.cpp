@@ -1,0 +1,202 @@
+// Arithmetic, comparisons, logic and products.
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "tape/onnx/ops/integers.h"
+
+namespace tape::detail::importer {
+namespace {
+
+constexpr double unbounded = std::numeric_limits<double>::infinity();
+
+Tensor inverse_sinh(Operand x) {
+  const Tensor is_negative = x < 0;
+  const Tensor a = where(is_negative, -x, x);
+  const Tensor squared = square(a);
+  const Tensor y = where(a > 1e9, log(a) + std::numbers::ln2, log1p(a + squared / (1 + sqrt(1 + squared))));
+  return where(is_negative, -y, y);
+}
+Tensor inverse_cosh(Operand x) {
+  return where(x > 1e9, log(x) + std::numbers::ln2, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)));
+}
+Tensor inverse_tanh(Operand x) { return (log1p(x) - log1p(-x)) / 2; }
+
+// The lowest int64 over -1 would trap, so -1 is apart in both.
+std::int64_t truncated_quotient(std::int64_t a, std::int64_t b) {
+  if (b == 0) fail("an integer is divided by 0");
+  return b == -1 ? static_cast<std::int64_t>(0 - static_cast<std::uint64_t>(a)) : a / b;
+}
+std::int64_t truncated_remainder(std::int64_t a, std::int64_t b) {
+  if (b == 0) fail("an integer is divided by 0");
+  return b == -1 ? 0 : a % b;
+}
+std::int64_t floored_remainder(std::int64_t a, std::int64_t b) {
+  const std::int64_t rest = truncated_remainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+Results run_div(Arguments& in) {
+  return is_float(in[0].dtype()) ? in.take(0) / in.take(1) : on_integers(in[0], in[1], truncated_quotient);
+}
+
+// On the host, since a - trunc(a / b) b is far from exact when the quotient is large.
+Tensor float_remainder(const Tensor& a, const Tensor& b) {
+  require_same_dtype(spec_of(a), spec_of(b));
+  const auto forward = [](const Tensors& in) {
+    std::vector<double> values = in[0].to_vector<double>();
+    const std::vector<double> divisors = in[1].to_vector<double>();
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::fmod(values[i], divisors[i]);
+    return Tensors{cast(from_span(values, in[0].shape()).to(in[0].device()), in[0].dtype())};
+  };
+  const auto backward = [](const Tensors& g, const Tensors& in, const Tensors& out) {
+    return Tensors{g[0], chain(g[0], stop_gradient(round((out[0] - in[0]) / in[1])))};
+  };
+  const Shape shape = broadcast_shapes(a.shape(), b.shape());
+  return custom_op("Mod", {broadcast_to(a, shape), broadcast_to(b, shape)}, forward, backward)[0];
+}
+
+Kernel build_mod(NodeReader& node) {
+  return [truncates = node.flag("fmod")](Arguments& in) {
+    if (!is_float(in[0].dtype()))
+      return on_integers(in[0], in[1], truncates ? truncated_remainder : floored_remainder);
+    if (!truncates) fail("floats need the attribute 'fmod' to be 1");
+    return float_remainder(in[0], in[1]);
+  };
+}
+
+// The exponent may have another dtype. The result has the base's.
+Results run_pow(Arguments& in) {
+  const DType dtype = in[0].dtype();
+  if (is_float(dtype) || !is_float(in[1].dtype())) return pow(in.take(0), narrowed(in.take(1), dtype));
+  return cast(pow(cast(in[0], DType::float64), cast(in[1], DType::float64)), dtype);
+}
+
+template <class Operation>
+Results run_bitwise(Arguments& in) {
+  return on_integers(in[0], in[1], [](std::int64_t a, std::int64_t b) { return Operation()(a, b); });
+}
+Results run_bitwise_not(Arguments& in) {
+  return on_integers(in[0], in[0], [](std::int64_t a, std::int64_t /*unused*/) { return ~a; });
+}
+
+template <Tensor (*function)(Operand, Operand)>
+Results run_fold(Arguments& in) {
+  Tensor result = in.take(0);
+  for (std::size_t i = 1; i < in.tensors.size(); ++i) result = function(std::move(result), in.take(i));
+  return result;
+}
+Results run_mean(Arguments& in) { return std::move(run_fold<add>(in).tensors[0]) / in.tensors.size(); }
+
+Kernel build_clip(NodeReader& node) {
+  if (node.opset() < 11) {
+    node.refuse_inputs_from(1);
+    constexpr float largest = std::numeric_limits<float>::max();
+    return [low = node.real("min", -largest), high = node.real("max", largest)](Arguments& in) {
+      return clip(in.take(0), low, high);
+    };
+  }
+  return [](Arguments& in) {
+    Tensor x = in.take(0);
+    const DType dtype = x.dtype();
+    // The cast saturates, so an integer's bound is its lowest or highest value.
+    const auto bound = [&](std::size_t i, double none) {
+      return in.has(i) ? in.scalar(i) : cast(none, dtype);
+    };
+    return clip(std::move(x), bound(1, -unbounded), bound(2, unbounded));
+  };
+}
+
+Kernel build_is_inf(NodeReader& node) {
+  return [low = node.flag("detect_negative", true),
+          high = node.flag("detect_positive", true)](Arguments& in) {
+    return logical_or(logical_and(equal(in[0], -unbounded), low), logical_and(equal(in[0], unbounded), high));
+  };
+}
+
+Tensor exclusive_or(Operand a, Operand b) { return logical_and(logical_or(a, b), not_equal(a, b)); }
+Results run_where(Arguments& in) { return where(in.take(0), in.take(1), in.take(2)); }
+
+Kernel build_gemm(NodeReader& node) {
+  if (node.opset() < 7) node.flag("broadcast");  // where it is 0, broadcasting changes nothing
+  return [alpha = node.real("alpha", 1), beta = node.real("beta", 1), flips_a = node.flag("transA"),
+          flips_b = node.flag("transB")](Arguments& in) {
+    if (in[0].rank() != 2 || in[1].rank() != 2)
+      fail("needs two matrices, but got shapes {} and {}", in[0].shape(), in[1].shape());
+    Tensor y = matmul(flips_a ? transpose(in[0]) : in[0], flips_b ? transpose(in[1]) : in[1]);
+    if (alpha != 1) y *= alpha;
+    if (!in.has(2)) return y;
+    if (!broadcasts_to(in[2].shape(), y.shape()))
+      fail("a bias of shape {} does not fit a product of shape {}", in[2].shape(), y.shape());
+    return std::move(y) + (beta == 1 ? in[2] : in[2] * beta);
+  };
+}
+
+Kernel build_einsum(NodeReader& node) {
+  std::string equation = node.required<std::string>("equation");
+  std::erase(equation, ' ');
+  return [equation](Arguments& in) { return einsum(equation, in.tensors); };
+}
+
+}  // namespace
+
+std::span<const OpSpec> arithmetic_ops() {
+  using enum OpKind;
+  static constexpr OpSpec table[] = {
+      {"Abs", "x", arithmetic, unary<abs>},
+      {"Acos", "x", arithmetic, unary<acos>},
+      {"Acosh", "x", composite, unary<inverse_cosh>},
+      {"Add", "xx", arithmetic, binary<add>},
+      {"And", "xx", discrete, binary<logical_and>},
+      {"Asin", "x", arithmetic, unary<asin>},
+      {"Asinh", "x", composite, unary<inverse_sinh>},
+      {"Atan", "x", arithmetic, unary<atan>},
+      {"Atanh", "x", composite, unary<inverse_tanh>},
+      {"BitwiseAnd", "xx", selection, plain<run_bitwise<std::bit_and<>>>},
+      {"BitwiseNot", "x", arithmetic, plain<run_bitwise_not>},
+      {"BitwiseOr", "xx", selection, plain<run_bitwise<std::bit_or<>>>},
+      {"BitwiseXor", "xx", selection, plain<run_bitwise<std::bit_xor<>>>},
+      {"Ceil", "x", arithmetic, unary<ceil>},
+      {"Clip", "x|ff", selection, build_clip},
+      {"Cos", "x", arithmetic, unary<cos>},
+      {"Cosh", "x", arithmetic, unary<cosh>},
+      {"Div", "xx", arithmetic, plain<run_div>},
+      {"Einsum", "x*", arithmetic, build_einsum},
+      {"Equal", "xx", discrete, binary<equal>},
+      {"Erf", "x", arithmetic, unary<erf>},
+      {"Exp", "x", arithmetic, unary<exp>},
+      {"Floor", "x", arithmetic, unary<floor>},
+      {"Gemm", "xx|x", composite, build_gemm},
+      {"Greater", "xx", discrete, binary<greater>},
+      {"GreaterOrEqual", "xx", discrete, binary<greater_equal>},
+      {"IsInf", "x", discrete, build_is_inf},
+      {"IsNaN", "x", discrete, unary<is_nan>},
+      {"Less", "xx", discrete, binary<less>},
+      {"LessOrEqual", "xx", discrete, binary<less_equal>},
+      {"Log", "x", arithmetic, unary<log>},
+      {"MatMul", "xx", arithmetic, binary<matmul>},
+      {"Max", "x*", selection, plain<run_fold<maximum>>},
+      {"Mean", "x*", composite, plain<run_mean>},
+      {"Min", "x*", selection, plain<run_fold<minimum>>},
+      {"Mod", "xx", selection, build_mod},
+      {"Mul", "xx", arithmetic, binary<multiply>},
+      {"Neg", "x", arithmetic, unary<negative>},
+      {"Not", "x", discrete, unary<logical_not>},
+      {"Or", "xx", discrete, binary<logical_or>},
+      {"Pow", "xf", composite, plain<run_pow>},
+      {"Reciprocal", "x", arithmetic, unary<reciprocal>},
+      {"Round", "x", arithmetic, unary<round>},
+      {"Sign", "x", selection, unary<sign>},
+      {"Sin", "x", arithmetic, unary<sin>},
+      {"Sinh", "x", arithmetic, unary<sinh>},
+      {"Sqrt", "x", arithmetic, unary<sqrt>},
+      {"Sub", "xx", arithmetic, binary<subtract>},
+      {"Sum", "x*", composite, plain<run_fold<add>>},
+      {"Tan", "x", arithmetic, unary<tan>},
+      {"Where", "xxx", selection, plain<run_where>},
+      {"Xor", "xx", discrete, binary<exclusive_or>},
+  };
+  return table;
+}
+
+}  // namespace tape::detail::importer

@@ -1,0 +1,204 @@
+// Gathers and scatters.
+#include "tape/onnx/op.h"
+
+namespace tape::detail::importer {
+namespace {
+
+// ONNX counts negative indices from the end. One that is too low stays as it is, for the error to show.
+Tensor counted_from_front(const Tensor& indices, Operand extents) {
+  require_index(indices.dtype());
+  const Tensor given = narrowed(indices, DType::int64);
+  const Tensor shifted = given + extents;
+  return where(logical_and(given < 0, shifted >= 0), shifted, given);
+}
+
+// For indices [..., depth] into the axes of `shape` from `first` on.
+Tensor coordinates_from_front(const Tensor& indices, const Shape& shape, int first) {
+  if (indices.rank() <= first || indices.dim(-1) > rank_of(shape) - first)
+    fail("indices of shape {} are no coordinates in shape {} from axis {}", indices.shape(), shape, first);
+  const std::span extents(shape.begin() + first, indices.dim(-1));
+  return counted_from_front(indices, from_span(extents, {extents.size()}));
+}
+
+// Each element's own position along `axis`.
+Tensor positions_along(const Shape& shape, int axis) {
+  Ints extents(shape.size(), 1);
+  extents[axis] = shape[axis];
+  return broadcast_to(reshape(arange(0, shape[axis]), extents), shape);
+}
+
+void check_element_indices(const Shape& data, const Shape& indices, int axis) {
+  bool fits = indices.size() == data.size();
+  for (int i = 0; fits && i < rank_of(data); ++i) fits = i == axis || indices[i] <= data[i];
+  if (!fits) fail("indices of shape {} do not fit shape {} along axis {}", indices, data, axis);
+}
+
+Kernel build_gather(NodeReader& node) {
+  return [axis = node.integer("axis", 0)](Arguments& in) {
+    return gather(in[0], counted_from_front(in[1], in[0].dim(axis)), axis);
+  };
+}
+
+Kernel build_gather_elements(NodeReader& node) {
+  return [given = node.integer("axis", 0)](Arguments& in) {
+    Tensor x = in.take(0);
+    const int axis = resolve_axis(given, x.shape());
+    check_element_indices(x.shape(), in[1].shape(), axis);
+    for (int i = 0; i < x.rank(); ++i) {
+      if (i != axis && x.dim(i) != in[1].dim(i)) x = slice(x, i, 0, in[1].dim(i));
+    }
+    return take_along_axis(x, counted_from_front(in[1], x.dim(axis)), axis);
+  };
+}
+
+Kernel build_gather_nd(NodeReader& node) {
+  const std::int64_t given = node.integer("batch_dims", 0);
+  if (given < 0 || given >= std::int64_t{max_rank})
+    fail("the attribute 'batch_dims' is {}, which is out of range", given);
+  return [batch_axes = static_cast<int>(given)](Arguments& in) {
+    const Tensor own = coordinates_from_front(in[1], in[0].shape(), batch_axes);
+    if (batch_axes == 0) return gather_nd(in[0], own);
+    require_same_shape(dims_of(in[0].shape(), 0, batch_axes), dims_of(own.shape(), 0, batch_axes));
+    Tensors columns;
+    for (int axis = 0; axis < batch_axes; ++axis)
+      columns.push_back(positions_along(with_extent(own.shape(), own.rank() - 1, 1), axis));
+    columns.push_back(own);
+    return gather_nd(in[0], concat(columns, -1));
+  };
+}
+
+// The core has no scatter that multiplies. Round k applies the k-th update of every position, so no round has
+// duplicates, and nothing is divided: the derivatives are right at zeros.
+Tensor scatter_product(Tensor x, const Tensor& coordinates, const Tensor& updates) {
+  const int list_rank = coordinates.rank() - 1;
+  const std::int64_t depth = coordinates.dim(-1);
+  const Dims slice_extents = dims_from(x.shape(), static_cast<int>(depth));
+  require_same_shape(updates.shape(), joined(dims_of(coordinates.shape(), 0, list_rank), slice_extents));
+  if (updates.size() == 0) return tensor_scatter_update(std::move(x), coordinates, updates);
+  const std::int64_t count = extent_product(coordinates.shape(), 0, list_rank);
+  const Tensor places = reshape(coordinates, {count, depth});
+  const Tensor factors = reshape(updates, joined({count}, slice_extents));
+
+  const Ints all = places.to_vector<std::int64_t>();
+  std::map<Ints, std::size_t> seen;
+  std::vector<Ints> rounds;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::size_t turn = seen[Ints(all.begin() + i * depth, all.begin() + (i + 1) * depth)]++;
+    if (turn == rounds.size()) rounds.emplace_back();
+    rounds[turn].push_back(i);
+  }
+  for (const Ints& members : rounds) {
+    const Tensor rows = from_span(members, {members.size()});
+    const Tensor at = gather(places, rows);
+    const Tensor products = gather_nd(x, at) * gather(factors, rows);
+    x = tensor_scatter_update(std::move(x), at, products);
+  }
+  return x;
+}
+
+std::string_view scatter_reduction(NodeReader& node) {
+  const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (reduction == "add" || reduction == "mul") node.set_kind(OpKind::arithmetic);
+  return reduction;
+}
+
+Tensor scatter_reducing(std::string_view reduction, Tensor x, const Tensor& coordinates,
+                        const Tensor& updates) {
+  // The sum and product of booleans are their maximum and minimum.
+  if (x.dtype() == DType::boolean && reduction == "add") reduction = "max";
+  if (x.dtype() == DType::boolean && reduction == "mul") reduction = "min";
+  if (reduction == "add") return tensor_scatter_add(std::move(x), coordinates, updates);
+  if (reduction == "mul") return scatter_product(std::move(x), coordinates, updates);
+  if (reduction == "max") return tensor_scatter_max(std::move(x), coordinates, updates);
+  if (reduction == "min") return tensor_scatter_min(std::move(x), coordinates, updates);
+  return tensor_scatter_update(std::move(x), coordinates, updates);
+}
+
+Kernel build_scatter_nd(NodeReader& node) {
+  return [reduction = scatter_reduction(node)](Arguments& in) {
+    const Tensor coordinates = coordinates_from_front(in[1], in[0].shape(), 0);
+    return scatter_reducing(reduction, in.take(0), coordinates, in[2]);
+  };
+}
+
+Kernel build_scatter_elements(NodeReader& node) {
+  return [reduction = scatter_reduction(node), given = node.integer("axis", 0)](Arguments& in) {
+    const int axis = resolve_axis(given, in[0].shape());
+    const Shape& shape = in[1].shape();
+    check_element_indices(in[0].shape(), shape, axis);
+    require_same_shape(shape, in[2].shape());
+    Tensors columns;
+    for (int i = 0; i < rank_of(shape); ++i)
+      columns.push_back(i == axis ? counted_from_front(in[1], in[0].dim(axis)) : positions_along(shape, i));
+    return scatter_reducing(reduction, in.take(0), stack(columns, -1), in[2]);
+  };
+}
+
+// The flat positions of the elements that are not 0.
+Ints true_positions(const Tensor& x) {
+  const std::vector<std::uint8_t> flags = cast(x, DType::boolean).to_vector<std::uint8_t>();
+  Ints positions;
+  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
+    if (flags[i] != 0) positions.push_back(i);
+  }
+  return positions;
+}
+
+Kernel build_compress(NodeReader& node) {
+  return [flattens = node.find<std::int64_t>("axis") == nullptr,
+          axis = node.integer("axis", 0)](Arguments& in) {
+    require_boolean(in[1].dtype());
+    if (in[1].rank() != 1) fail("the condition must be a list, but has shape {}", in[1].shape());
+    const Ints kept = true_positions(in[1]);
+    return gather(flattens ? reshape(in[0], {in[0].size()}) : in[0], from_span(kept, {kept.size()}), axis);
+  };
+}
+
+Results run_non_zero(Arguments& in) {
+  Ints positions = true_positions(in[0]);
+  Ints coordinates(in[0].rank() * positions.size());
+  for (int axis = in[0].rank() - 1; axis >= 0; --axis) {
+    const std::int64_t extent = in[0].dim(axis);
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      coordinates[axis * positions.size() + i] = positions[i] % extent;
+      positions[i] /= extent;
+    }
+  }
+  return from_span(coordinates, {in[0].rank(), positions.size()});
+}
+
+Kernel build_reverse_sequence(NodeReader& node) {
+  const int batch_axis = node.flag("batch_axis", true) ? 1 : 0;
+  const int time_axis = node.flag("time_axis") ? 1 : 0;
+  if (batch_axis == time_axis) fail("the attributes 'batch_axis' and 'time_axis' must differ");
+  return [=](Arguments& in) {
+    const Tensor& x = in[0];
+    require_index(in[1].dtype());
+    require_same_shape(in[1].shape(), {x.dim(batch_axis)});
+    const Tensor lengths = expand_dims(cast(in[1], DType::int64), time_axis);
+    const Tensor times = expand_dims(arange(0, x.dim(time_axis)), batch_axis);
+    Tensor sources = where(times < lengths, lengths - 1 - times, times);
+    while (sources.rank() < x.rank()) sources = expand_dims(sources, -1);
+    return take_along_axis(x, sources, time_axis);
+  };
+}
+
+}  // namespace
+
+std::span<const OpSpec> indexing_ops() {
+  using enum OpKind;
+  static constexpr OpSpec table[] = {
+      {"Compress", "xx", selection, build_compress},
+      {"Gather", "xx", selection, build_gather},
+      {"GatherElements", "xx", selection, build_gather_elements},
+      {"GatherND", "xx", selection, build_gather_nd},
+      {"NonZero", "x", discrete, plain<run_non_zero>},
+      {"ReverseSequence", "xs", selection, build_reverse_sequence},
+      {"Scatter", "xxx", selection, build_scatter_elements},
+      {"ScatterElements", "xxx", selection, build_scatter_elements},
+      {"ScatterND", "xxx", selection, build_scatter_nd},
+  };
+  return table;
+}
+
+}  // namespace tape::detail::importer

@@ -1,0 +1,157 @@
+// The core pools images without dilation. Everything else is pooled one axis at a time, by gathering windows.
+#include <algorithm>
+#include <limits>
+
+#include "tape/onnx/ops/sliding.h"
+
+namespace tape::detail::importer {
+namespace {
+
+class PoolWindow {
+ public:
+  explicit PoolWindow(NodeReader& node) : window_(node), rounds_up_(node.flag("ceil_mode")) {
+    node.required<Ints>("kernel_shape");
+  }
+  SlidingAxes over(const Tensor& x) const {
+    return window_.placed(x.shape(), window_.kernel_shape(), rounds_up_);
+  }
+
+ private:
+  SlidingWindow window_;
+  bool rounds_up_;
+};
+
+bool core_can_pool(const Tensor& x, const SlidingAxes& axes) {
+  return is_float(x.dtype()) && axes.size() <= 2 &&
+         std::ranges::all_of(axes, [](const SlidingAxis& axis) { return axis.dilation == 1; });
+}
+
+// Of [batch, ..., channels], already padded.
+Tensor pool_in_core(Tensor (*pool)(Operand, PoolOptions), const Tensor& x, const SlidingAxes& axes) {
+  const SlidingAxis rows = axes.size() == 2 ? axes.front() : SlidingAxis();
+  const PoolOptions options{{rows.taps, axes.back().taps}, {rows.stride, axes.back().stride}};
+  return axes.size() == 2 ? pool(x, options) : squeeze(pool(expand_dims(x, 1), options), 1);
+}
+
+// [windows, taps], counted from the start of the padding.
+Tensor tap_positions(const SlidingAxis& axis) {
+  return expand_dims(arange(0, axis.windows) * axis.stride, 1) + arange(0, axis.taps) * axis.dilation;
+}
+
+// The same counted from the start of the input. A tap in the padding repeats the window's nearest one inside.
+Tensor taps_inside(const SlidingAxis& axis) {
+  const Tensor taps = tap_positions(axis) - axis.before;
+  const Tensor first = min(where(taps >= 0, taps, axis.extent), 1, true);
+  const Tensor last = max(where(taps < axis.extent, taps, -1), 1, true);
+  if (any(first > last).item<bool>()) fail("the attribute 'pads' leaves a window with nothing but padding");
+  return clip(taps, first, last);
+}
+
+// Each element's flat position, where the spatial axes may count in column-major order.
+Tensor flat_positions(const Shape& shape, bool column_major) {
+  Ints order(shape.size());
+  Ints extents(shape.size());
+  for (int axis = 0; axis < rank_of(shape); ++axis) {
+    order[axis] = column_major && axis >= 2 ? rank_of(shape) + 1 - axis : axis;
+    extents[axis] = shape[order[axis]];
+  }
+  return transpose(reshape(arange(0, element_count(shape)), extents), order);
+}
+
+Kernel build_max_pool(NodeReader& node) {
+  return [window = PoolWindow(node), column_major = node.flag("storage_order"),
+          gives_positions = node.wants_outputs_from(1)](Arguments& in) {
+    const SlidingAxes axes = window.over(in[0]);
+    if (!gives_positions && core_can_pool(in[0], axes)) {
+      const Tensor x =
+          padded_for_windows(channels_last(in[0]), axes, -std::numeric_limits<double>::infinity());
+      return Tensors{channels_second(pool_in_core(max_pool2d, x, axes))};
+    }
+    Tensors outputs = {in[0]};
+    if (gives_positions) outputs.push_back(flat_positions(in[0].shape(), column_major));
+    // From the last axis, so that the first of equals in row-major order wins.
+    for (int axis = in[0].rank() - 1; axis >= 2; --axis) {
+      const Tensor taps = taps_inside(axes[axis - 2]);
+      for (Tensor& output : outputs) output = gather(output, taps, axis);
+      const Tensor winners = expand_dims(argmax(outputs[0], axis + 1), axis + 1);
+      for (Tensor& output : outputs) output = squeeze(take_along_axis(output, winners, axis + 1), axis + 1);
+    }
+    return outputs;
+  };
+}
+
+// Of [batch, ..., channels]. Every tap counts, and is 0 outside the input.
+Tensor window_means(const Tensor& x, const SlidingAxes& axes) {
+  Tensor y = padded_for_windows(x, axes, 0);
+  if (core_can_pool(x, axes)) return pool_in_core(avg_pool2d, y, axes);
+  for (std::size_t i = 0; i < axes.size(); ++i) y = mean(gather(y, tap_positions(axes[i]), i + 1), i + 2);
+  return y;
+}
+
+// Stated padding may count towards the average, but what `ceil_mode` adds beyond it never does.
+Kernel build_average_pool(NodeReader& node) {
+  return [window = PoolWindow(node), counts_padding = node.flag("count_include_pad")](Arguments& in) {
+    const SlidingAxes axes = window.over(in[0]);
+    Tensor y = window_means(channels_last(in[0]), axes);
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const SlidingAxis& axis = axes[i];
+      const std::int64_t first = counts_padding ? 0 : axis.before;
+      const std::int64_t counted_after = counts_padding ? axis.after : 0;
+      if (first == 0 && axis.overhang() <= counted_after) continue;
+      const Tensor taps = tap_positions(axis);
+      const Tensor counted = logical_and(taps >= first, taps < axis.before + axis.extent + counted_after);
+      Ints extents(axes.size() - i + 1, 1);
+      extents[0] = axis.windows;
+      y /= reshape(mean(cast(counted, y.dtype()), 1), extents);
+    }
+    return channels_second(y);
+  };
+}
+
+std::int64_t norm_order(NodeReader& node) {
+  const std::int64_t order = node.integer("p", 2);
+  if (order < 1) fail("the attribute 'p' is {}, but must be at least 1", order);
+  return order;
+}
+
+Kernel build_lp_pool(NodeReader& node) {
+  return [window = PoolWindow(node), order = norm_order(node)](Arguments& in) {
+    const SlidingAxes axes = window.over(in[0]);
+    Tensor sums = window_means(pow(abs(channels_last(in[0])), order), axes);
+    for (const SlidingAxis& axis : axes) sums *= axis.taps;
+    return channels_second(pow(std::move(sums), 1 / static_cast<double>(order)));
+  };
+}
+
+Ints spatial_axes(const Tensor& x) {
+  if (x.rank() < 2) fail("needs [batch, channels, ...], but got shape {}", x.shape());
+  Ints axes;
+  for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Results run_global_average_pool(Arguments& in) { return mean(in[0], spatial_axes(in[0]), true); }
+Results run_global_max_pool(Arguments& in) { return max(in[0], spatial_axes(in[0]), true); }
+
+Kernel build_global_lp_pool(NodeReader& node) {
+  return [order = norm_order(node)](Arguments& in) {
+    return pow(sum(pow(abs(in[0]), order), spatial_axes(in[0]), true), 1 / static_cast<double>(order));
+  };
+}
+
+}  // namespace
+
+std::span<const OpSpec> pooling_ops() {
+  using enum OpKind;
+  static constexpr OpSpec table[] = {
+      {"AveragePool", "x", composite, build_average_pool},
+      {"GlobalAveragePool", "x", arithmetic, plain<run_global_average_pool>},
+      {"GlobalLpPool", "x", composite, build_global_lp_pool},
+      {"GlobalMaxPool", "x", arithmetic, plain<run_global_max_pool>},
+      {"LpPool", "x", composite, build_lp_pool},
+      {"MaxPool", "x", selection, build_max_pool, 2},
+  };
+  return table;
+}
+
+}  // namespace tape::detail::importer

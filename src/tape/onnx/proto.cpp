@@ -1,0 +1,275 @@
+// From protobuf's messages to a Graph.
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstring>
+#include <set>
+
+#include "tape/io/diagnostics.h"
+#include "tape/onnx/external_data.h"
+#include "tape/onnx/graph.h"
+
+namespace tape::detail::importer {
+namespace {
+
+namespace proto = ::onnx;
+using io::excerpt;
+using io::refuse;
+
+struct ProtoType {
+  const char* name;
+  const char* safetensors_name = "";  // empty if it cannot be loaded
+};
+// By TensorProto.DataType, of which the installed ONNX may know only the first.
+constexpr std::array<ProtoType, 23> proto_types = {{
+    {"undefined"},        {"float", "F32"},  {"uint8", "U8"},    {"int8", "I8"},
+    {"uint16", "U16"},    {"int16", "I16"},  {"int32", "I32"},   {"int64", "I64"},
+    {"string"},           {"bool", "BOOL"},  {"float16", "F16"}, {"double", "F64"},
+    {"uint32", "U32"},    {"uint64", "U64"}, {"complex64"},      {"complex128"},
+    {"bfloat16", "BF16"}, {"float8e4m3fn"},  {"float8e4m3fnuz"}, {"float8e5m2"},
+    {"float8e5m2fnuz"},   {"uint4"},         {"int4"},
+}};
+
+[[noreturn]] void refuse_dtype(std::int64_t code) {
+  if (code < 0 || code >= std::ssize(proto_types)) refuse("the dtype with code {} is not handled", code);
+  std::string upper = proto_types[code].name;
+  for (char& letter : upper) letter = static_cast<char>(letter >= 'a' ? letter - 'a' + 'A' : letter);
+  refuse("the dtype {} (TensorProto.{}) is not handled", proto_types[code].name, upper);
+}
+
+const io::StoredType& loadable_type(std::int64_t code) {
+  const bool known = code >= 0 && code < std::ssize(proto_types);
+  const io::StoredType* type =
+      known ? io::find_safetensors_type(proto_types[code].safetensors_name) : nullptr;
+  if (type == nullptr) refuse_dtype(code);
+  return *type;
+}
+
+NarrowType narrow_type(std::int64_t code) {
+  return loadable_type(code).widen != nullptr ? proto_types[code].name : nullptr;
+}
+
+class MemoryStream final : public io::ByteStream {
+ public:
+  explicit MemoryStream(std::string_view bytes) : bytes_(bytes) {}
+
+  std::size_t read_some(void* to, std::size_t bytes) override {
+    bytes = std::min(bytes, bytes_.size());
+    std::copy_n(bytes_.data(), bytes, static_cast<char*>(to));
+    bytes_.remove_prefix(bytes);
+    return bytes;
+  }
+  void require(std::uint64_t bytes) override { io::require_bytes(bytes, bytes_.size()); }
+
+ private:
+  std::string_view bytes_;
+};
+
+template <class Element, class Field>
+std::string packed_as(const Field& values) {
+  std::string bytes(values.size() * sizeof(Element), '\0');
+  char* next = bytes.data();
+  for (const auto value : values) {
+    const auto element = static_cast<Element>(value);
+    if constexpr (std::integral<Element>) {
+      if (!std::in_range<Element>(value)) refuse("its value {} does not fit its dtype", value);
+    }
+    std::memcpy(next, &element, sizeof(element));
+    next += sizeof(element);
+  }
+  return bytes;
+}
+
+// The elements of a tensor that lists them as numbers, in this machine's byte order.
+std::string listed_elements(const proto::TensorProto& tensor) {
+  using Proto = proto::TensorProto;
+  switch (tensor.data_type()) {
+    case Proto::FLOAT: return packed_as<float>(tensor.float_data());
+    case Proto::DOUBLE: return packed_as<double>(tensor.double_data());
+    case Proto::INT64: return packed_as<std::int64_t>(tensor.int64_data());
+    case Proto::UINT64: return packed_as<std::uint64_t>(tensor.uint64_data());
+    case Proto::UINT32: return packed_as<std::uint32_t>(tensor.uint64_data());
+    case Proto::INT32: return packed_as<std::int32_t>(tensor.int32_data());
+    case Proto::INT16: return packed_as<std::int16_t>(tensor.int32_data());
+    case Proto::INT8: return packed_as<std::int8_t>(tensor.int32_data());
+    case Proto::UINT8:
+    case Proto::BOOL: return packed_as<std::uint8_t>(tensor.int32_data());
+    default: return packed_as<std::uint16_t>(tensor.int32_data());  // also the bits of 16-bit floats
+  }
+}
+
+// It takes the bytes out of the message, so that a model is not in memory twice.
+Tensor take_tensor(proto::TensorProto& tensor, ExternalData& external) {
+  io::StoredArray array{&loadable_type(tensor.data_type())};
+  for (const std::int64_t extent : tensor.dims()) {
+    if (extent < 0) refuse("its extent of {} is negative", extent);
+    array.add_extent(extent);
+  }
+  if (tensor.has_segment()) refuse("tensors in segments are not handled");
+  if (tensor.data_location() == proto::TensorProto::EXTERNAL) {
+    std::map<std::string, std::string> entries;
+    for (const auto& entry : tensor.external_data()) {
+      if (!entries.emplace(entry.key(), entry.value()).second)
+        refuse("its external data gives {} twice", excerpt(entry.key()));
+    }
+    return external.read(entries, array);
+  }
+  std::string bytes = listed_elements(tensor);
+  if (tensor.raw_data().empty()) {
+    array.order = std::endian::native;
+  } else {
+    if (!bytes.empty()) refuse("it has both raw and listed elements");
+    bytes.swap(*tensor.mutable_raw_data());
+  }
+  if (bytes.size() != array.bytes())
+    refuse("shape {} takes {} bytes, but it has {}", array.extents, array.bytes(), bytes.size());
+  MemoryStream stream(bytes);
+  return io::read_elements(stream, array);
+}
+
+Attribute take_attribute(proto::AttributeProto& attribute, GraphNode& node, ExternalData& external) {
+  using Proto = proto::AttributeProto;
+  const auto take = [&](proto::TensorProto& tensor) {
+    if (const NarrowType narrow = narrow_type(tensor.data_type())) node.narrow_attribute = narrow;
+    return take_tensor(tensor, external);
+  };
+  if (!attribute.ref_attr_name().empty()) refuse("it refers to the attribute of a function, outside any");
+  switch (attribute.type()) {
+    case Proto::INT: return attribute.i();
+    case Proto::FLOAT: return attribute.f();
+    case Proto::STRING: return attribute.s();
+    case Proto::TENSOR: return take(*attribute.mutable_t());
+    case Proto::INTS: return Ints(attribute.ints().begin(), attribute.ints().end());
+    case Proto::FLOATS: return std::vector<float>(attribute.floats().begin(), attribute.floats().end());
+    case Proto::STRINGS:
+      return std::vector<std::string>(attribute.strings().begin(), attribute.strings().end());
+    case Proto::TENSORS: {
+      Tensors tensors;
+      for (proto::TensorProto& tensor : *attribute.mutable_tensors()) tensors.push_back(take(tensor));
+      return tensors;
+    }
+    default: return OpaqueAttribute{Proto::AttributeType_Name(attribute.type())};
+  }
+}
+
+bool is_own_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+OpName op_name_of(const proto::NodeProto& node) {
+  if (node.op_type().empty()) refuse("node {} has no op type", excerpt(node.name()));
+  return {node.op_type(), is_own_domain(node.domain()) ? "" : node.domain()};
+}
+
+GraphNode take_node(proto::NodeProto& from, ExternalData& external) {
+  GraphNode node{op_name_of(from),
+                 from.name(),
+                 {from.input().begin(), from.input().end()},
+                 {from.output().begin(), from.output().end()},
+                 {}};
+  for (proto::AttributeProto& attribute : *from.mutable_attribute()) {
+    try {
+      if (!node.attributes.emplace(attribute.name(), take_attribute(attribute, node, external)).second)
+        refuse("it is given twice");
+    } catch (const FileError& error) {
+      refuse("{}: attribute {}: {}", describe(node), excerpt(attribute.name()), error.what());
+    }
+  }
+  return node;
+}
+
+GraphInput declared_value(const char* role, const proto::ValueInfoProto& value) try {
+  GraphInput input{value.name(), {}, {}};
+  const proto::TypeProto& type = value.type();
+  if (type.has_sequence_type()) refuse("the type sequence is not handled");
+  if (type.has_map_type()) refuse("the type map is not handled");
+  if (type.has_optional_type()) refuse("the type optional is not handled");
+  if (type.has_sparse_tensor_type()) refuse("the type sparse tensor is not handled");
+  if (type.has_opaque_type()) refuse("the type opaque is not handled");
+  if (const std::int64_t code = type.tensor_type().elem_type(); code != proto::TensorProto::UNDEFINED) {
+    input.dtype = loadable_type(code).dtype;
+    input.narrow = narrow_type(code);
+  }
+  if (type.tensor_type().has_shape()) {
+    input.extents.emplace();
+    for (const auto& dim : type.tensor_type().shape().dim())
+      input.extents->push_back(dim.dim_value() > 0 ? dim.dim_value() : -1);
+  }
+  return input;
+} catch (const FileError& error) {
+  refuse("{} {}: {}", role, excerpt(value.name()), error.what());
+}
+
+std::int64_t own_opset(const proto::ModelProto& model) {
+  std::int64_t opset = 0;
+  for (const auto& import : model.opset_import()) {
+    if (!is_own_domain(import.domain())) continue;
+    if (import.version() < 1) refuse("there is no opset {}", import.version());
+    if (opset != 0 && opset != import.version())
+      refuse("it imports both opset {} and opset {}", opset, import.version());
+    opset = import.version();
+  }
+  return opset;
+}
+
+// Much that is not ONNX is valid protobuf, so `is_whole` has the last word. Real files open with a low field.
+template <class Proto, class Check>
+Proto parse_file(const std::filesystem::path& path, const char* wanted, Check is_whole) {
+  const io::InputFile file(path);
+  if (file.size() > INT_MAX) refuse("it is above protobuf's limit of 2 GiB; save it with external data");
+  Proto message;
+  if (message.ParseFromString(io::FileRange(file).read_string(file.size())) && is_whole(message))
+    return message;
+  const std::string start = file.start();
+  if (start.starts_with('\x08') || start.starts_with('\x10'))
+    refuse("it is damaged, cut short or not {}", wanted);
+  io::refuse_foreign(start, wanted);
+}
+
+}  // namespace
+
+DType exact_dtype(std::int64_t code) {
+  if (narrow_type(code) != nullptr) refuse_dtype(code);
+  return loadable_type(code).dtype;
+}
+
+Graph read_graph(const std::filesystem::path& path,
+                 const std::function<void(const std::vector<OpName>&)>& check_ops) {
+  auto model =
+      parse_file<proto::ModelProto>(path, "an ONNX model", std::mem_fn(&proto::ModelProto::has_graph));
+  if (model.opset_import().empty()) refuse("it imports no opset, so it may be cut short");
+  proto::GraphProto& from = *model.mutable_graph();
+  std::vector<OpName> ops;
+  for (const proto::NodeProto& node : from.node()) ops.push_back(op_name_of(node));
+  check_ops(ops);
+
+  Graph graph;
+  graph.opset = own_opset(model);
+  ExternalData external(path);
+  if (!from.sparse_initializer().empty())
+    refuse("the sparse initialiser {} is not handled", excerpt(from.sparse_initializer(0).values().name()));
+  io::check_tensor_count(from.initializer().size());
+  std::set<std::string_view> initialized;
+  for (proto::TensorProto& tensor : *from.mutable_initializer()) {
+    Tensor value = io::about_tensor(tensor.name(), [&] { return take_tensor(tensor, external); });
+    graph.initializers.push_back({tensor.name(), std::move(value), narrow_type(tensor.data_type())});
+    initialized.insert(tensor.name());
+  }
+  for (const proto::ValueInfoProto& input : from.input()) {
+    if (!initialized.contains(input.name())) graph.inputs.push_back(declared_value("input", input));
+  }
+  for (proto::NodeProto& node : *from.mutable_node())
+    graph.nodes.push_back(std::make_shared<GraphNode>(take_node(node, external)));
+  for (const proto::ValueInfoProto& output : from.output())
+    graph.outputs.push_back(declared_value("output", output).name);
+  return graph;
+}
+
+Tensor read_tensor_file(const std::filesystem::path& path) {
+  auto tensor =
+      parse_file<proto::TensorProto>(path, "an ONNX tensor", std::mem_fn(&proto::TensorProto::has_data_type));
+  ExternalData external(path);
+  return take_tensor(tensor, external);
+}
+
+}  // namespace tape::detail::importer
