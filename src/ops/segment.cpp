@@ -19,8 +19,12 @@ TensorSpec segments_spec(Operand& x, Operand& ids, std::int64_t segments) {
   return data.with(joined({segments}, dims_from(data.shape, groups.rank())));
 }
 
+// A scatter adds in its own dtype, so long segments would drift in float32. Short ones do not pay for
+// float64.
 Tensor wide_segment_sum(const Tensor& x, const Tensor& ids, const Shape& shape) {
-  const Tensor wide = widened(x);
+  constexpr std::int64_t long_segment = 64;
+  const bool drifts = compute_dtype(x.dtype()) == DType::float32 && ids.size() / long_segment >= shape[0];
+  const Tensor wide = drifts ? cast(x, DType::float64) : widened(x);
   return scatter(Combine::add, by_rows, constant(0, spec_of(wide).with(shape)), ids, wide);
 }
 
@@ -44,8 +48,8 @@ Tensor segment_mean(Operand x, Operand ids, detail::Integer segments) {
   extents[0] = segments;
   const Tensor counts =
       maximum(wide_segment_sum(constant(1, spec_of(groups).with(DType::int64)), groups, {segments}), 1);
-  const Tensor divisor = reshape(cast(counts, compute_dtype(spec.dtype)), extents);
-  return call.result(narrowed(wide_segment_sum(tensor_of(x), groups, spec.shape) / divisor, spec.dtype));
+  const Tensor totals = wide_segment_sum(tensor_of(x), groups, spec.shape);
+  return call.result(narrowed(totals / reshape(cast(counts, totals.dtype()), extents), spec.dtype));
 }
 
 Tensor segment_max(Operand x, Operand ids, detail::Integer segments) {

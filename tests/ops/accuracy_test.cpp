@@ -120,6 +120,9 @@ TEST_CASE("long sums do not drift, along any axis", "[ops][accuracy]") {
     CHECK(near(slope([&](const Tensor& bias) { return (tall + bias) * 0.1; }, zeros({2}, dtype)),
                Values(2, count * tenth), tolerance));
   }
+  const Tensor tenths = full({count}, 0.1), ids = zeros({count}, DType::int32);
+  CHECK(near(segment_sum(tenths, ids, 2), {count / 10.0, 0}, 3e-7));
+  CHECK(near(segment_mean(tenths, ids, 2) * 10, {1, 0}, 3e-7));
 }
 
 TEST_CASE("16-bit floats accumulate in float32", "[ops][accuracy]") {
