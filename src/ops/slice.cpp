@@ -28,11 +28,11 @@ struct AddToSlice {
   }
 };
 
-Tensors split_into(const Tensor& x, int axis, const Dims& sizes) {
+Tensors split_into(const Tensor& x, int axis, const Dims& sizes, bool drops_axis = false) {
   Tensors pieces;
   std::int64_t start = 0;
   for (const std::int64_t size : sizes) {
-    pieces.push_back(apply(Slice{axis, start, size}, x));
+    pieces.push_back(apply(Slice{axis, start, size, 1, drops_axis}, x));
     start += size;
   }
   return pieces;
@@ -113,11 +113,7 @@ Tensors unstack(Operand x, detail::Integer axis) {
   const Call call("unstack", x);
   const Tensor& whole = tensor_of(x);
   const int along = resolve_axis(axis, whole.shape());
-  Tensors pieces;
-  for (std::int64_t i = 0; i < whole.dim(along); ++i) {
-    pieces.push_back(apply(Slice{.axis = along, .start = i, .count = 1, .drops_axis = true}, whole));
-  }
-  return pieces;
+  return split_into(whole, along, Dims(whole.dim(along), 1), /*drops_axis=*/true);
 }
 
 Tensors split(Operand x, detail::Integer equal_parts, detail::Integer axis) {

@@ -112,6 +112,7 @@ TEST_CASE("sizes that overflow or cannot be allocated are refused", "[ops][value
                                 {"segment_sum:"}));
   CHECK(throws<InvalidArgument>([] { return arange(INT64_MIN, INT64_MAX); }, {"arange:"}));
   CHECK(throws<InvalidArgument>([] { return eye(1LL << 32); }, {"eye:"}));
+  CHECK(throws<OutOfMemory>([&] { return unstack(view); }, {"unstack:"}));
   CHECK(near(slice(view, 0, vast - 2, INT64_MAX, INT64_MAX), {1}));
 }
 
