@@ -1,5 +1,6 @@
 // TAPE_TEST_PROGRAMS sets how many programs each test tries.
 #include <cstdlib>
+#include <optional>
 
 #include "ops/layouts.h"
 #include "property/random_program.h"
@@ -106,5 +107,44 @@ TEST_CASE("variables in a random program act as the tensors that were read from 
     for (Variable& variable : variables) variable.assign_add(1);
     CHECK(same(flat_vector(tape.gradient(loss, variables, {.unconnected = Unconnected::zero})),
                grad(flat_loss(program, inputs))(flat_vector(inputs)), 1e-11));
+  });
+}
+
+TEST_CASE("three tapes on a random program may answer and end in any order", "[property]") {
+  for_each_seed([](unsigned seed, int steps) {
+    const Tensors inputs = RandomProgram::inputs(seed);
+    const Function f = flat_loss(RandomProgram::make(seed, steps / 2, true), inputs);
+    const Tensor x = flat_vector(inputs), weights = Rng(seed).normal(x.shape(), x.dtype());
+    std::array<std::optional<GradientTape>, 3> tapes;
+    for (unsigned i = 0; i < 3; ++i)
+      tapes[i].emplace(TapeOptions{.persistent = (seed / 6 >> i) % 2 == 0}).watch(x);
+    std::array order = {0, 1, 2};
+    for (unsigned i = 0; i < seed % 6; ++i) std::ranges::next_permutation(order);
+    Tensor y = f(x);
+    Function expected = f;
+    for (const int i : order) {
+      y = sum(tapes[i]->gradient(y, x, {.unconnected = Unconnected::zero}) * weights);
+      tapes[i].reset();
+      expected = [=](const Tensor& at) { return jvp(expected, at, weights).second; };
+    }
+    CHECK(same(y, expected(x), 1e-8));
+  });
+}
+
+TEST_CASE("gradients flow on through intermediate sources of a random program", "[property]") {
+  for_each_seed([](unsigned seed, int steps) {
+    const Tensors inputs = RandomProgram::inputs(seed);
+    const Function second = [=](const Tensor& v) {
+      return loss_of_results(RandomProgram::make(seed + 1, steps / 2, true)({v, cos(v)}));
+    };
+    const Function first = [=](const Tensor& v) {
+      return tanh(flat_vector(RandomProgram::make(seed, steps / 2, true)({v, inputs[1]})) + mean(v));
+    };
+    GradientTape tape;
+    tape.watch(inputs[0]);
+    const Tensor middle = first(inputs[0]);
+    const Tensors g = tape.gradient(second(middle), {middle, inputs[0]}, {.unconnected = Unconnected::zero});
+    CHECK(same(g[0], grad(second)(middle), 1e-11));
+    CHECK(same(g[1], vjp(first, inputs[0], g[0]).second, 1e-11));
   });
 }
