@@ -193,6 +193,13 @@ struct Sequential : Model {
   Sequential(Input input, std::vector<detail::SequentialStep> steps, const LayerOptions& options = {},
              detail::Location where = detail::Location::here());
   Tensor operator()(Operand x, Mode mode = Mode::inference) const;
+
+  /// With a list, it is called as any Model is. Without the second of these, `model({x})[0]` would be a row.
+  using Model::operator();
+  Tensors operator()(std::initializer_list<Tensor> inputs, Mode mode = Mode::inference,
+                     detail::Location where = detail::Location::here()) const {
+    return Model::operator()(inputs, mode, where);
+  }
 };
 
 }  // namespace nn

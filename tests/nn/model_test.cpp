@@ -200,6 +200,14 @@ TEST_CASE("a model checks its inputs and its function") {
   CHECK(near(written, {1}));
 }
 
+TEST_CASE("a Sequential takes a tensor, or a list as any model does") {
+  const nn::Sequential model = noisy_block(Rng(1));
+  const Tensor x = Rng(2).normal({4, 2});
+  CHECK(same(model({x})[0], model(x)));
+  CHECK(same(model(Tensors{x})[0], model(Variable(x))));
+  CHECK(throws<InvalidArgument>([&] { return model({x, x}); }, {"got 2", __FILE__}));
+}
+
 TEST_CASE("loading a model's state is all or nothing") {
   nn::Sequential model = noisy_block(Rng(1));
   const NamedTensors before = model.state();
