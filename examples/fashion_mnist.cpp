@@ -24,15 +24,14 @@ void train(const Options& options) {
   optim::Adam adam(model.trainable_variables(), {.weight_decay = weight_decay});
   fmt::print("{}", model.summary());
 
-  const std::int64_t steps_per_epoch = (training.labels.size() + batch_size - 1) / batch_size;
-  const std::int64_t steps = options.epochs * steps_per_epoch;
+  const std::int64_t steps = options.epochs * steps_per_epoch(training);
   const optim::Schedule rate = make_schedule(steps);
 
   Run run(options, training, model, adam, rng);
   const auto start = std::chrono::steady_clock::now();
   while (run.epoch < options.epochs) {
-    ProgressBar bar(run.epoch + 1, options.epochs, steps_per_epoch);
-    std::int64_t step = run.epoch * steps_per_epoch;
+    ProgressBar bar(run.epoch + 1, options.epochs, steps_per_epoch(training));
+    std::int64_t step = run.epoch * steps_per_epoch(training);
     for (const Tensors& batch : Batches({training.images, training.labels}, batch_size, rng)) {
       GradientTape tape;
       const Tensor loss = mean(softmax_cross_entropy(model({batch[0]}, nn::Mode::training)[0], batch[1]));
@@ -44,10 +43,8 @@ void train(const Options& options) {
     }
     run.finish_epoch();
   }
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-
-  run.losses.draw();
-  fmt::print("trained in {:.1f} s\ntest accuracy {:.4f}\n", elapsed.count(), accuracy(model, test));
+  const auto elapsed = std::chrono::steady_clock::now() - start;
+  print_results(run.losses, elapsed, accuracy(model, test));
 }
 
 }  // namespace
@@ -55,7 +52,7 @@ void train(const Options& options) {
 int main(int argc, char** argv) try {
   const Options options = parse_options({argv + 1, argv + argc});
   if (options.help) {
-    fmt::print("{}", usage);
+    fmt::print("usage: fashion_mnist [OPTION]...{}", help_text);
     return 0;
   }
   if (options.threads > 0) set_num_threads(options.threads);

@@ -18,6 +18,7 @@ LAYERS = {
     "tape/dispatch": CORE,
     "ops": [*CORE, "tape/dispatch"],
     "tape/autodiff": ENGINE,
+    "tape/distributed": ENGINE,
     "tape/optim": ENGINE,
     "tape/nn": [*ENGINE, "tape/optim"],
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],

@@ -8,11 +8,18 @@
 inline constexpr int batch_size = 128;
 inline constexpr double weight_decay = 0.05;
 
+inline std::int64_t steps_per_epoch(const Data& data) {
+  return (data.labels.size() + batch_size - 1) / batch_size;
+}
+
 inline tape::optim::Schedule make_schedule(std::int64_t steps) {
   return tape::optim::warm_up(steps / 10, tape::optim::cosine_decay(3e-3, steps - steps / 10));
 }
 
-inline tape::Tensor flatten(const tape::Tensor& x) { return reshape(x, {x.dim(0), -1}); }
+// An extent of -1 would not do for an empty batch.
+inline tape::Tensor flatten(const tape::Tensor& images) {
+  return reshape(images, {images.dim(0), images.dim(1) * images.dim(2) * images.dim(3)});
+}
 
 // Two hidden layers, with a Concat skip connection.
 inline tape::nn::Model make_mlp(tape::Rng& rng) {

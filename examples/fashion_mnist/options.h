@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-inline constexpr std::string_view usage = R"(usage: fashion_mnist [OPTION]...
+inline constexpr std::string_view help_text = R"(
 Trains a network on Fashion-MNIST, and prints its accuracy on the test set.
 
   --model mlp|cnn    a perceptron (the default), or a DenseNet-style convolutional network

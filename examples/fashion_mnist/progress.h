@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -70,3 +71,8 @@ struct LossCurve {
     fmt::print("{:7} +{:-<{}} steps\n", "", "", heights.size());
   }
 };
+
+inline void print_results(const LossCurve& losses, std::chrono::duration<double> elapsed, double accuracy) {
+  losses.draw();
+  fmt::print("trained in {:.1f} s\ntest accuracy {:.4f}\n", elapsed.count(), accuracy);
+}

@@ -25,10 +25,7 @@ class Run {
     if (!options_.checkpoint.empty()) save();
   }
 
-  int epoch = 0;  // the count that is finished
-  LossCurve losses;
-
- private:
+  // What a checkpoint holds beside the model and the optimizer.
   tape::NamedTensors extras() const {
     using namespace tape;
     return {{"cnn", tensor<bool>(options_.cnn)},
@@ -42,6 +39,16 @@ class Run {
             {"loss_counts", from_span(losses.counts, {LossCurve::columns})}};
   }
 
+  void restore(const tape::NamedTensors& saved) {
+    epoch = saved.at("epoch").item<int>();
+    rng_.load_state(saved.at("generator"));
+    losses = {saved.at("loss_totals").to_vector<double>(), saved.at("loss_counts").to_vector<double>()};
+  }
+
+  int epoch = 0;  // the count that is finished
+  LossCurve losses;
+
+ private:
   void save() const { tape::save_checkpoint(options_.checkpoint, model_, optimizer_, extras()); }
 
   // The learning rate depends on --epochs, so a run cannot be lengthened afterwards.
@@ -67,9 +74,7 @@ class Run {
     check_settings();
     tape::NamedTensors saved;
     tape::load_checkpoint(options_.checkpoint, model_, optimizer_, saved);
-    epoch = saved.at("epoch").item<int>();
-    rng_.load_state(saved.at("generator"));
-    losses = {saved.at("loss_totals").to_vector<double>(), saved.at("loss_counts").to_vector<double>()};
+    restore(saved);
     fmt::print("resumed from {} after epoch {}\n", options_.checkpoint.string(), epoch);
   }
 

@@ -10,6 +10,7 @@
 #endif
 
 #include "tape/core/backend.h"
+#include "tape/core/cpu_share.h"
 #include "tape/core/fail.h"
 #include "tape/core/thread_state.h"
 
@@ -20,24 +21,31 @@ namespace {
 constexpr int most_threads = 1024;
 constinit std::atomic<int> chosen_threads = 0;
 
-int usable_cpus() {
+int usable_cpus(int on_same_cpus = 1, [[maybe_unused]] int on_same_host = 1) {
   std::int64_t cpus = std::thread::hardware_concurrency();
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
+#endif
+  cpus /= on_same_cpus;
+#ifdef __linux__
   // A container's quota limits the time, and leaves the affinity mask alone.
   std::int64_t quota = 0;
   std::int64_t period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    cpus = std::min(cpus, divide_up(quota, period));
+    cpus = std::min(cpus, divide_up(quota, period) / on_same_host);
   }
 #endif
   return static_cast<int>(std::clamp<std::int64_t>(cpus, 1, most_threads));
 }
 
-int default_threads() {
+std::string_view threads_setting() {
   const char* setting = std::getenv("TAPE_NUM_THREADS");
-  const std::string_view text = setting != nullptr ? setting : "";
+  return setting != nullptr ? setting : "";
+}
+
+int default_threads() {
+  const std::string_view text = threads_setting();
   if (text.empty()) return usable_cpus();
   int count = 0;
   const char* end = text.data() + text.size();
@@ -48,6 +56,13 @@ int default_threads() {
 }
 
 }  // namespace
+
+void share_cpus(int on_same_cpus, int on_same_host) {
+  int unchosen = 0;
+  if (threads_setting().empty())
+    chosen_threads.compare_exchange_strong(unchosen, usable_cpus(on_same_cpus, on_same_host));
+}
+
 }  // namespace detail
 
 Device Device::cuda(detail::Integer index) {

@@ -1,0 +1,6 @@
+if(TARGET tape::distributed)
+  add_executable(bench_scaling scaling.cpp)
+  target_include_directories(bench_scaling PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(bench_scaling PRIVATE tape::distributed fmt::fmt)
+  tape_warnings(bench_scaling)
+endif()

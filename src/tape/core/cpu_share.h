@@ -1,0 +1,9 @@
+#pragma once
+
+namespace tape::detail {
+
+// Lowers the default count of threads for a process that runs beside others of its job. Both counts include
+// this process: those that may run on one of its CPUs, and those that draw on the host's CPU quota.
+void share_cpus(int on_same_cpus, int on_same_host);
+
+}  // namespace tape::detail

@@ -1,0 +1,58 @@
+// Moves bytes between ranks. Only its source file knows MPI.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tape/api/runtime.h"
+
+namespace tape::detail::mpi {
+
+class Communicator : Pinned {
+ public:
+  // The one that the process's Worlds share.
+  static std::shared_ptr<Communicator> join();
+  ~Communicator();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  // How many calls of compare() have ended, which is the same on every rank.
+  std::int64_t rounds() const { return rounds_; }
+
+  // Gives nothing if all ranks pass the same text, and otherwise each rank's. The text must not be empty.
+  // Every collective starts here, so this is where a rank learns that another has left, and throws.
+  std::vector<std::string> compare(const std::string& text);
+  // Runs the part of a collective that follows compare(). If that throws, the other ranks are left in the
+  // middle of it, and all that can release them is the end of this process.
+  template <class Action>
+  auto in_step(Action action) try {
+    return action();
+  } catch (...) {
+    out_of_step_ = true;
+    throw;
+  }
+
+  // A buffer of `blocks` holds one block of `bytes` for each rank.
+  void broadcast(std::byte* data, std::int64_t bytes, int root);
+  // Fills in the other ranks' blocks.
+  void all_gather(std::byte* blocks, std::int64_t bytes);
+  // Sends each rank its block, and receives a block from each.
+  void all_to_all(const std::byte* blocks, std::byte* received, std::int64_t bytes);
+
+ private:
+  struct Handle;
+  Communicator();
+  std::vector<std::string> gather_if_different(const std::string& text);
+
+  std::unique_ptr<Handle> handle_;
+  int rank_ = 0, size_ = 1;
+  std::int64_t rounds_ = 0;
+  int departed_rank_ = -1;
+  bool out_of_step_ = false;
+  bool ends_mpi_ = false;
+};
+
+}  // namespace tape::detail::mpi

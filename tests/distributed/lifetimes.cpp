@@ -1,0 +1,114 @@
+// What happens as Worlds and ranks start and end. MPI starts once in a process, so each scenario is a job.
+#include <mpi.h>
+#include <tape/distributed.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+
+using namespace tape;
+using distributed::World;
+
+namespace {
+
+void expect(bool holds, const std::string& what) {
+  if (!holds) throw std::logic_error("expected that " + what);
+}
+
+template <class Exception>
+void expect_error(const std::function<void()>& action, const std::string& words) {
+  std::string message = "nothing";
+  try {
+    action();
+  } catch (const Exception& error) {
+    message = error.what();
+  }
+  expect(message.find(words) != std::string::npos, "'" + words + "' is thrown, not " + message);
+}
+
+bool mpi_has_ended() {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  return ended != 0;
+}
+
+void expect_working(const World& world) {
+  expect(world.all_reduce(1).item<int>() == world.size(), "every rank is counted");
+}
+
+void own_mpi() {
+  GradientTape tape;
+  const Variable x(tensor(1));
+  Tensor total;
+  {
+    const World world;
+    if (world.rank() == 0) expect(World().size() == world.size(), "a second World joins the first");
+    expect_working(world);
+    total = world.all_reduce(x);
+  }
+  expect(mpi_has_ended(), "the last World ends MPI");
+  expect_error<GradientError>([&] { tape.gradient(total, x); }, "World has ended");
+  expect_error<Error>([] { const World again; }, "cannot start twice");
+}
+
+void applications_mpi() {
+  MPI_Init(nullptr, nullptr);
+  expect_working(World());
+  expect(!mpi_has_ended(), "MPI is left running");
+  const World world;
+  expect_working(world);
+  MPI_Finalize();
+  expect_error<Error>([&] { world.all_reduce(1); }, "ended MPI");
+}
+
+void rank_throws() {
+  expect_error<Error>(
+      [] {
+        const World world;
+        if (world.rank() == 1) throw Error("rank 1 has left");
+        expect_error<InvalidArgument>([&] { world.average_gradients({ones({2})}); }, "rank 1 has left");
+        world.all_reduce(1);
+      },
+      "rank 1 has left");
+}
+
+void rank_is_killed() {
+  const World world;
+  if (world.rank() == 1) {
+    std::cout << "about to be killed\n" << std::flush;
+    std::raise(SIGKILL);
+  }
+  world.all_reduce(1);
+  std::cout << "went on alone\n";
+}
+
+// The ranks are not bound, so each starts with all the CPUs.
+void shared_cpus() {
+  unsetenv("TAPE_NUM_THREADS");
+  const int before = num_threads();
+  const World world;
+  expect(num_threads() == std::max(before / world.size(), 1), "the ranks divide the CPUs");
+}
+
+void chosen_threads() {
+  setenv("TAPE_NUM_THREADS", "6", 1);
+  const World world;
+  expect(num_threads() == 6, "TAPE_NUM_THREADS holds");
+  set_num_threads(5);
+  expect(num_threads() == 5, "set_num_threads holds");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)()> scenarios = {
+      {"own_mpi", own_mpi},         {"applications_mpi", applications_mpi},
+      {"rank_throws", rank_throws}, {"rank_is_killed", rank_is_killed},
+      {"shared_cpus", shared_cpus}, {"chosen_threads", chosen_threads}};
+  expect(argc == 2 && scenarios.contains(argv[1]), "the argument names a scenario");
+  scenarios.at(argv[1])();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
