@@ -17,3 +17,5 @@ if(TAPE_LIBTORCH)
   target_link_directories(bench_libtorch PRIVATE ${TAPE_LIBTORCH}/lib)
   target_link_libraries(bench_libtorch PRIVATE bench_harness torch torch_cpu c10)
 endif()
+
+add_subdirectory(scaling)
