@@ -2,18 +2,32 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "tape/core/fail.h"
 
+#ifdef TAPE_WITH_CUDA
+#include "kernels/cuda/devices.h"
+#else
+namespace tape::detail::cuda {
+
+static int device_count() noexcept { return 0; }
+[[noreturn]] static Backend& backend_of(Device device) {
+  fail<DeviceError>("{} cannot be used: this build has no CUDA backend", device);
+}
+static std::string describe_build() { return "no CUDA"; }
+
+}  // namespace tape::detail::cuda
+#endif
+
 namespace tape {
 
 detail::Backend& detail::backend_for(Device device) {
   static constinit cpu::CpuBackend cpu_backend;
-  if (device != Device::cpu()) fail<DeviceError>("{} cannot be used: this build has no CUDA backend", device);
-  return cpu_backend;
+  return device == Device::cpu() ? cpu_backend : cuda::backend_of(device);
 }
 
-int cuda_device_count() noexcept { return 0; }
+int cuda_device_count() noexcept { return detail::cuda::device_count(); }
 
 std::string build_info() {
-  return fmt::format("tape {}; {}; no CUDA", TAPE_VERSION, detail::backend_for(Device::cpu()).description());
+  return fmt::format("tape {}; {}; {}", TAPE_VERSION, detail::backend_for(Device::cpu()).description(),
+                     detail::cuda::describe_build());
 }
 
 }  // namespace tape

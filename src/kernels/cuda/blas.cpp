@@ -1,0 +1,95 @@
+#include "kernels/cuda/blas.h"
+
+#include <cublas_v2.h>
+
+#include "kernels/cuda/libraries.h"
+#include "tape/core/fail.h"
+
+namespace tape::detail::cuda {
+namespace {
+
+struct CublasFunctions {
+#define TAPE_FIND(member, name) \
+  decltype(&(name)) member = reinterpret_cast<decltype(member)>(find_cublas_function(#name))
+  TAPE_FIND(create, cublasCreate_v2);
+  TAPE_FIND(destroy, cublasDestroy_v2);
+  TAPE_FIND(set_stream, cublasSetStream_v2);
+  TAPE_FIND(set_math_mode, cublasSetMathMode);
+  TAPE_FIND(status_string, cublasGetStatusString);
+  TAPE_FIND(gemm, cublasGemmEx_64);
+  TAPE_FIND(batched_gemm, cublasGemmStridedBatchedEx_64);
+#undef TAPE_FIND
+};
+
+const CublasFunctions& cublas() {
+  static const CublasFunctions functions;
+  return functions;
+}
+
+void check_cublas(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    fail<OutOfMemory>("cuBLAS is out of memory, and could not {}", action);
+  fail<DeviceError>("cuBLAS could not {}: {}", action, cublas().status_string(status));
+}
+
+cudaDataType cublas_type(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return CUDA_R_16F;
+    case DType::bfloat16: return CUDA_R_16BF;
+    case DType::float32: return CUDA_R_32F;
+    default: return CUDA_R_64F;
+  }
+}
+
+// cuBLAS is column-major, so it sees each matrix transposed, and is asked for out' = b' a'.
+template <class Scalar>
+cublasStatus_t call_gemm(cublasHandle_t handle, const Product& product, cublasComputeType_t arithmetic) {
+  const auto& [dtype, batches, m, n, k, a, b, out, accumulates] = product;
+  const auto operation = [](const Matrices& x) { return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const Scalar alpha = 1;
+  const Scalar beta = accumulates ? 1 : 0;
+  const cudaDataType type = cublas_type(dtype);
+  if (batches == 1) {
+    return cublas().gemm(handle, operation(b), operation(a), n, m, k, &alpha, b.data, type, b.leading, a.data,
+                         type, a.leading, &beta, out.data, type, out.leading, arithmetic,
+                         CUBLAS_GEMM_DEFAULT);
+  }
+  return cublas().batched_gemm(handle, operation(b), operation(a), n, m, k, &alpha, b.data, type, b.leading,
+                               b.batch_step, a.data, type, a.leading, a.batch_step, &beta, out.data, type,
+                               out.leading, out.batch_step, batches, arithmetic, CUBLAS_GEMM_DEFAULT);
+}
+
+bool multiplies_bfloat16(int device) {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "describe the device");
+  return major >= 8;
+}
+
+}  // namespace
+
+Blas::Blas(int device, cudaStream_t stream, MemoryPool& pool)
+    : stream_(stream), pool_(pool), has_bfloat16_(multiplies_bfloat16(device)) {}
+
+void Blas::start() {
+  cublasHandle_t handle = nullptr;
+  if (cublas().create(&handle) != CUBLAS_STATUS_SUCCESS) {
+    pool_.release();  // the cache may hold the memory that it needs
+    check_cublas(cublas().create(&handle), "start");
+  }
+  std::unique_ptr<cublasContext, decltype(CublasFunctions::destroy)> owned(handle, cublas().destroy);
+  check_cublas(cublas().set_stream(handle, stream_), "take the stream");
+  // The default mode has no TF32. The flag keeps the partial sums of 16-bit products in float32.
+  check_cublas(cublas().set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+               "set its precision");
+  handle_ = owned.release();
+}
+
+void Blas::multiply(const Product& product) {
+  if (handle_ == nullptr) start();
+  check_cublas(product.dtype == DType::float64 ? call_gemm<double>(handle_, product, CUBLAS_COMPUTE_64F)
+                                               : call_gemm<float>(handle_, product, CUBLAS_COMPUTE_32F),
+               "multiply");
+}
+
+}  // namespace tape::detail::cuda

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/memory_pool.h"
+
+struct cublasContext;
+
+namespace tape::detail::cuda {
+
+// A batch of row-major matrices. The steps count elements.
+struct Matrices {
+  std::byte* data;
+  std::int64_t leading;
+  std::int64_t batch_step = 0;
+  bool transposed = false;
+};
+
+// out = a b, or out += a b, where a is m by k and b is k by n. No extent is 0, and out is not transposed.
+struct Product {
+  DType dtype;
+  std::int64_t batches, m, n, k;
+  Matrices a, b, out;
+  bool accumulates = false;
+};
+
+// cuBLAS on one stream. It starts with the first product. The device must be current.
+class Blas : Pinned {
+ public:
+  Blas(int device, cudaStream_t stream, MemoryPool& pool);
+
+  // The dtype in which cuBLAS can multiply floats of `dtype` on this device.
+  DType working_dtype(DType dtype) const {
+    return dtype == DType::bfloat16 && !has_bfloat16_ ? DType::float32 : dtype;
+  }
+  void multiply(const Product& product);
+
+ private:
+  void start();
+
+  cudaStream_t stream_;
+  MemoryPool& pool_;
+  bool has_bfloat16_;
+  cublasContext* handle_ = nullptr;
+};
+
+}  // namespace tape::detail::cuda

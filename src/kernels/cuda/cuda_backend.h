@@ -1,0 +1,49 @@
+#pragma once
+
+#include "kernels/cuda/queue.h"
+#include "tape/core/backend.h"
+
+namespace tape::detail::cuda {
+
+// Each kernel is defined in the file of its name, or of its family.
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(int index) : gpu_(index) {}
+
+  std::string description() override;
+  Storage* allocate(std::int64_t bytes) override {
+    return gpu_.pool.allocate(bytes, MemoryPool::Use::tensor);
+  }
+  MemoryStats memory_stats() override { return gpu_.pool.stats(); }
+  void reset_peak_memory() override { gpu_.pool.reset_peak(); }
+  void release_cached_memory() override { gpu_.pool.release(); }
+  void synchronize() override;
+  void upload(const void* host, const View& out) override;
+  void download(const View& x, DType dtype, void* host) override;
+
+  void copy(const View& x, const View& out) override;
+  void elementwise(ElementOp op, Views inputs, const View& out) override;
+  void ramp(std::int64_t start, std::int64_t step, const View& out) override;
+  void random(const Distribution& distribution, const View& state, const View& out) override;
+  void concat(Views pieces, int axis, const View& out) override;
+  void pad(const View& x, const Dims& before, Border border, const View* fill, const View& out) override;
+  void gather(const View& x, const View& indices, Indexing indexing, const View& out) override;
+  void scatter(Combine combine, const View& base, const View& indices, Indexing indexing, const View& updates,
+               const View& out) override;
+  void last_duplicates(const Shape& shape, const View& indices, Indexing indexing, const View& out) override;
+  void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) override;
+  void scan(Scan scan, Views inputs, const View& out) override;
+  void rank_elements(Ordering ordering, const View& x, const View& out) override;
+  void rowwise(RowOp op, Views inputs, double epsilon, const View& out) override;
+  void matmul(const View& a, const View& b, const View& out) override;
+  void mend_product(const View& a, const View& b, const View& out) override;
+  void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
+                const View& result) override;
+  void pool(PoolOp op, const Window& window, Views inputs, const View& out) override;
+  void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) override;
+
+ private:
+  Gpu gpu_;
+};
+
+}  // namespace tape::detail::cuda

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cuda/device_code.cuh"
+#include "tape/core/element_functions.h"
+
+namespace tape::detail::cuda {
+
+// CUDA's own functions, for FloatFunctions.
+template <class T>
+struct DeviceMath {
+  using Value = T;
+  using Element = T;
+
+#define TAPE_UNARY(name) \
+  TAPE_ANY_DEVICE static T name(T x) { return std::name(x); }
+  // clang-format off
+  TAPE_UNARY(abs) TAPE_UNARY(sqrt) TAPE_UNARY(exp) TAPE_UNARY(expm1) TAPE_UNARY(log) TAPE_UNARY(log1p)
+  TAPE_UNARY(sin) TAPE_UNARY(cos) TAPE_UNARY(tan) TAPE_UNARY(asin) TAPE_UNARY(acos) TAPE_UNARY(atan)
+  TAPE_UNARY(sinh) TAPE_UNARY(cosh) TAPE_UNARY(tanh) TAPE_UNARY(erf) TAPE_UNARY(erfc)
+  TAPE_UNARY(floor) TAPE_UNARY(ceil)
+#undef TAPE_UNARY
+  TAPE_ANY_DEVICE static T round(T x) { return std::rint(x); }
+  // clang-format on
+  TAPE_ANY_DEVICE static T pow(T x, T y) { return std::pow(x, y); }
+  TAPE_ANY_DEVICE static T atan2(T y, T x) { return std::atan2(y, x); }
+};
+
+template <class T>
+using DeviceFunctions = FloatFunctions<DeviceMath<T>>;
+
+}  // namespace tape::detail::cuda

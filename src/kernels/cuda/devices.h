@@ -1,0 +1,17 @@
+// All that the rest of the library sees of the CUDA backend. It needs none of CUDA's headers.
+#pragma once
+
+#include <string>
+
+#include "tape/api/errors.h"
+#include "tape/core/backend.h"
+
+namespace tape::detail::cuda {
+
+int device_count() noexcept;
+// Starts the device on first use. Throws a DeviceError that says why if it cannot be used.
+Backend& backend_of(Device device);
+// Does not load the driver.
+std::string describe_build();
+
+}  // namespace tape::detail::cuda

@@ -1,0 +1,55 @@
+// Kernels cannot throw, and waiting for each would waste the device. So a kernel that meets a bad index
+// leaves a record on the device, and the host reads that when it has to wait anyway.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/memory_pool.h"
+#include "kernels/cuda/stream.h"
+#include "tape/core/thread_state.h"
+#include "tape/core/view.h"
+
+namespace tape::detail::cuda {
+
+// The record is eight words, each [call: 12 bits][position: 44][one byte of the index: 8], and only ever
+// lowered. So all eight come to describe the first bad index of the first call, with no lock.
+struct FaultTicket {
+  using Word = unsigned long long;  // as atomicMin spells it
+  static constexpr int words = 8;
+  static constexpr int position_bits = 44;
+
+  Word* record;
+  Word call;
+};
+
+class IndexFaults : Pinned {
+ public:
+  IndexFaults(Stream& stream, MemoryPool& pool);
+
+  // Notes the call in progress, whose kernels will check `indices` against each of `bounds` in turn.
+  FaultTicket expect(const Shape& indices, const Dims& bounds);
+  // Throws the first IndexError since the last time, if there was one. Waits if it cannot know otherwise.
+  void raise();
+
+ private:
+  struct Note {
+    std::string op;
+    Location where;
+    bool in_rule = false;
+    Shape indices;
+    Dims bounds;
+  };
+
+  void collect();
+  void clear_record();
+
+  Stream& stream_;
+  Workspace record_;
+  std::vector<Note> notes_;  // reused, so that a steady step does not allocate
+  std::size_t unchecked_ = 0;
+  std::exception_ptr pending_;
+};
+
+}  // namespace tape::detail::cuda

@@ -1,0 +1,87 @@
+// The frame of every kernel that makes each element from the same position of its inputs. A thread takes one
+// pack along the last axis. Each operand is read with one access if its own layout allows, or by element if
+// not.
+#pragma once
+
+#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/walk.cuh"
+
+namespace tape::detail::cuda {
+
+// The output is operand 0.
+struct MapPlan {
+  static constexpr std::size_t most_operands = 4;
+  static constexpr std::size_t column = most_operands;  // the walk's last offset counts along the last axis
+  using PackWalk = Walk<most_operands + 1>;
+
+  struct Operand {
+    std::byte* data = nullptr;
+    std::int64_t step = 0;
+    bool packed = false;
+  };
+
+  MapPlan(const View& out, Views inputs, int lanes)
+      : walk(out.shape, steps_of(out, inputs)), width(walk.axes[0].extent.value()) {
+    for (std::size_t i = 0; i <= inputs.size(); ++i) {
+      const View& view = i == 0 ? out : *inputs[i - 1];
+      Alignment alignment(view.data);
+      for (int axis = 1; axis < walk.rank; ++axis) alignment.add(walk.axes[axis].steps[i]);
+      const std::int64_t step = walk.axes[0].steps[i];
+      operands[i] = {
+          view.data, step,
+          step == size_of(view.dtype) && alignment.bytes() >= std::min(step * lanes, widest_access)};
+    }
+    walk.axes[0].steps[column] = 1;
+    walk.group(0, lanes);
+  }
+
+  static std::array<Strides, most_operands + 1> steps_of(const View& out, Views inputs) {
+    std::array<Strides, most_operands + 1> steps = {byte_steps(out, out.shape)};
+    for (std::size_t i = 0; i < inputs.size(); ++i) steps[i + 1] = byte_steps(*inputs[i], out.shape);
+    return steps;
+  }
+
+  PackWalk walk;
+  std::int64_t width;
+  std::array<Operand, most_operands> operands;
+};
+
+// One thread's pack of every operand.
+template <int lanes>
+class MapCursor {
+ public:
+  __device__ MapCursor(const MapPlan& plan, std::int64_t position)
+      : plan_(plan), offsets_(plan.walk(position)), count_(plan.width - offsets_[MapPlan::column]) {}
+
+  // Zeros for an operand that is not there.
+  template <class T>
+  __device__ __forceinline__ Pack<T, lanes> load(std::size_t i) const {
+    const MapPlan::Operand& operand = plan_.operands[i];
+    if (operand.data == nullptr) return {};
+    return Pack<T, lanes>::load(operand.data + offsets_[i], operand.step, count_, operand.packed);
+  }
+  template <class T>
+  __device__ __forceinline__ void store(const Pack<T, lanes>& pack, std::size_t i = 0) const {
+    const MapPlan::Operand& operand = plan_.operands[i];
+    pack.store(operand.data + offsets_[i], operand.step, count_, operand.packed);
+  }
+
+ private:
+  const MapPlan& plan_;
+  MapPlan::PackWalk::Offsets offsets_;
+  std::int64_t count_;
+};
+
+template <class Body>
+__global__ void map_kernel(const __grid_constant__ MapPlan plan, std::int64_t packs, const Body body) {
+  for (const std::int64_t position : thread_share(packs)) body(MapCursor<Body::lanes>(plan, position));
+}
+
+// Body has `lanes`, and is called with a MapCursor of as many.
+template <class Body>
+void map_packs(const Queue& queue, const View& out, Views inputs, const Body& body) {
+  const MapPlan plan(out, inputs, Body::lanes);
+  queue.launch(map_kernel<Body>, grid_for(plan.walk.size()), plan, plan.walk.size(), body);
+}
+
+}  // namespace tape::detail::cuda

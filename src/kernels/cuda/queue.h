@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/index_faults.h"
+#include "kernels/cuda/memory_pool.h"
+#include "kernels/cuda/stream.h"
+
+namespace tape::detail::cuda {
+
+// All that the backend keeps for one device. That must be current during construction.
+struct Gpu : Pinned {
+  explicit Gpu(int device_index);
+
+  int index;
+  int most_blocks;  // enough to keep it busy
+  std::recursive_mutex mutex;
+  Stream stream;
+  MemoryPool pool{index, stream.handle()};
+  IndexFaults faults{stream, pool};
+  Blas blas{index, stream.handle(), pool};
+};
+
+inline constexpr int warp_threads = 32;
+inline constexpr int block_threads = 256;
+
+// Kernels loop over their share of the work, so a launch may have fewer blocks than it asks for.
+struct Grid {
+  std::int64_t blocks;
+  int threads = block_threads;
+};
+
+constexpr Grid grid_for(std::int64_t threads) {
+  if (threads >= block_threads) return {divide_up(threads, block_threads)};
+  return {threads > 0 ? 1 : 0, static_cast<int>(divide_up(threads, warp_threads)) * warp_threads};
+}
+
+// One thread's turn at putting work on a device's stream. Turns may nest.
+class Queue : Pinned {
+ public:
+  explicit Queue(Gpu& gpu) : gpu_(gpu), lock_(gpu.mutex), current_(gpu.index) {}
+
+  Gpu* operator->() const { return &gpu_; }
+  Workspace workspace(std::int64_t bytes) const { return {gpu_.pool, bytes}; }
+
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), Grid grid,
+              const std::type_identity_t<Parameters>&... arguments) const {
+    static_assert((sizeof(Parameters) + ...) <= 4000, "older devices take only 4 KiB of parameters");
+    if (grid.blocks == 0) return;
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(static_cast<unsigned>(std::min<std::int64_t>(grid.blocks, gpu_.most_blocks)));
+    config.blockDim = dim3(static_cast<unsigned>(grid.threads));
+    config.stream = gpu_.stream.handle();
+    check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+  }
+
+ private:
+  Gpu& gpu_;
+  std::lock_guard<std::recursive_mutex> lock_;
+  CurrentDevice current_;
+};
+
+}  // namespace tape::detail::cuda

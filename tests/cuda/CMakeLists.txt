@@ -1,0 +1,34 @@
+if(NOT tape_cuda)
+  return()
+endif()
+
+function(tape_add_cuda_program name)
+  add_executable(${name} ${ARGN})
+  tape_warnings(${name})
+  target_link_libraries(${name} PRIVATE tape_test_support)
+endfunction()
+
+# These suit a GPU and the emulator alike.
+tape_add_cuda_program(tape_cuda_tests arithmetic_test.cpp device_test.cpp indexing_test.cpp movement_test.cpp)
+set_target_properties(tape_cuda_tests PROPERTIES UNITY_BUILD ON)
+
+function(tape_add_device_runs suffix)
+  add_test(NAME cuda_kernels${suffix} COMMAND tape_cuda_tests)
+  add_test(NAME cuda_table${suffix} COMMAND tape_tests [table])
+  set_tests_properties(cuda_kernels${suffix} cuda_table${suffix} PROPERTIES
+    ENVIRONMENT "TAPE_TEST_DEVICE=cuda;OMP_WAIT_POLICY=passive;${ARGN}"
+    SKIP_REGULAR_EXPRESSION "no[ \n]+NVIDIA[ \n]+driver;no[ \n]+CUDA-capable")
+endfunction()
+
+if(tape_cuda STREQUAL "EMULATED")
+  tape_add_device_runs(_forward TAPE_EMULATOR_ORDER=forward)
+  tape_add_device_runs(_reverse TAPE_EMULATOR_ORDER=reverse TAPE_CUDA_POOL=exact)
+  tape_add_cuda_program(tape_emulator_tests emulator_test.cpp)
+  target_include_directories(tape_emulator_tests PRIVATE emulator/include)
+  target_compile_options(tape_emulator_tests PRIVATE ${tape_misalignment_traps} -Wno-unknown-pragmas)
+  add_test(NAME cuda_emulator COMMAND tape_emulator_tests)
+else()
+  tape_add_device_runs("")
+  tape_add_cuda_program(tape_cuda_loading_tests loading_test.cpp)
+  add_test(NAME cuda_loading COMMAND tape_cuda_loading_tests)
+endif()

@@ -1,0 +1,165 @@
+// A stand-in for cuBLAS: column-major, queued, and refusing what its manual refuses or leaves undefined.
+#include <cublas_v2.h>
+#include <emulator.h>
+
+#include <algorithm>
+
+#include "tape/core/dtype.h"
+
+struct cublasContext {  // NOLINT(readability-identifier-naming)
+  cudaStream_t stream = nullptr;
+};
+
+namespace tape::emulator {
+namespace {
+
+using detail::convert;
+
+DType dtype_named(cudaDataType type) {
+  constexpr std::array dtypes = {DType::float16, DType::bfloat16, DType::float32, DType::float64};
+  return dtypes[type];
+}
+
+// `rows` and `columns` are those after the operation.
+struct ColumnMajor {
+  const void* data;
+  cudaDataType type;
+  cublasOperation_t operation;
+  std::int64_t rows, columns, leading, stride;
+
+  std::int64_t stored_rows() const { return operation == CUBLAS_OP_N ? rows : columns; }
+  std::int64_t matrix_span() const {
+    return ((operation == CUBLAS_OP_N ? columns : rows) - 1) * leading + stored_rows();
+  }
+  std::int64_t bytes(std::int64_t batches) const {
+    return ((batches - 1) * stride + matrix_span()) * size_of(dtype_named(type));
+  }
+  std::int64_t at(std::int64_t batch, std::int64_t row, std::int64_t column) const {
+    return batch * stride + (operation == CUBLAS_OP_N ? column * leading + row : row * leading + column);
+  }
+
+  bool is_valid(std::int64_t batches) const {
+    return leading >= std::max<std::int64_t>(stored_rows(), 1) && stride >= 0 &&
+           is_device_memory(data, bytes(batches)) &&
+           reinterpret_cast<std::uintptr_t>(data) % size_of(dtype_named(type)) == 0;
+  }
+  bool overlaps(const ColumnMajor& other, std::int64_t batches) const {
+    const auto* own = static_cast<const std::byte*>(data);
+    const auto* others = static_cast<const std::byte*>(other.data);
+    return own < others + other.bytes(batches) && others < own + bytes(batches);
+  }
+  // They may follow one another, or interleave within the leading dimension.
+  bool batches_are_apart(std::int64_t batches) const {
+    return batches == 1 || stride >= matrix_span() ||
+           (stride >= rows && (batches - 1) * stride + rows <= leading);
+  }
+
+ private:
+  static std::int64_t size_of(DType dtype) { return detail::size_of(dtype); }
+};
+
+template <class T>
+void multiply(const ColumnMajor& a, const ColumnMajor& b, const ColumnMajor& c, std::int64_t batch,
+              double alpha, double beta) {
+  const auto read = [&](const ColumnMajor& x, std::int64_t row, std::int64_t column) {
+    return convert<double>(static_cast<const T*>(x.data)[x.at(batch, row, column)]);
+  };
+  std::vector<double> left(a.rows * a.columns);
+  for (std::int64_t i = 0; i < std::ssize(left); ++i) left[i] = read(a, i % a.rows, i / a.rows);
+  std::vector<double> totals(c.rows);
+  for (std::int64_t column = 0; column < c.columns; ++column) {
+    std::ranges::fill(totals, 0.0);
+    for (std::int64_t k = 0; k < a.columns; ++k) {
+      const double factor = read(b, k, column);
+      for (std::int64_t row = 0; row < c.rows; ++row) totals[row] += left[k * a.rows + row] * factor;
+    }
+    for (std::int64_t row = 0; row < c.rows; ++row) {
+      const double kept = beta == 0 ? 0 : beta * read(c, row, column);
+      static_cast<T*>(const_cast<void*>(c.data))[c.at(batch, row, column)] =
+          convert<T>(alpha * totals[row] + kept);
+    }
+  }
+}
+
+bool supports(cudaDataType type, cublasComputeType_t compute_type) {
+  int device = 0;
+  int major = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  return (type == CUDA_R_64F) == (compute_type == CUBLAS_COMPUTE_64F) && (type != CUDA_R_16BF || major >= 8);
+}
+
+}  // namespace
+}  // namespace tape::emulator
+
+// NOLINTBEGIN(readability-identifier-naming)
+cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
+  *handle = new cublasContext;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
+  handle->stream = stream;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// Sums are in double whatever the mode.
+cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) {
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+const char* cublasGetStatusString(cublasStatus_t status) {
+  constexpr std::array texts = {"success", "out of memory", "an argument is invalid", "the launch failed",
+                                "the types are not supported"};
+  return texts[status];
+}
+
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
+                               std::int64_t m, std::int64_t n, std::int64_t k, const void* alpha,
+                               const void* a, cudaDataType a_type, std::int64_t lda, const void* b,
+                               cudaDataType b_type, std::int64_t ldb, const void* beta, void* c,
+                               cudaDataType c_type, std::int64_t ldc, cublasComputeType_t compute_type,
+                               cublasGemmAlgo_t algorithm) {
+  return cublasGemmStridedBatchedEx_64(handle, transa, transb, m, n, k, alpha, a, a_type, lda, 0, b, b_type,
+                                       ldb, 0, beta, c, c_type, ldc, 0, 1, compute_type, algorithm);
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, std::int64_t m, std::int64_t n,
+    std::int64_t k, const void* alpha, const void* a, cudaDataType a_type, std::int64_t lda,
+    long long stride_a, const void* b, cudaDataType b_type, std::int64_t ldb, long long stride_b,
+    const void* beta, void* c, cudaDataType c_type, std::int64_t ldc, long long stride_c,
+    std::int64_t batches, cublasComputeType_t compute_type, cublasGemmAlgo_t /*algorithm*/) {
+  using namespace tape::emulator;
+  const ColumnMajor left{a, a_type, transa, m, k, lda, stride_a};
+  const ColumnMajor right{b, b_type, transb, k, n, ldb, stride_b};
+  const ColumnMajor out{c, c_type, CUBLAS_OP_N, m, n, ldc, stride_c};
+  if (a_type != c_type || b_type != c_type || !supports(c_type, compute_type))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  // The real one accepts an extent of 0, but what it then writes must not be relied on.
+  if (std::min({m, n, k, batches}) <= 0 || !left.is_valid(batches) || !right.is_valid(batches) ||
+      !out.is_valid(batches) || out.overlaps(left, batches) || out.overlaps(right, batches) ||
+      !out.batches_are_apart(batches)) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  const auto scalar = [&](const void* value) {
+    return compute_type == CUBLAS_COMPUTE_64F ? *static_cast<const double*>(value)
+                                              : *static_cast<const float*>(value);
+  };
+  const auto work = [=, product_scale = scalar(alpha), kept_scale = scalar(beta)] {
+    tape::detail::visit_dtype(dtype_named(c_type), [&]<class T>() {
+      if constexpr (!std::integral<T>) {
+        for (std::int64_t batch = 0; batch < batches; ++batch)
+          multiply<T>(left, right, out, batch, product_scale, kept_scale);
+      }
+    });
+  };
+  return enqueue(handle->stream, {a, b, c}, work) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
+                                                                 : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+// NOLINTEND(readability-identifier-naming)

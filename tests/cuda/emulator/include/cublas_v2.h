@@ -1,0 +1,38 @@
+// The part of cuBLAS that the backend uses. The names and signatures are NVIDIA's.
+#pragma once
+
+#include <cuda_runtime.h>
+
+// NOLINTBEGIN(readability-identifier-naming, performance-enum-size)
+enum cublasStatus_t {
+  CUBLAS_STATUS_SUCCESS,
+  CUBLAS_STATUS_ALLOC_FAILED,
+  CUBLAS_STATUS_INVALID_VALUE,
+  CUBLAS_STATUS_EXECUTION_FAILED,
+  CUBLAS_STATUS_NOT_SUPPORTED
+};
+enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
+enum cublasMath_t { CUBLAS_DEFAULT_MATH, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION };
+enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F };
+enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT };
+enum cudaDataType { CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F };
+using cublasHandle_t = struct cublasContext*;
+
+cublasStatus_t cublasCreate_v2(cublasHandle_t* handle);
+cublasStatus_t cublasDestroy_v2(cublasHandle_t handle);
+cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream);
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode);
+const char* cublasGetStatusString(cublasStatus_t status);
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb,
+                               std::int64_t m, std::int64_t n, std::int64_t k, const void* alpha,
+                               const void* a, cudaDataType a_type, std::int64_t lda, const void* b,
+                               cudaDataType b_type, std::int64_t ldb, const void* beta, void* c,
+                               cudaDataType c_type, std::int64_t ldc, cublasComputeType_t compute_type,
+                               cublasGemmAlgo_t algorithm);
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t transa, cublasOperation_t transb, std::int64_t m, std::int64_t n,
+    std::int64_t k, const void* alpha, const void* a, cudaDataType a_type, std::int64_t lda,
+    long long stride_a, const void* b, cudaDataType b_type, std::int64_t ldb, long long stride_b,
+    const void* beta, void* c, cudaDataType c_type, std::int64_t ldc, long long stride_c,
+    std::int64_t batches, cublasComputeType_t compute_type, cublasGemmAlgo_t algorithm);
+// NOLINTEND(readability-identifier-naming, performance-enum-size)

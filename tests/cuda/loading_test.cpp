@@ -1,0 +1,19 @@
+// In a program of its own, because it looks at what the process has loaded.
+#include "support/checks.h"
+#include "support/files.h"
+
+TEST_CASE("CUDA's libraries are not loaded until a device is asked for", "[cuda]") {
+  CHECK(near(matmul(ones({2, 2}), ones({2, 1})), {2, 2}));
+  CHECK(mentions(build_info(), {"; CUDA 1"}));
+  const std::string loaded = read_file("/proc/self/maps");
+  REQUIRE(mentions(loaded, {"tape_cuda_loading_tests"}));
+  for (const char* library : {"libcuda.so", "libcudart", "libcublas"})
+    CHECK(loaded.find(library) == std::string::npos);
+
+  if (cuda_device_count() > 0) {
+    CHECK(near(ones({2}).to(Device::cuda()) + 1, {2, 2}));
+    CHECK(read_file("/proc/self/maps").find("libcublas") == std::string::npos);
+  } else {
+    CHECK(throws<DeviceError>([] { return ones({2}).to(Device::cuda()); }, {"cuda:0 cannot be used: "}));
+  }
+}
