@@ -145,7 +145,9 @@ function(tape_add_real_cuda)
     COMMENT "Linking the CUDA backend with its runtime"
     COMMAND_EXPAND_LISTS VERBATIM)
   target_sources(tape PRIVATE ${whole})
-  target_link_libraries(tape PRIVATE "$<BUILD_INTERFACE:${tape_cuda_libraries}>")
+  foreach(library IN LISTS tape_cuda_libraries)
+    target_link_libraries(tape PRIVATE $<BUILD_INTERFACE:${library}>)
+  endforeach()
 endfunction()
 
 function(tape_add_emulated_cuda)
