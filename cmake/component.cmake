@@ -19,6 +19,8 @@ function(tape_add_component name)
     endif()
     # CMake drops the repeat when there are several components.
     tape_export_symbols(tape component_exports.map)
+    # The component defines the inline variables too, and would use its own copies if they were local.
+    tape_export_symbols(${target} component_exports.map)
   endif()
 
   if(NOT TAPE_INSTALL)
