@@ -140,6 +140,19 @@ TEST_CASE("recompute around or inside a model changes neither gradients nor stat
   }
 }
 
+TEST_CASE("forward mode goes through a model whose custom rule reads a variable") {
+  const Variable two(tensor(2), {.trainable = false});
+  const nn::Model model = model_of([&](const Tensor& x, Mode) {
+    return custom_op(
+        "squared", {x}, [](const Tensors& in) { return Tensors{square(in[0])}; },
+        [&](const Tensors& g, const Tensors& in, const Tensors&) { return Tensors{g[0] * two * in[0]}; })[0];
+  });
+  const MultiFunction plain = [&](const Tensors& in) { return model(in); };
+  const Tensor x = tensor({{3, 4}});
+  CHECK(near(jvp([&](const Tensor& v) { return plain({v})[0]; }, x, ones({1, 2})).second, {6, 8}));
+  CHECK(near(hvp([&](const Tensor& v) { return sum(recompute(plain, {v})[0]); }, x, ones({1, 2})), {2, 2}));
+}
+
 TEST_CASE("freezing reaches shared layers and earlier optimizers, and keeps each flag") {
   Rng rng(1);
   nn::Dense shared(2, 2, rng);

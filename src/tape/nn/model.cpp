@@ -20,6 +20,11 @@ class ModelGuard final : public StateInterceptor, public LayerListener {
     return write_allowed(outer_interceptor_, variable);
   }
   RngState draw(RngState& generator) override { return draw_through(outer_interceptor_, generator); }
+  // Construction saw no rule of an accumulator outside, just as it saw none of a tape's.
+  StateInterceptor* for_rules_of(std::uint64_t birth) override {
+    if (birth > newest_outside_) return this;
+    return outer_interceptor_ != nullptr ? outer_interceptor_->for_rules_of(birth) : nullptr;
+  }
 
   void enter(const LayerCore& layer) override {
     if (!plan_.parts.contains(&layer)) refuse(fmt::format("a {} layer '{}'", layer.kind(), layer.key()));
@@ -49,6 +54,7 @@ class ModelGuard final : public StateInterceptor, public LayerListener {
   CallSite site_;
   StateInterceptor* outer_interceptor_ = this_thread.interceptor;
   LayerListener* outer_listener_ = layer_listener;
+  std::uint64_t newest_outside_ = Tracker::newest_birth();
 };
 
 std::shared_ptr<const ModelPlan> plan_model(std::vector<nn::Input> inputs, ModelFunction function,
