@@ -21,7 +21,10 @@ struct Grid {
     Point point(shape.size());
     for (double& value : values) {
       visit(point, value);
-      for (std::size_t axis = shape.size(); axis-- > 0 && ++point[axis] == shape[axis];) point[axis] = 0;
+      for (std::size_t axis = shape.size(); axis-- > 0;) {
+        if (++point[axis] < shape[axis]) break;
+        point[axis] = 0;
+      }
     }
   }
   Tensor as(DType dtype) const { return cast(from_span(values, shape), dtype); }

@@ -113,13 +113,13 @@ class RandomProgram {
       case 1: return scatter_add(std::move(x), rows, updates);
       case 2: return scatter_update(std::move(x), rows, updates);
       case 3:
-        return tensor_scatter_sub(std::move(x), expand_dims(rows, 1),
-                                  sin(gather(x, rows)));  // NOLINT(bugprone-use-after-move)
+        // NOLINTNEXTLINE(bugprone-use-after-move): valid in either order of evaluation
+        return tensor_scatter_sub(std::move(x), expand_dims(rows, 1), sin(gather(x, rows)));
       // The offsets keep copies of one value from tying.
       case 4:
         return tensor_scatter_max(std::move(x), expand_dims(rows, 1),
                                   updates + Rng(random_()).normal(updates.shape(), DType::float64));
-      case 5: return segment_mean(updates, rows, x.dim(0)) + std::move(x);
+      case 5: return segment_mean(updates, rows, x.dim(0)) + x;
       case 6: return concat({x, shaped_like(x.shape(), updates), x}, axis);
       case 7: return pad(x, Paddings(x.rank(), {1, 0}), mean(updates));
       default: return take_along_axis(x, indices_below(x.dim(axis), x.shape()), axis);
