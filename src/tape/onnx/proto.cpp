@@ -56,8 +56,7 @@ class MemoryStream final : public io::ByteStream {
   explicit MemoryStream(std::string_view bytes) : bytes_(bytes) {}
 
   std::size_t read_some(void* to, std::size_t bytes) override {
-    bytes = std::min(bytes, bytes_.size());
-    std::copy_n(bytes_.data(), bytes, static_cast<char*>(to));
+    bytes = bytes_.copy(static_cast<char*>(to), bytes);
     bytes_.remove_prefix(bytes);
     return bytes;
   }

@@ -74,6 +74,7 @@ Tensors run_plan(const Plan& plan, const Tensors& inputs, Location where) {
     values[plan.variable_values[i]] = plan.contents.variables[i].value.value();
   // Copies, so that a run that throws leaves the generators alone.
   std::vector<Rng> generators;
+  generators.reserve(plan.contents.generators.size());
   for (const auto& entry : plan.contents.generators) generators.push_back(*entry.value);
 
   const DeviceScope on_device(plan.device);

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include "tape/onnx/op.h"
@@ -121,7 +122,7 @@ Kernel build_dropout(NodeReader& node) {
     const bool training = in.generator != nullptr && (!in.has(2) || in.scalar(2).item<bool>());
     if (!training) return {x, broadcast_to(ones({}, mask_dtype), x.shape())};
     const double ratio = in.has(1) ? in.scalar(1).item<double>() : default_ratio;
-    if (!(ratio >= 0 && ratio < 1)) fail("the ratio is {}, but must be in [0, 1)", ratio);
+    if (std::isnan(ratio) || ratio < 0 || ratio >= 1) fail("the ratio is {}, but must be in [0, 1)", ratio);
     const Tensor kept = in.generator->uniform(x.shape()) >= ratio;
     return {narrowed(where(kept, widened(x) / (1 - ratio), 0), x.dtype()), cast(kept, mask_dtype)};
   };

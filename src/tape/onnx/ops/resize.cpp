@@ -107,7 +107,8 @@ class Resize {
         axis.length = limit.length * static_cast<double>(axis.from) / static_cast<double>(limit.from);
     }
     for (ResizedAxis& axis : axes) {
-      if (!(axis.length >= 0 && axis.length <= INT32_MAX) || (axis.from == 0 && axis.length > 0))
+      const bool in_range = axis.length >= 0 && axis.length <= INT32_MAX;
+      if (!in_range || (axis.from == 0 && axis.length > 0))
         fail("axis {} of shape {} cannot be resized to {}", axis.axis, shape, axis.length);
       axis.to = static_cast<std::int64_t>(axis.length + (keeps_aspect ? 0.5 : 0));
     }
