@@ -1,10 +1,12 @@
 // A loaded model as a layer: its inputs, variables, state and custom ops.
 #include <tape/io.h>
 
+#include <algorithm>
+#include <sstream>
+
 #include "model_text.h"
 #include "support/checks.h"
 #include "support/files.h"
-#include "tape/onnx/op.h"
 
 namespace {
 
@@ -198,7 +200,16 @@ TEST_CASE("the manual lists exactly the built-in ops") {
   const std::size_t start = page.find("| Kind | Ops |");
   REQUIRE(start != std::string::npos);
   const std::string table = page.substr(start, page.find("\n\n", start) - start);
-  const auto& ops = detail::importer::built_in_ops();
-  for (const auto& entry : ops) CHECK(mentions(table, {"`" + std::string(entry.first) + "`"}));
-  CHECK(std::ranges::count(table, '`') == 2 * std::ssize(ops));
+  int ops = 0;
+  for (const auto& file : std::filesystem::directory_iterator(source_path("src/tape/onnx/ops"))) {
+    std::istringstream lines(read_file(file));
+    const std::string row_start = "      {\"";
+    for (std::string line; std::getline(lines, line);) {
+      if (!line.starts_with(row_start)) continue;
+      line.erase(0, row_start.size());
+      CHECK(mentions(table, {"`" + line.substr(0, line.find('"')) + "`"}));
+      ++ops;
+    }
+  }
+  CHECK(std::ranges::count(table, '`') == 2 * ops);
 }

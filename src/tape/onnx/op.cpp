@@ -132,7 +132,7 @@ void OpSpec::check_counts(const GraphNode& node) const {
     fail("it has {} outputs, but gives at most {}", node.outputs.size(), outputs);
 }
 
-const std::map<std::string_view, const OpSpec*>& built_in_ops() {
+const OpSpec* find_built_in(const OpName& name) {
   static const auto by_type = [] {
     std::map<std::string_view, const OpSpec*> ops;
     for (const auto table :
@@ -142,7 +142,8 @@ const std::map<std::string_view, const OpSpec*>& built_in_ops() {
     }
     return ops;
   }();
-  return by_type;
+  const auto entry = by_type.find(name.type);
+  return name.domain.empty() && entry != by_type.end() ? entry->second : nullptr;
 }
 
 Kernel unary_kernel(Tensor (*function)(Operand)) {

@@ -133,7 +133,8 @@ struct OpSpec {
 std::span<const OpSpec> activation_ops(), arithmetic_ops(), convolution_ops(), creation_ops(), indexing_ops(),
     layout_ops(), loss_ops(), normalization_ops(), pooling_ops(), recurrent_ops(), reduction_ops(),
     resize_ops();
-const std::map<std::string_view, const OpSpec*>& built_in_ops();
+// Null if there is none.
+const OpSpec* find_built_in(const OpName& name);
 
 // `build` for an op with no attributes.
 template <auto function>

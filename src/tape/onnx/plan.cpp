@@ -193,11 +193,6 @@ void mark_last_uses(Plan& plan) {
 
 }  // namespace
 
-const OpSpec* find_built_in(const OpName& op) {
-  const auto entry = built_in_ops().find(op.type);
-  return op.domain.empty() && entry != built_in_ops().end() ? entry->second : nullptr;
-}
-
 Plan make_plan(Graph graph, const tape::onnx::LoadOptions& options) {
   Plan plan;
   ValueNames names;

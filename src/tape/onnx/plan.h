@@ -45,8 +45,6 @@ struct Loader {
   static tape::onnx::Model model(const std::shared_ptr<const Plan>& plan) { return tape::onnx::Model(plan); }
 };
 
-// Null if it is not built in.
-const OpSpec* find_built_in(const OpName& op);
 // Every op of the graph must be built in or among the options.
 Plan make_plan(Graph graph, const tape::onnx::LoadOptions& options);
 Tensors run_plan(const Plan& plan, const Tensors& inputs, Location where);
