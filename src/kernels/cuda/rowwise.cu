@@ -101,8 +101,8 @@ class TeamRow {
   __device__ void normalize_grad() const {
     const Standardized z = standardized(input(1));
     const auto level = static_cast<T>(mean([&](std::int64_t i) { return first(i); }));
-    const auto tilt = static_cast<T>(mean([&](std::int64_t i) { return first(i) * z(i); }));
-    fill([&](std::int64_t i) { return (first(i) - level - z(i) * tilt) * z.scale; });
+    const auto tilt = static_cast<T>(mean([&](std::int64_t i) { return chain(first(i), z(i)); }));
+    fill([&](std::int64_t i) { return chain(first(i) - level - chain(z(i), tilt), z.scale); });
   }
 
   __device__ Exponentials exponentials() const {
