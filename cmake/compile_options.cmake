@@ -17,6 +17,8 @@ function(tape_library_options target)
   # from vectorising, and never fuse a multiply and an add unasked, which would change bits between builds.
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off
                                            -fno-semantic-interposition)
+  # Vector masks are combined with `|`, which clang takes for a mistake before `?`.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-bitwise-conditional-parentheses>)
 endfunction()
 
 # For the libraries that users link.
