@@ -7,8 +7,9 @@ import os
 import re
 from pathlib import Path
 
+import footprint
 from measure import Program, measure
-from report import chart, cost_table, speed_table
+from report import chart, cost_table, speed_table, table
 
 
 def parse_options() -> argparse.Namespace:
@@ -39,27 +40,58 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def report_workloads(options: argparse.Namespace, names: list[str], tape: Program) -> dict[str, object]:
+    libtorch = Program(options.programs / "bench_libtorch") if options.libtorch else None
+    engines = [program.describe()[0] for program in (tape, libtorch) if program]
+    results = measure(names, tape, libtorch, options.threads, options.rounds, options.seconds)
+    print("\n".join(engines), speed_table(results), cost_table(results), sep="\n\n", end="\n\n")
+    if distances := [result.distance for result in results if result.distance is not None]:
+        print(f"Pairs are tape / LibTorch. Results agree to a relative distance of {max(distances):.1e}.\n")
+    if options.chart:
+        options.chart.write_text(chart(results))
+    workloads = [dataclasses.asdict(result) | {"ratios": result.ratios} for result in results]
+    return {"engines": engines, "workloads": workloads}
+
+
+def report_footprint(options: argparse.Namespace) -> dict[str, object]:
+    footprints = footprint.measure(
+        options.programs.parent, Path(options.libtorch) if options.libtorch else None
+    )
+    header, *rows = footprints.rows()
+    print(table(header, rows), end="\n\n")
+    return {"footprint": dataclasses.asdict(footprints)}
+
+
+def report_scaling(program: Path) -> dict[str, object]:
+    # Open MPI refuses to run as root, which containers usually are.
+    os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    os.environ.setdefault("OMPI_MCA_rmaps_base_oversubscribe", "1")
+    text = footprint.output_of("mpirun", "-n", "2", program)
+    print(text)
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines())
+    return {"scaling": [dict(zip(header, row, strict=True)) for row in rows]}
+
+
 def main() -> None:
     options = parse_options()
     os.environ["TAPE_BENCH_DEVICE"] = options.device
     tape = Program(options.programs / "bench_tape")
-    libtorch = Program(options.programs / "bench_libtorch") if options.libtorch else None
-    engines = [program.describe()[0] for program in (tape, libtorch) if program]
-    names = [name for name in tape.describe()[1] if options.filter.search(name)]
-    if not names:
-        raise SystemExit("No workload matches. They are:\n" + "\n".join(tape.describe()[1]))
+    scaling = options.programs / "scaling/bench_scaling"
+    workloads = tape.describe()[1]
+    others = ["footprint", *(["scaling"] if scaling.exists() else [])] if options.device == "cpu" else []
+    chosen = [name for name in workloads + others if options.filter.search(name)]
+    if not chosen:
+        raise SystemExit("No workload matches. They are:\n" + "\n".join(workloads + others))
 
-    results = measure(names, tape, libtorch, options.threads, options.rounds, options.seconds)
-    print("\n".join(engines), speed_table(results), cost_table(results), sep="\n\n")
-    if distances := [result.distance for result in results if result.distance is not None]:
-        print(
-            f"\nPairs are tape / LibTorch. Results agree to a relative distance of {max(distances):.1e}."
-        )
+    figures: dict[str, object] = {}
+    if names := [name for name in chosen if name in workloads]:
+        figures |= report_workloads(options, names, tape)
+    if "footprint" in chosen:
+        figures |= report_footprint(options)
+    if "scaling" in chosen:
+        figures |= report_scaling(scaling)
     if options.json:
-        workloads = [dataclasses.asdict(result) | {"ratios": result.ratios} for result in results]
-        options.json.write_text(json.dumps({"engines": engines, "workloads": workloads}, indent=1) + "\n")
-    if options.chart:
-        options.chart.write_text(chart(results))
+        options.json.write_text(json.dumps(figures, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,14 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck disable=SC2034
 build_dir=${TAPE_BUILD_DIR:-$root/build}
 
 library_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev zlib1g-dev nlohmann-json3-dev)
+# With those of the optional libraries, so that they are tested too.
+# shellcheck disable=SC2034
+test_packages=(catch2 libdlpack-dev qemu-user python3 libonnx-dev libonnx-testdata libprotobuf-dev libopenmpi-dev
+  openmpi-bin)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 

@@ -88,6 +88,7 @@ TEST_CASE("a scatter in a loop costs its own size in both passes") {
 
 TEST_CASE("a loop may read the tensor that it scatters into") {
   check_holds_one_table([](Tensor z, const Tensor& u, int i) {
+    // NOLINTNEXTLINE(bugprone-use-after-move): an op takes its argument only once it runs
     return scatter_add(std::move(z), tensor<int>({i + 1}), tanh(gather(z, tensor<int>({i})) * u + 1));
   });
   check_holds_one_table([](Tensor z, const Tensor& u, int i) {

@@ -49,6 +49,7 @@ int default_threads() {
   if (text.empty()) return usable_cpus();
   int count = 0;
   const char* end = text.data() + text.size();
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `end` bounds it
   if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > most_threads) {
     fail("TAPE_NUM_THREADS is '{}', but must be a number from 1 to {}", text, most_threads);
   }

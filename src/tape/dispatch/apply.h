@@ -18,6 +18,7 @@ inline const Tensor& tensor_of(Operand& x) {
   if (Access::is_number(x)) make_default_scalar(x);
   return Access::tensor(x);
 }
+// NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): used within the caller's expression
 inline const Tensor& tensor_of(const Tensor& x) { return x; }
 
 inline Tensor* donor_of(const Tensor& /*x*/) { return nullptr; }
