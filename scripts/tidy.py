@@ -1,6 +1,6 @@
-"""Runs clang-tidy on every C++ file of the project, given a unity build's folder and more compiler flags.
+"""Runs clang-tidy on every C++ file of the project, given a unity build's folder and compiler flags.
 
-Most of the time goes into the headers of other libraries. So whole unity files are checked, and by version 22,
+Most of the time goes into other libraries' headers. So whole unity files are checked, and by version 22,
 which no longer searches system headers.
 """
 

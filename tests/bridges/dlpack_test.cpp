@@ -52,7 +52,8 @@ TEST_CASE("exported memory stays as it is until the deleter runs") {
   SECTION("a tensor that is given away") {
     Tensor x = tensor({1, 2});
     managed = to_dlpack(x);
-    CHECK(near(std::move(x) + 1, {2, 3}));
+    const Tensor shifted = std::move(x) + 1;
+    CHECK(near(shifted, {2, 3}));
   }
   SECTION("a variable that is assigned") {
     Variable w(tensor({1, 2}));

@@ -41,6 +41,7 @@ int main() {
   outlives_its_tape = sum(square(global_weights));
   {
     std::vector<std::jthread> threads;
+    threads.reserve(2);
     for (int i = 0; i < 2; ++i) threads.emplace_back(differentiate_shared_weights);
     for (int i = 0; i < 20; ++i)
       threads.emplace_back([](const Tensor& /*dies_here*/) {}, exp(global_weights));

@@ -9,8 +9,10 @@ namespace tape::detail::cuda {
 namespace {
 
 struct CublasFunctions {
+// NOLINTBEGIN(bugprone-macro-parentheses): `member` is being declared
 #define TAPE_FIND(member, name) \
   decltype(&(name)) member = reinterpret_cast<decltype(member)>(find_cublas_function(#name))
+  // NOLINTEND(bugprone-macro-parentheses)
   TAPE_FIND(create, cublasCreate_v2);
   TAPE_FIND(destroy, cublasDestroy_v2);
   TAPE_FIND(set_stream, cublasSetStream_v2);
