@@ -1,5 +1,6 @@
 // The one file that names the backends.
 #include "kernels/cpu/cpu_backend.h"
+#include "tape/core/device_wait.h"
 #include "tape/core/fail.h"
 
 #ifdef TAPE_WITH_CUDA
@@ -11,6 +12,7 @@ static int device_count() noexcept { return 0; }
 [[noreturn]] static Backend& backend_of(Device device) {
   fail<DeviceError>("{} cannot be used: this build has no CUDA backend", device);
 }
+static void wait_for(Device device) { backend_of(device); }
 static std::string describe_build() { return "no CUDA"; }
 
 }  // namespace tape::detail::cuda
@@ -21,6 +23,10 @@ namespace tape {
 detail::Backend& detail::backend_for(Device device) {
   static constinit cpu::CpuBackend cpu_backend;
   return device == Device::cpu() ? cpu_backend : cuda::backend_of(device);
+}
+
+void detail::wait_for_device(Device device) {
+  if (device != Device::cpu()) cuda::wait_for(device);
 }
 
 int cuda_device_count() noexcept { return detail::cuda::device_count(); }

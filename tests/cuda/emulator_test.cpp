@@ -11,6 +11,7 @@
 #include "kernels/cuda/walk.cuh"
 #include "support/checks.h"
 #include "tape/core/tensor_impl.h"
+#include "tape/detail/shared_buffer.h"
 
 namespace {
 
@@ -199,6 +200,22 @@ TEST_CASE("an op leaves the application's current device alone", "[emulator]") {
   cudaGetDevice(&current);
   CHECK(current == 1);
   cudaSetDevice(0);
+}
+
+TEST_CASE("borrowed memory goes back only after its readers have run", "[emulator]") {
+  const DeviceScope scope(Device::cuda());
+  int* memory = nullptr;
+  cudaMalloc(reinterpret_cast<void**>(&memory), 2 * sizeof(int));
+  const std::array<std::int64_t, 1> extents = {2};
+  Tensor borrowed = detail::borrow_buffer(
+      {memory, DType::int32, 0, 1, extents.data(), nullptr}, [](void* owner) { cudaFree(owner); }, memory);
+  const Tensor doubled = borrowed * 2;
+  gather(doubled, 7);
+  const std::size_t cached = memory_stats().cached_bytes;
+  borrowed = Tensor();
+  CHECK(memory_stats().cached_bytes == cached);
+  CHECK(throws<IndexError>([] { synchronize(); }));
+  CHECK(near(doubled, {-2, -2}));
 }
 
 TEST_CASE("a fault on the device becomes a DeviceError", "[emulator]") {

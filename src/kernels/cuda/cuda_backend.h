@@ -10,6 +10,9 @@ class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index) : gpu_(index) {}
 
+  // Unlike synchronize(), it leaves a bad index unreported.
+  void wait() { Queue(gpu_)->stream.wait(); }
+
   std::string description() override;
   Storage* allocate(std::int64_t bytes) override {
     return gpu_.pool.allocate(bytes, MemoryPool::Use::tensor);

@@ -54,4 +54,6 @@ Backend& backend_of(Device device) {
   return *backend;
 }
 
+void wait_for(Device device) { static_cast<CudaBackend&>(backend_of(device)).wait(); }
+
 }  // namespace tape::detail::cuda

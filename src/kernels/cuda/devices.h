@@ -11,6 +11,7 @@ namespace tape::detail::cuda {
 int device_count() noexcept;
 // Starts the device on first use. Throws a DeviceError that says why if it cannot be used.
 Backend& backend_of(Device device);
+void wait_for(Device device);
 // Does not load the driver.
 std::string describe_build();
 

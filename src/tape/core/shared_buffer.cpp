@@ -1,6 +1,7 @@
 #include "tape/detail/shared_buffer.h"
 
 #include "tape/core/backend.h"
+#include "tape/core/device_wait.h"
 #include "tape/core/fail.h"
 #include "tape/core/tensor_impl.h"
 
@@ -16,8 +17,7 @@ struct BorrowedStorage : Storage {
 // Queued kernels may still read the memory that is about to go back to its owner.
 void wait_for_readers(Device device) noexcept {
   try {
-    // This waits as synchronize() does, but leaves a late IndexError for a call that can throw it.
-    if (device != Device::cpu()) release_cached_memory(device);
+    wait_for_device(device);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a failed device fails the next call too
   }
 }
