@@ -95,7 +95,7 @@ function(tape_cuda_host_objects)
   add_library(tape_cuda OBJECT ${ARGN})
   tape_library_options(tape_cuda)
   target_link_libraries(tape_cuda PRIVATE fmt::fmt)
-  set_target_properties(tape_cuda PROPERTIES UNITY_BUILD OFF EXCLUDE_FROM_ALL ON)
+  set_target_properties(tape_cuda PROPERTIES EXCLUDE_FROM_ALL ON)
 endfunction()
 
 function(tape_add_real_cuda)

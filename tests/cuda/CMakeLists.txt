@@ -12,12 +12,15 @@ endfunction()
 tape_add_cuda_program(tape_cuda_tests arithmetic_test.cpp device_test.cpp indexing_test.cpp movement_test.cpp)
 set_target_properties(tape_cuda_tests PROPERTIES UNITY_BUILD ON)
 
+# The other tests are slow on the emulator, or expect an IndexError at once. benchmarks/gpu/run has the same list.
+set(selection "[table],[awkward],[accuracy],[einsum],[random],[#attention_test],[#conv_test],[#pool_test]")
+
 function(tape_add_device_runs suffix)
   add_test(NAME cuda_kernels${suffix} COMMAND tape_cuda_tests)
-  add_test(NAME cuda_table${suffix} COMMAND tape_tests [table])
-  set_tests_properties(cuda_kernels${suffix} cuda_table${suffix} PROPERTIES
+  add_test(NAME cuda_ops${suffix} COMMAND tape_tests --filenames-as-tags ${selection})
+  set_tests_properties(cuda_kernels${suffix} cuda_ops${suffix} PROPERTIES
     ENVIRONMENT "TAPE_TEST_DEVICE=cuda;OMP_WAIT_POLICY=passive;${ARGN}"
-    SKIP_REGULAR_EXPRESSION "no[ \n]+NVIDIA[ \n]+driver;no[ \n]+CUDA-capable")
+    SKIP_REGULAR_EXPRESSION "no NVIDIA driver;no CUDA-capable device")
 endfunction()
 
 if(tape_cuda STREQUAL "EMULATED")

@@ -58,6 +58,11 @@ TEST_CASE("row kernels take every size of team", "[cuda]") {
   }));
 }
 
+TEST_CASE("layer_norm takes rows whose squares overflow, beside rows whose squares do not", "[cuda]") {
+  CHECK(agrees([] { return layer_norm(tensor({{-1e30, 1e30}, {1, 2}}), 1, 0); }, 1e-6));
+  CHECK(agrees([] { return layer_norm(tensor<double>({{-1e300, 1e300}, {1, 2}}), 1, 0); }, 1e-14));
+}
+
 TEST_CASE("products read transposed, strided and broadcast factors", "[cuda]") {
   for (const DType dtype : {DType::int32, DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
     INFO(dtype);
@@ -148,7 +153,7 @@ TEST_CASE("optimizer steps agree with the CPU's", "[cuda]") {
           [&] {
             const Variable w(fractions({101}, dtype));
             optim::Optimizer optimizer = make({w});
-            for (int step = 0; step < 3; ++step) optimizer.apply({shifted(fractions({102}, dtype, step))});
+            for (const int step : {0, 1, 2}) optimizer.apply({shifted(fractions({102}, dtype, step))});
             return w.value();
           },
           dtype == DType::float64 ? 1e-14 : 1e-6));

@@ -62,12 +62,13 @@ TEST_CASE("concat takes wide, narrow, strided and many pieces", "[cuda]") {
     CHECK(agrees([&] {
       return concat({piece({2, 4, 6}), transpose(piece({6, 3, 2})), piece({2, 0, 6}), piece({2, 1, 6})}, 1);
     }));
-    CHECK(agrees([&] {
+    const auto many = [&] {
       const Tensor all = piece({3, 1000});
       Tensors pieces;
       for (int i = 0; i < 300; ++i) pieces.push_back(slice(all, 1, i, i + i % 4));
       return concat(pieces, 1);
-    }));
+    };
+    CHECK(agrees(many));
   }
   CHECK(agrees([] { return concat({fractions({300, 512}), fractions({300, 4})}, 1); }));
 }

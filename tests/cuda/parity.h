@@ -26,6 +26,7 @@ inline Tensor shifted(const Tensor& x, int count = 1) { return slice(x, -1, coun
 
 inline Verdict agrees(const std::function<Tensor()>& program, double tolerance = 0,
                       Device device = Device::cuda()) {
+  const DeviceScope host(Device::cpu());
   const Tensor expected = program();
   const DeviceScope scope(device);
   const Tensor actual = program();

@@ -1,6 +1,13 @@
 #define CATCH_CONFIG_RUNNER
-#include "support/catch.h"
+#include <iostream>
 
-int main(int argc, char** argv) {
+#include "ops/op_case.h"
+
+// With TAPE_TEST_DEVICE=cuda, every test's tensors go to that device.
+int main(int argc, char** argv) try {
+  const tape::DeviceScope scope(device_under_test());
   return Catch::Session().run(argc, argv);
-}  // NOLINT(bugprone-exception-escape): main() is Catch2's
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/memory_pool.h"
 
-struct cublasContext;
+struct cublasContext;  // NOLINT(readability-identifier-naming)
 
 namespace tape::detail::cuda {
 

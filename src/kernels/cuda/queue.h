@@ -48,6 +48,7 @@ class Queue : Pinned {
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), Grid grid,
               const std::type_identity_t<Parameters>&... arguments) const {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): some are pointers
     static_assert((sizeof(Parameters) + ...) <= 4000, "older devices take only 4 KiB of parameters");
     if (grid.blocks == 0) return;
     cudaLaunchConfig_t config{};

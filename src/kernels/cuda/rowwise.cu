@@ -117,8 +117,21 @@ class TeamRow {
   __device__ Standardized standardized(const T* x) const {
     Standardized z{x, static_cast<T>(mean([&](std::int64_t i) { return x[i]; })), 0, 1};
     z.residue = static_cast<T>(mean(z));
-    z.scale =
-        static_cast<T>(1 / std::sqrt(mean([&](std::int64_t i) { return z(i) * z(i); }) + plan_.epsilon));
+    const auto variance_at = [&](double scale) {
+      return mean([&](std::int64_t i) { return (z(i) * scale) * (z(i) * scale); });
+    };
+    double scale = 1;
+    double variance = variance_at(scale);
+    if constexpr (std::same_as<T, double>) {
+      // The squares may overflow. Every row also tries a smaller scale, since teams cannot skip a sum alone.
+      constexpr double smaller_scale = 0x1p-640;
+      const double smaller_variance = variance_at(smaller_scale);
+      if (std::isinf(variance)) {
+        scale = smaller_scale;
+        variance = smaller_variance;
+      }
+    }
+    z.scale = static_cast<T>(scale / std::sqrt(variance + plan_.epsilon * scale * scale));
     return z;
   }
 
