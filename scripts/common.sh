@@ -28,8 +28,10 @@ need_packages() {
     command -v sudo >/dev/null || { echo "There is no sudo. As root, run: apt-get install ${missing[*]}" >&2 && exit 1; }
     as_root=(sudo)
   fi
-  "${as_root[@]}" apt-get update -qq || echo "Could not refresh the package lists; trying the old ones." >&2
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  # Scripts that run side by side take turns.
+  local apt=("${as_root[@]}" flock /var/lib/apt env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  "${apt[@]}" update || echo "Could not refresh the package lists; trying the old ones." >&2
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # The library's own packages, and any more that are named.
