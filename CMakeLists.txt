@@ -47,6 +47,11 @@ if(tape_with_onednn)
   target_compile_definitions(tape PRIVATE TAPE_WITH_ONEDNN)
   target_include_directories(tape SYSTEM PRIVATE ${TAPE_ONEDNN_INCLUDE_DIR})
   target_link_libraries(tape PRIVATE $<BUILD_INTERFACE:${TAPE_ONEDNN_LIBRARY}>)
+  # conda's oneDNN needs the libstdc++ beside it, which may be newer than the compiler's.
+  cmake_path(GET TAPE_ONEDNN_LIBRARY PARENT_PATH tape_onednn_dir)
+  if(EXISTS ${tape_onednn_dir}/libstdc++.so AND NOT tape_onednn_dir IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    target_link_libraries(tape PRIVATE $<BUILD_INTERFACE:-L${tape_onednn_dir}>)
+  endif()
 endif()
 
 include(cmake/simd.cmake)
