@@ -135,10 +135,12 @@ function(tape_add_real_cuda)
 
   # The backend takes a private copy of CUDA's static runtime. So users link nothing more, and may have their own.
   # Its constructors get a priority, so that the kernels are registered before a user's globals need them.
+  set(runtime ${PROJECT_BINARY_DIR}/cuda/runtime.a)  # without section groups, which would merge with a user's
   set(whole ${PROJECT_BINARY_DIR}/tape_cuda.o)
   add_custom_command(
     OUTPUT ${whole}
-    COMMAND ${CMAKE_LINKER} -r -o ${whole} ${objects} $<TARGET_OBJECTS:tape_cuda> ${TAPE_CUDA_RUNTIME}
+    COMMAND ${CMAKE_OBJCOPY} --remove-section=.group ${TAPE_CUDA_RUNTIME} ${runtime}
+    COMMAND ${CMAKE_LINKER} -r -o ${whole} ${objects} $<TARGET_OBJECTS:tape_cuda> ${runtime}
     COMMAND ${CMAKE_OBJCOPY} --wildcard --localize-symbol=cuda* --localize-symbol=__cuda* --localize-symbol=libcudart*
             --rename-section=.init_array=.init_array.50000 ${whole}
     DEPENDS ${objects} tape_cuda $<TARGET_OBJECTS:tape_cuda>

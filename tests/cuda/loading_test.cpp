@@ -1,4 +1,7 @@
-// In a program of its own, because it looks at what the process has loaded.
+// In a program of its own, because it looks at what the process has loaded. It has its own copy of CUDA's
+// runtime, as a user's program may.
+#include <cuda_runtime.h>
+
 #include "support/checks.h"
 #include "support/files.h"
 
@@ -10,7 +13,10 @@ TEST_CASE("CUDA's libraries are not loaded until a device is asked for", "[cuda]
   for (const char* library : {"libcuda.so", "libcudart", "libcublas"})
     CHECK(loaded.find(library) == std::string::npos);
 
-  if (cuda_device_count() > 0) {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess) count = 0;
+  CHECK(cuda_device_count() == count);
+  if (count > 0) {
     CHECK(near(ones({2}).to(Device::cuda()) + 1, {2, 2}));
     CHECK(read_file("/proc/self/maps").find("libcublas") == std::string::npos);
   } else {
