@@ -12,6 +12,8 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
   static constexpr tape::detail::cpu::SimdKernels kernels = {
 #if defined(__AVX2__) && defined(__FMA__)
       .name = "AVX2-FMA",
+#elif defined(__AVX2__)
+      .name = "AVX2",
 #else
       .name = "baseline",
 #endif
