@@ -5,6 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck disable=SC2034
 build_dir=${TAPE_BUILD_DIR:-$root/build}
+# So that the build folders share their objects.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$root}
 
 library_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev zlib1g-dev nlohmann-json3-dev)
 # With those of the optional libraries, so that they are tested too.
