@@ -13,13 +13,41 @@ namespace {
 constexpr double least_onednn_convolution = 1 << 12;
 constexpr double least_threaded_convolution = 1 << 19;
 
-void convolve_dense(const ConvProblem& problem) {
+void convolve_on_threads(const ConvProblem& problem, int threads) {
+  if (!onednn_convolve(problem, threads)) convolve_by_patches(problem);
+}
+
+// Each of our own threads takes a share of the images, because unlike oneDNN's they give way on a busy host.
+void convolve_in_shares(Backend& backend, const ConvProblem& problem, std::int64_t shares) {
+  const View& filter = problem.filter;
+  const bool summed = problem.wanted == ConvPart::filter;
+  const Tensor terms = summed ? allocate(filter.with(joined({shares}, dims_of(filter.shape)))) : Tensor();
+  const std::int64_t batch = problem.image.shape[0];
+  parallel_for(shares, shares * least_parallel_work, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t share = first; share < last; ++share) {
+      const std::int64_t start = part_start(batch, shares, share);
+      const std::int64_t count = part_start(batch, shares, share + 1) - start;
+      const View own_filter = summed ? impl_of(terms).sliced(0, share, 1).without_axis(0) : filter;
+      convolve_on_threads({problem.wanted, problem.window, problem.image.sliced(0, start, count), own_filter,
+                           problem.result.sliced(0, start, count)},
+                          1);
+    }
+  });
+  if (summed) backend.reduce(Reduction::sum, impl_of(terms), AxisSet(0, terms.shape()), filter);
+}
+
+void convolve_dense(Backend& backend, const ConvProblem& problem) {
   const double multiplications = static_cast<double>(extent_product(problem.result.shape, 0, 3)) *
                                  static_cast<double>(problem.filter.size);
+  if (problem.image.dtype != DType::float32 || multiplications < least_onednn_convolution || !onednn_in_use())
+    return convolve_by_patches(problem);
   const int threads = multiplications >= least_threaded_convolution ? available_threads() : 1;
-  const bool suits_onednn =
-      problem.image.dtype == DType::float32 && multiplications >= least_onednn_convolution;
-  if (!suits_onednn || !onednn_convolve(problem, threads)) convolve_by_patches(problem);
+  // Every share handles the whole filter, so that must be small beside the images.
+  const std::int64_t batch = problem.image.shape[0];
+  const bool shares_evenly = batch % threads == 0 || batch >= 8 * threads;
+  if (threads > 1 && shares_evenly && threads * problem.filter.size <= problem.result.size)
+    return convolve_in_shares(backend, problem, threads);
+  convolve_on_threads(problem, threads);
 }
 
 }  // namespace
@@ -38,7 +66,7 @@ void CpuBackend::convolve(ConvPart wanted, const Window& window, const View& ima
     return DenseInput(part == wanted && widened.defined() ? impl_of(widened) : given, dtype);
   };
   convolve_dense(
-      {wanted, window, *dense(ConvPart::image), *dense(ConvPart::filter), *dense(ConvPart::result)});
+      *this, {wanted, window, *dense(ConvPart::image), *dense(ConvPart::filter), *dense(ConvPart::result)});
   if (widened.defined()) copy(impl_of(widened), out);
 }
 
