@@ -92,6 +92,13 @@ def time_round(result: Result, side: Side, program: Program, threads: list[int],
             result.flops = row.get("flops", 0) * row["real_time"] / 1e6
 
 
+def growth_of(result: Result, tape: Program, rounds: int, seconds: float) -> float:
+    """Return the time at ten times the size over the plain time. Rows with a target for it repeat."""
+    repeats = min(rounds, 3) if result.name.startswith(("growth.", "tape.chain")) else 1
+    pairs = [tape.time(result.name, [result.tape.best_threads], "1|10", seconds) for _ in range(repeats)]
+    return statistics.median(tenfold["real_time"] / plain["real_time"] for plain, tenfold in pairs)
+
+
 def measure(
     names: list[str], tape: Program, libtorch: Program | None, threads: list[int], rounds: int, seconds: float
 ) -> list[Result]:
@@ -115,6 +122,5 @@ def measure(
             allocations, heap, resident = program.run("heap", result.name, str(side.best_threads)).split()
             side.allocations = float(allocations)
             side.peak_heap_bytes, side.peak_resident_bytes = int(heap), int(resident)
-        plain, tenfold = tape.time(result.name, [result.tape.best_threads], "1|10", seconds)
-        result.growth = tenfold["real_time"] / plain["real_time"]
+        result.growth = growth_of(result, tape, rounds, seconds)
     return results

@@ -31,7 +31,13 @@ GpuList& gpu_list() {
 
 }  // namespace
 
-int device_count() noexcept { return static_cast<int>(gpu_list().backends.size()); }
+int device_count() noexcept {
+  try {
+    return static_cast<int>(gpu_list().backends.size());
+  } catch (...) {
+    return 0;
+  }
+}
 
 Backend& backend_of(Device device) {
   GpuList& list = gpu_list();
