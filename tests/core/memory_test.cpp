@@ -22,6 +22,16 @@ TEST_CASE("live bytes are those requested, and come back") {
   CHECK(memory_stats().cached_bytes < bytes);
 }
 
+TEST_CASE("the workspaces of idle threads do not count towards the peak") {
+  const ThreadCount two(2);
+  const Tensor images = ones({4, 32, 32, 8});
+  for (std::int64_t filters = 4; filters <= 32; filters += 4) {
+    reset_peak_memory();
+    conv2d(images, ones({3, 3, 8, filters}));
+    CHECK(extra_bytes([] { return zeros({count}); }) == bytes + sizeof(float));
+  }
+}
+
 TEST_CASE("views copy nothing") {
   const Tensor x = zeros({100, 1000});
   CHECK(extra_bytes([&] {

@@ -7,6 +7,7 @@
 #include <omp.h>
 #endif
 
+#include "tape/core/allocator.h"
 #include "tape/core/thread_state.h"
 
 namespace tape::detail::cpu {
@@ -80,6 +81,7 @@ void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction functio
         failure = std::current_exception();
       }
     }
+    settle_live_bytes();
   }
   if (failure) std::rethrow_exception(failure);
   const Clock::time_point end = Clock::now();

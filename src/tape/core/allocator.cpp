@@ -187,6 +187,10 @@ void report_live_bytes(std::int64_t change) noexcept {
   }
 }
 
+void settle_live_bytes() noexcept {
+  if (thread_cache.unreported_live_bytes.get() != 0) report_live_bytes(0);
+}
+
 MemoryStats host_memory_stats() { return shared_pool().stats(); }
 
 void reset_host_peak() { peak_live_bytes = static_cast<std::int64_t>(host_memory_stats().live_bytes); }

@@ -14,6 +14,8 @@ inline constexpr std::size_t block_alignment = 64;
 MemoryStats host_memory_stats();
 void reset_host_peak();
 void release_host_cache();
+// For a thread that is about to fall idle: what it has not yet reported would distort the peak meanwhile.
+void settle_live_bytes() noexcept;
 
 // A base for classes whose `new` should not reach malloc in a steady training step.
 struct Pooled {
