@@ -11,7 +11,7 @@ option(TAPE_INSTALL "Add the install and package rules" ${PROJECT_IS_TOP_LEVEL})
 option(TAPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TAPE_BENCHMARKS "Build the benchmarks" OFF)
 option(TAPE_WERROR "Treat compiler warnings as errors" OFF)
-option(TAPE_AVX2 "Build AVX2-FMA kernels beside the baseline ones, on x86-64" ON)
+option(TAPE_AVX2 "Build AVX2-FMA kernels and AVX-512 products beside the baseline ones, on x86-64" ON)
 set(TAPE_ONEDNN AUTO CACHE STRING "Use oneDNN for float32 products: AUTO, ON or OFF")
 set_property(CACHE TAPE_ONEDNN PROPERTY STRINGS AUTO ON OFF)
 

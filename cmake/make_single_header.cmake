@@ -5,7 +5,7 @@ cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)
 if(NOT OUTPUT)
   set(OUTPUT ${root}/build/include/tape/single_header/tape.hpp)
 endif()
-set(left_out "^src/(kernels/cuda|tape/(onnx|distributed))/")
+set(left_out "^src/(kernels/(cuda|cpu/simd/avx512)|tape/(onnx|distributed))/")
 
 # Appends the file to `text`, after whichever of our headers it includes and `text` does not have yet.
 function(append_file path)

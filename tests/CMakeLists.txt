@@ -74,3 +74,6 @@ if(BUILD_SHARED_LIBS)
   tape_link_internals(tape_internal_tests)
 endif()
 tape_add_tests(tape_tests ${sources})
+# On a processor with AVX-512, neither of those runs reaches the AVX2 products.
+add_test(NAME tape_tests_avx2 COMMAND tape_tests "[product]")
+set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;OMP_WAIT_POLICY=passive")

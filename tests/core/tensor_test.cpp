@@ -109,10 +109,11 @@ TEST_CASE("an absent device is refused with the reason") {
   CHECK(near(slope([](const Tensor& x) { return x.to(Device::cpu()) * 2; }, ones({1})), {2}));
 }
 
-TEST_CASE("the runtime reports and checks its settings") {
-  const char* forced = std::getenv("TAPE_CPU");
-  const bool baseline = forced != nullptr && std::string(forced) == "baseline";
-  CHECK(mentions(build_info(), {"tape ", "Eigen", baseline ? "baseline" : "CPU"}));
+TEST_CASE("the runtime reports and checks its settings", "[product]") {
+  const char* setting = std::getenv("TAPE_CPU");
+  const std::string limit = setting != nullptr ? setting : "auto";
+  CHECK(mentions(build_info(), {"tape ", "Eigen", limit == "baseline" ? "baseline" : "CPU"}));
+  CHECK((limit == "auto" || build_info().find("AVX-512") == std::string::npos));
   const ThreadCount three(3);
   CHECK(throws<InvalidArgument>([] { set_num_threads(0); }));
   CHECK(num_threads() == 3);

@@ -27,24 +27,26 @@ void check_product(Rng& rng, std::int64_t m, std::int64_t n, std::int64_t k) {
 
 }  // namespace
 
-TEST_CASE("float products match integer ones for every edge of a tile") {
+TEST_CASE("float products match integer ones for every edge of a tile", "[product]") {
   Rng rng(1);
   for (std::int64_t m = 1; m <= 14; ++m) {
-    for (const std::int64_t n : {1, 2, 4, 5, 8, 9, 16, 17, 35}) check_product(rng, m, n, 1 + (m * n) % 19);
+    for (const std::int64_t n : {1, 2, 4, 5, 8, 9, 16, 17, 24, 32, 35, 48, 63, 64, 80, 131})
+      check_product(rng, m, n, 1 + (m * n) % 19);
   }
 }
 
-TEST_CASE("float products match integer ones across blocks and threads") {
+TEST_CASE("float products match integer ones across blocks and threads", "[product]") {
   const ThreadCount threads(GENERATE(1, 3));
   Rng rng(2);
   check_product(rng, 7, 19, 1001);
   check_product(rng, 55, 531, 323);
+  check_product(rng, 50, 112, 650);
   check_product(rng, 1203, 21, 50);
   check_product(rng, 1, 1100, 700);
   check_product(rng, 1100, 1, 700);
 }
 
-TEST_CASE("a product that is large enough for oneDNN is right") {
+TEST_CASE("a product that is large enough for oneDNN is right", "[product]") {
   Rng rng(3);
   const Tensor a = cast(rng.integers({520, 515}, -4, 5), DType::float32);
   const Tensor b = cast(rng.integers({510, 515}, -4, 5), DType::float32);
@@ -53,7 +55,7 @@ TEST_CASE("a product that is large enough for oneDNN is right") {
   CHECK(all(equal(matmul(a, transpose(b)), in_halves)).item<bool>());
 }
 
-TEST_CASE("batches of products are shared between threads") {
+TEST_CASE("batches of products are shared between threads", "[product]") {
   const ThreadCount threads(3);
   Rng rng(4);
   const Tensor a = rng.integers({7, 50, 60}, -4, 5);

@@ -26,30 +26,42 @@ ElementLoops list_element_loops() {
   return loops[index];
 }
 
-}  // namespace
+enum class CpuLimit : std::uint8_t { none, avx2, baseline };
 
-bool baseline_forced() {
-  static const bool forced = [] {
+CpuLimit cpu_limit() {
+  static const CpuLimit limit = [] {
     const char* setting = std::getenv("TAPE_CPU");
     const std::string_view choice = setting != nullptr ? setting : "";
-    if (!choice.empty() && choice != "auto" && choice != "baseline") {
-      fail("TAPE_CPU is '{}', but must be 'auto' or 'baseline'", choice);
-    }
-    return choice == "baseline";
+    if (choice.empty() || choice == "auto") return CpuLimit::none;
+    if (choice == "avx2") return CpuLimit::avx2;
+    if (choice == "baseline") return CpuLimit::baseline;
+    fail("TAPE_CPU is '{}', but must be 'auto', 'avx2' or 'baseline'", choice);
   }();
-  return forced;
+  return limit;
 }
 
-const SimdKernels& simd() {
-  static const SimdKernels* const chosen = [] {
-    if (baseline_forced()) return tape_simd_baseline();
+SimdKernels choose_kernels() {
+  if (baseline_forced()) return *tape_simd_baseline();
 #ifdef TAPE_WITH_AVX2
-    __builtin_cpu_init();  // a global tensor may get here before the runtime has done it
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return tape_simd_avx2();
+  __builtin_cpu_init();  // a global tensor may get here before the runtime has done it
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    SimdKernels kernels = *tape_simd_avx2();
+    if (cpu_limit() == CpuLimit::none && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512dq"))
+      tape_simd_avx512(&kernels);
+    return kernels;
+  }
 #endif
-    return tape_simd_baseline();
-  }();
-  return *chosen;
+  return *tape_simd_baseline();
+}
+
+}  // namespace
+
+bool baseline_forced() { return cpu_limit() == CpuLimit::baseline; }
+
+const SimdKernels& simd() {
+  static const SimdKernels chosen = choose_kernels();
+  return chosen;
 }
 
 }  // namespace tape::detail::cpu

@@ -67,3 +67,5 @@ bool baseline_forced();
 // C names, so that the build can hide every other symbol of those objects.
 extern "C" const tape::detail::cpu::SimdKernels* tape_simd_baseline();
 extern "C" const tape::detail::cpu::SimdKernels* tape_simd_avx2();
+// Replaces the products in a copy of the AVX2 kernels.
+extern "C" void tape_simd_avx512(tape::detail::cpu::SimdKernels* kernels);

@@ -38,7 +38,9 @@ class BlockedProduct {
                       std::min(most_columns, product.n - column),
                       0,
                       inner > 0};
-        if (in_place) panels.columns_in_place = panels.columns / width * width;
+        if (in_place)
+          panels.columns_in_place =
+              panels.columns % lanes == 0 ? panels.columns : panels.columns / width * width;
         pack(panels, workspace);
         multiply_block(a.from(0, inner), product.m, panels, reinterpret_cast<T*>(product.out) + column,
                        product.out_leading);
@@ -50,11 +52,13 @@ class BlockedProduct {
   using Packet = typename Eigen::internal::packet_traits<T>::type;
   static constexpr std::int64_t element = sizeof(T);
   static constexpr int lanes = Eigen::internal::packet_traits<T>::size;
-  // Twelve sums, two vectors of b and one of a fit in sixteen registers.
+  // A tile's sums, a row of b and one vector of a fill the registers: 16 of them, or 32 with AVX-512.
   static constexpr int height = 6;
-  static constexpr int width = 2 * lanes;
+  static constexpr int tile_vectors = sizeof(Packet) == 64 ? 4 : 2;
+  static constexpr int width = tile_vectors * lanes;
+  // The depth fixes the order of the sums, so it is the same for every instruction set.
   static constexpr std::int64_t deepest_block = 1280 / element;
-  static constexpr std::int64_t block_bytes = 256 << 10;
+  static constexpr std::int64_t block_bytes = tile_vectors * (std::int64_t{128} << 10);
 
   struct Matrix {
     explicit Matrix(const MatrixOperand& x)
@@ -73,11 +77,19 @@ class BlockedProduct {
     std::int64_t row_step, column_step;
   };
 
-  // A block of b. The columns that are not read in place are in `packed`, as [panel][depth][width].
+  // A block of b. The columns that are not read in place are in `packed`, as [panel][depth][width]. The last
+  // panel is only as many vectors wide as it needs.
   struct Panels {
     Matrix source;
     const T* packed;
     std::int64_t depth, columns, columns_in_place;
+    bool accumulate;
+  };
+
+  // Where a tile's sums go. Its last vector may reach past the result's edge.
+  struct Tile {
+    T* data;
+    std::int64_t leading, last_lanes;
     bool accumulate;
   };
 
@@ -89,47 +101,85 @@ class BlockedProduct {
   static std::int64_t widest_block(std::int64_t depth) {
     return block_bytes / element / width / depth * width;
   }
-  static Packet load(const T* from) { return Eigen::internal::ploadu<Packet>(from); }
-  static void store(T* to, const Packet& values) { Eigen::internal::pstoreu(to, values); }
+
+  static Packet zeros() { return Eigen::internal::pset1<Packet>(0); }
+  // These touch only the first `count` elements.
+  static Packet load(const T* from, std::int64_t count = lanes) {
+    if (count == lanes) return Eigen::internal::ploadu<Packet>(from);
+#ifdef EIGEN_VECTORIZE_AVX512
+    return reinterpret_cast<Packet>(_mm512_maskz_loadu_ps(first_words(count), from));
+#else
+    std::array<T, lanes> values{};
+    for (int i = 0; i < lanes; ++i) values[i] = i < count ? from[i] : 0;
+    return load(values.data());
+#endif
+  }
+  static void store(T* to, const Packet& packet, std::int64_t count = lanes) {
+    if (count == lanes) return Eigen::internal::pstoreu(to, packet);
+#ifdef EIGEN_VECTORIZE_AVX512
+    _mm512_mask_storeu_ps(to, first_words(count), reinterpret_cast<__m512>(packet));
+#else
+    std::array<T, lanes> values;
+    store(values.data(), packet);
+    for (int i = 0; i < lanes; ++i) {
+      if (i < count) to[i] = values[i];
+    }
+#endif
+  }
+  // A mask with one bit for each four bytes of the elements.
+  static std::uint16_t first_words(std::int64_t count) { return (1U << (count * element / 4)) - 1; }
 
   static void pack(const Panels& panels, T* to) {
+    if (panels.columns_in_place == panels.columns) return;
     const Matrix b = panels.source;
     const std::int64_t depth = panels.depth;
-    const std::int64_t first = panels.columns_in_place;
     const std::int64_t whole = panels.columns / width * width;
-    const auto place = [&](std::int64_t row, std::int64_t column) {
-      return to + (column - first) / width * width * depth + row * width + column % width;
-    };
-    if (b.column_step == 1) {
-      for (std::int64_t row = 0; first < whole && row < depth; ++row) {
-        for (std::int64_t column = 0; column < whole; column += width)
-          std::memcpy(to + column * depth + row * width, b.at(row, 0) + column, width * element);
+    if (b.column_step != 1) {
+      for (std::int64_t column = 0; column < whole; column += width)
+        pack_panel(b.from(0, column), depth, width, to + column * depth);
+    } else if (panels.columns_in_place < whole) {
+      for (std::int64_t row = 0; row < depth; ++row) {
+        const T* ahead = b.at(std::min(row + 4, depth - 1), 0);
+        for (std::int64_t column = 0; column < whole; column += width) {
+          for (int v = 0; v < tile_vectors; ++v) {
+            __builtin_prefetch(ahead + column + v * lanes);
+            store(to + column * depth + row * width + v * lanes, load(b.at(row, 0) + column + v * lanes));
+          }
+        }
       }
-    } else {
-      for (std::int64_t column = 0; column < whole; column += lanes)
-        transpose_columns(b.from(0, column), depth, place(0, column));
     }
-    if (whole == panels.columns) return;
-    T* last = place(0, whole);
-    std::fill_n(last, depth * width, T{0});
-    for (std::int64_t column = whole; column < panels.columns; ++column) {
-      for (std::int64_t row = 0; row < depth; ++row) last[row * width + column - whole] = *b.at(row, column);
-    }
+    if (whole < panels.columns)
+      pack_panel(b.from(0, whole), depth, panels.columns - whole,
+                 to + (whole - panels.columns_in_place) * depth);
   }
 
-  static void transpose_columns(const Matrix& b, std::int64_t depth, T* to) {
+  static void pack_panel(const Matrix& b, std::int64_t depth, std::int64_t columns, T* to) {
+    const std::int64_t step = round_up(columns, lanes);
+    std::int64_t column = 0;
+    for (; column + lanes <= columns; column += lanes)
+      pack_vector(b.from(0, column), depth, std::integral_constant<int, lanes>(), to + column, step);
+    if (column < columns) pack_vector(b.from(0, column), depth, columns - column, to + column, step);
+  }
+
+  // One vector of each row, with zeros after the first `columns` elements.
+  static void pack_vector(const Matrix b, std::int64_t depth, auto columns, T* to, std::int64_t step) {
+    if (b.column_step == 1) {
+      for (std::int64_t row = 0; row < depth; ++row) store(to + row * step, load(b.at(row, 0), columns));
+      return;
+    }
     std::int64_t row = 0;
     for (; row + lanes <= depth; row += lanes) {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wignored-attributes"
       Eigen::internal::PacketBlock<Packet, lanes> square;
 #pragma GCC diagnostic pop
-      for (int i = 0; i < lanes; ++i) square.packet[i] = load(b.data + row + i * b.column_step);
+      for (int i = 0; i < lanes; ++i)
+        square.packet[i] = i < columns ? load(b.data + row + i * b.column_step) : zeros();
       Eigen::internal::ptranspose(square);
-      for (int i = 0; i < lanes; ++i) store(to + (row + i) * width, square.packet[i]);
+      for (int i = 0; i < lanes; ++i) store(to + (row + i) * step, square.packet[i]);
     }
     for (; row < depth; ++row) {
-      for (int i = 0; i < lanes; ++i) to[row * width + i] = *b.at(row, i);
+      for (int i = 0; i < lanes; ++i) to[row * step + i] = i < columns ? *b.at(row, i) : 0;
     }
   }
 
@@ -150,33 +200,30 @@ class BlockedProduct {
     const std::int64_t depth = panels.depth;
     std::array<T, deepest_block * rows> gathered;
     if (a.column_step != 1 && panels.columns > width) {
-      for (std::int64_t i = 0; i < depth; ++i) std::memcpy(&gathered[i * rows], a.at(0, i), rows * element);
+      for (std::int64_t i = 0; i < depth; ++i) {
+        std::memcpy(&gathered[i * rows], a.at(0, i), rows * element);
+        __builtin_prefetch(a.at(0, i) + 64 / element, 0, 2);
+      }
       a = {gathered.data(), 1, rows};
     }
-    std::int64_t column = 0;
-    for (; column < panels.columns_in_place; column += width)
-      multiply_tile<rows, 2>(a, panels.source.data + column, panels.source.row_step, depth, panels.accumulate,
-                             out + column, leading);
-    const T* b = panels.packed;
-    for (; column + width <= panels.columns; column += width, b += depth * width)
-      multiply_tile<rows, 2>(a, b, width, depth, panels.accumulate, out + column, leading);
-
-    const std::int64_t left = panels.columns - column;
-    if (left == 0) return;
-    std::array<T, std::size_t{rows} * width> tile;
-    (left <= lanes ? multiply_tile<rows, 1> : multiply_tile<rows, 2>)(a, b, width, depth, false, tile.data(),
-                                                                      width);
-    for (int row = 0; row < rows; ++row) {
-      T* to = out + row * leading + column;
-      for (std::int64_t i = 0; i < left; ++i)
-        to[i] = panels.accumulate ? to[i] + tile[row * width + i] : tile[row * width + i];
+    static constexpr auto tiles = []<int... i>(std::integer_sequence<int, i...>) {
+      return std::array{multiply_tile<rows, i + 1>...};
+    }(std::make_integer_sequence<int, tile_vectors>());
+    for (std::int64_t column = 0; column < panels.columns; column += width) {
+      const std::int64_t columns = std::min<std::int64_t>(width, panels.columns - column);
+      const std::int64_t vectors = divide_up(columns, lanes);
+      const bool in_place = column < panels.columns_in_place;
+      const T* b =
+          in_place ? panels.source.data + column : panels.packed + (column - panels.columns_in_place) * depth;
+      const std::int64_t b_step = in_place ? panels.source.row_step : vectors * lanes;
+      tiles[vectors - 1](a, b, b_step, depth,
+                         {out + column, leading, columns - (vectors - 1) * lanes, panels.accumulate});
     }
   }
 
   template <int rows, int vectors>
   [[gnu::noinline, gnu::flatten]] static void multiply_tile(const Matrix& a, const T* b, std::int64_t b_step,
-                                                            std::int64_t depth, bool accumulate, T* out,
-                                                            std::int64_t leading) {
+                                                            std::int64_t depth, const Tile& out) {
     // Unrolled at compile time, so that the sums stay in registers at any level of optimisation.
     const auto each_sum = [](auto body) {
       [&]<int... i>(std::integer_sequence<int, i...>) {
@@ -184,7 +231,11 @@ class BlockedProduct {
       }(std::make_integer_sequence<int, rows * vectors>());
     };
     Packet sums[rows][vectors];
-    each_sum([&](int row, int v) { sums[row][v] = Eigen::internal::pset1<Packet>(0); });
+    each_sum([&](int row, int v) {
+      sums[row][v] = zeros();
+      // The result's cache lines arrive while the sums are made.
+      if (v * sizeof(Packet) % 64 == 0) __builtin_prefetch(out.data + row * out.leading + v * lanes, 1);
+    });
     const std::int64_t row_step = a.row_step;
     const std::int64_t column_step = a.column_step;
 #pragma GCC unroll 2
@@ -194,11 +245,15 @@ class BlockedProduct {
         sums[row][v] = Eigen::internal::pmadd(factor, load(b + i * b_step + v * lanes), sums[row][v]);
       });
     }
-    if (accumulate)
+    const auto finish = [&, out](std::int64_t last_lanes) {
       each_sum([&](int row, int v) {
-        sums[row][v] = Eigen::internal::padd(load(out + row * leading + v * lanes), sums[row][v]);
+        T* to = out.data + row * out.leading + v * lanes;
+        const std::int64_t count = v + 1 < vectors ? lanes : last_lanes;
+        store(to, out.accumulate ? Eigen::internal::padd(load(to, count), sums[row][v]) : sums[row][v],
+              count);
       });
-    each_sum([&](int row, int v) { store(out + row * leading + v * lanes, sums[row][v]); });
+    };
+    out.last_lanes == lanes ? finish(lanes) : finish(out.last_lanes);
   }
 };
 
