@@ -24,24 +24,22 @@ void CpuBackend::gather(const View& x, const View& indices, Indexing indexing, c
   visit_size(size_of(x.dtype), [&]<class Bits>() {
     const auto copy_slices = [&](const Bits* from, const std::int64_t* offsets, std::int64_t slices,
                                  Bits* to) {
-      constexpr std::int64_t lookahead = 8;
-      constexpr std::int64_t line = block_alignment / sizeof(Bits);
       if (inner == 1) {
         for (std::int64_t i = 0; i < slices; ++i) to[i] = from[offsets[i]];
         return;
       }
-      for (std::int64_t i = 0; i < slices; ++i, to += inner) {
+      const auto prefetch = [&](std::int64_t i) {
+        prefetch_slice(from + offsets[i], contiguous ? inner : 1);
+      };
+      for_each_prefetched(slices, prefetch, [&](std::int64_t i) {
         const Bits* slice = from + offsets[i];
-        for (std::int64_t j = 0; i + lookahead < slices && j < (contiguous ? std::min(inner, 4 * line) : 1);
-             j += line)
-          __builtin_prefetch(from + offsets[i + lookahead] + j);
         if (contiguous) {
-          copy_bytes(reinterpret_cast<const std::byte*>(slice), reinterpret_cast<std::byte*>(to),
+          copy_bytes(reinterpret_cast<const std::byte*>(slice), reinterpret_cast<std::byte*>(to + i * inner),
                      inner * std::int64_t{sizeof(Bits)});
         } else {
-          for (std::int64_t j = 0; j < inner; ++j) to[j] = slice[inner_offsets[j]];
+          for (std::int64_t j = 0; j < inner; ++j) to[i * inner + j] = slice[inner_offsets[j]];
         }
-      }
+      });
     };
     parallel_for(outer * count, out.size, [&](std::int64_t first, std::int64_t last) {
       while (first < last) {

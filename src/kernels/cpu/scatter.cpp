@@ -33,14 +33,18 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
       for (std::int64_t o = first; o < last; ++o) {
         T* out = plan.out.as<T>() + o * span;
         const T* updates = plan.updates.as<T>() + o * count * inner;
-        for (std::int64_t i = 0; i < count; ++i) combine(out + offsets[i], updates + i * inner);
+        if (inner == 1) {
+          for (std::int64_t i = 0; i < count; ++i) combine(out + offsets[i], updates + i);
+          continue;
+        }
+        const auto prefetch = [&](std::int64_t i) { prefetch_slice(out + offsets[i], inner); };
+        for_each_prefetched(count, prefetch,
+                            [&](std::int64_t i) { combine(out + offsets[i], updates + i * inner); });
       }
     });
   }
   parallel_for(span, plan.updates.size, [&, offsets, count, inner](std::int64_t low, std::int64_t high) {
     constexpr std::int64_t batch = 512;
-    constexpr std::int64_t lookahead = 8;
-    constexpr std::int64_t line = block_alignment / sizeof(T);
     T* out = plan.out.as<T>();
     const T* updates = plan.updates.as<T>();
     std::array<std::int64_t, batch> own;
@@ -56,14 +60,12 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
         for (std::int64_t i = 0; i < listed; ++i) combine(out + offsets[own[i]], updates + own[i]);
         continue;
       }
-      for (std::int64_t i = 0; i < listed; ++i) {
-        const std::int64_t ahead = own[std::min(i + lookahead, listed - 1)];
-        for (std::int64_t j = 0; j < std::min(inner, 4 * line); j += line) {
-          __builtin_prefetch(out + offsets[ahead] + j, 1);
-          __builtin_prefetch(updates + ahead * inner + j);
-        }
-        combine(out + offsets[own[i]], updates + own[i] * inner);
-      }
+      const auto prefetch = [&](std::int64_t i) {
+        prefetch_slice(out + offsets[own[i]], inner);
+        prefetch_slice(updates + own[i] * inner, inner);
+      };
+      for_each_prefetched(listed, prefetch,
+                          [&](std::int64_t i) { combine(out + offsets[own[i]], updates + own[i] * inner); });
     }
   });
 }

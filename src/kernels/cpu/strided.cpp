@@ -38,8 +38,23 @@ void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, s
   visit_size(element_bytes, [&]<class Bits>() {
     constexpr std::int64_t size = sizeof(Bits);
     const auto each_row = [&](auto body) {
-      for (std::int64_t row = 0; row < rows; ++row)
-        body(from.data + row * from.row_step, to.data + row * to.row_step);
+      // Local copies, which the stores of bytes cannot be taken to change.
+      const Block source = from;
+      const Block target = to;
+      const std::int64_t height = rows;
+      const auto copy_row = [&](std::int64_t row) {
+        body(source.data + row * source.row_step, target.data + row * target.row_step);
+      };
+      std::int64_t row = 0;
+      // Short rows take so many instructions per cache line that the processor cannot see far ahead.
+      constexpr std::int64_t short_row = 32;
+      constexpr std::int64_t lookahead = 2048;
+      for (; std::max(source.row_step, target.row_step) <= short_row && row + 4 <= height; row += 4) {
+        __builtin_prefetch(source.data + row * source.row_step + lookahead);
+        __builtin_prefetch(target.data + row * target.row_step + lookahead, 1);
+        for (int i = 0; i < 4; ++i) copy_row(row + i);
+      }
+      for (; row < height; ++row) copy_row(row);
     };
     constexpr std::int64_t shortest_streamed_row = 512;
     const std::int64_t count = columns;
@@ -52,7 +67,7 @@ void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, s
       each_row(
           [=](const std::byte* source, std::byte* target) { stream_bytes(source, target, count * size); });
     } else if (from_step == size && to_step == size) {
-      each_row([=](const std::byte* source, std::byte* target) { copy_bytes(source, target, count * size); });
+      with_copier(count * size, each_row);
     } else if (from_step == 0 && to_step == size) {
       each_row([=](const std::byte* source, std::byte* target) {
         Bits value{};

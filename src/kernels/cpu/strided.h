@@ -1,6 +1,7 @@
 // Walking strided views, as matrices of bytes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -36,22 +37,49 @@ void stream_bytes(const std::byte* from, std::byte* to, std::int64_t bytes);
 void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes,
                 const Stores& stores = {});
 
-// memcpy, without the call for a few bytes.
-inline void copy_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {
+// Calls body(copy), where copy(from, to) is memcpy of `bytes`, without the call for a few bytes. A loop
+// inside the body pays for the choice only once.
+template <class Body>
+void with_copier(std::int64_t bytes, const Body& body) {
   const auto both_ends = [&]<std::int64_t width>() {
-    std::memcpy(to, from, width);
-    std::memcpy(to + bytes - width, from + bytes - width, width);
+    body([last = bytes - width](const std::byte* from, std::byte* to) {
+      std::memcpy(to, from, width);
+      std::memcpy(to + last, from + last, width);
+    });
   };
   if (bytes > 64 || bytes < 4) {
-    std::memcpy(to, from, bytes);
+    body([bytes](const std::byte* from, std::byte* to) { std::memcpy(to, from, bytes); });
   } else if (bytes > 32) {
-    both_ends.operator()<32>();
+    both_ends.template operator()<32>();
   } else if (bytes > 16) {
-    both_ends.operator()<16>();
+    both_ends.template operator()<16>();
   } else if (bytes > 8) {
-    both_ends.operator()<8>();
+    both_ends.template operator()<8>();
   } else {
-    both_ends.operator()<4>();
+    both_ends.template operator()<4>();
+  }
+}
+
+inline void copy_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {
+  with_copier(bytes, [=](auto copy) { copy(from, to); });
+}
+
+// Starts to load a slice that is needed soon. The processor follows a long one by itself.
+template <class T>
+void prefetch_slice(const T* slice, std::int64_t count) {
+  constexpr std::int64_t line = block_alignment / sizeof(T);
+  for (std::int64_t i = 0; i < std::min(count, 4 * line); i += line) __builtin_prefetch(slice + i);
+  __asm__ volatile("");  // or GCC drops the call, as one without an effect
+}
+
+// Calls body(i) for each i below `count`, and prefetch(i) several steps before it.
+template <class Prefetch, class Body>
+void for_each_prefetched(std::int64_t count, const Prefetch& prefetch, const Body& body) {
+  constexpr std::int64_t lookahead = 8;
+  for (std::int64_t i = 0; i < std::min(count, lookahead); ++i) prefetch(i);
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (i + lookahead < count) prefetch(i + lookahead);
+    body(i);
   }
 }
 
