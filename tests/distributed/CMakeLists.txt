@@ -19,8 +19,9 @@ function(tape_add_mpi_test name ranks program)
                        ENVIRONMENT "MPIEXEC=${MPIEXEC_EXECUTABLE};ASAN_OPTIONS=detect_leaks=0")
 endfunction()
 
+# Catch2 3 shuffles the tests, with another seed on each rank.
 foreach(ranks IN ITEMS 1 2 3)
-  tape_add_mpi_test(on_${ranks} ${ranks} tape_distributed_tests)
+  tape_add_mpi_test(on_${ranks} ${ranks} tape_distributed_tests --order decl)
 endforeach()
 foreach(scenario IN ITEMS own_mpi applications_mpi rank_throws rank_is_killed shared_cpus chosen_threads)
   tape_add_mpi_test(${scenario} 3 tape_distributed_lifetimes ${scenario})
