@@ -11,6 +11,7 @@ import re
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch  # type: ignore[import-not-found, unused-ignore]
@@ -47,7 +48,11 @@ class Comparison:
         (run,) = self.run_tape(name, 1, 1)
         return run.get("bytes", 0) * run["real_time"] * 1e-6
 
-    def torch_microseconds(self, step: Step) -> float:
+    def torch_microseconds(self, make_step: Callable[..., Step], *arguments: int) -> float:
+        # A default device puts a Python hook on every call, so it must end before the timing.
+        with torch.device(self.device):
+            step = make_step(*arguments)
+
         def mean_time() -> float:
             start, count = time.perf_counter(), 0
             while count == 0 or time.perf_counter() - start < self.seconds:
@@ -82,26 +87,25 @@ def main() -> None:
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.exit(1, f"PyTorch {torch.__version__} sees no GPU.\n")
 
-    torch.set_default_device(options.device)
     torch.set_num_threads(1)
     torch.set_float32_matmul_precision("highest")
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     torch.utils.deterministic.fill_uninitialized_memory = False
     comparison = Comparison(options.program, options.device, options.seconds)
-    copy_rate = COPY_BYTES * options.scale / comparison.torch_microseconds(device_copy(options.scale))
+    copy_rate = COPY_BYTES * options.scale / comparison.torch_microseconds(device_copy, options.scale)
     hardware = torch.cuda.get_device_name() if options.device == "cuda" else "one CPU thread"
     print(f"{hardware}, PyTorch {torch.__version__}. A copy moves {copy_rate / 1e3:.0f} GB/s.\n")
     print("| Workload | tape, µs | PyTorch, µs | Speed-up | Share of copy bandwidth |")
     print("| --- | ---: | ---: | ---: | ---: |")
 
     for name in filter(re.compile(options.filter).search, STEPS):
-        print_row(name, comparison.tape_microseconds(name, 1), comparison.torch_microseconds(STEPS[name]()))
+        print_row(name, comparison.tape_microseconds(name, 1), comparison.torch_microseconds(STEPS[name]))
     for name in filter(re.compile(options.filter).search, KERNELS):
         torch.use_deterministic_algorithms("scatter" in name)
         ours = comparison.tape_microseconds(name, options.scale)
         share = comparison.least_bytes(name) * options.scale / ours / copy_rate
-        theirs = comparison.torch_microseconds(KERNELS[name](options.scale))
+        theirs = comparison.torch_microseconds(KERNELS[name], options.scale)
         print_row(name, ours, theirs, f"{share:.0%}" if share else "")
 
 

@@ -1,4 +1,7 @@
-"""The workloads of ../workloads.cpp in eager PyTorch, with the same shapes, on the default device."""
+"""The workloads of ../workloads.cpp in eager PyTorch, with the same shapes.
+
+Inputs go to the default device. A step names its device, because none is set while it runs.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -59,7 +62,7 @@ def scatter_loop(count: int, add: bool) -> Step:
     u = parameter(8, 64)
 
     def step() -> object:
-        z = torch.zeros(10000, 64)
+        z = u.new_zeros(10000, 64)
         for rows in indices:
             z = z.index_add_(0, rows, u) if add else z.index_copy_(0, rows, u)
         return torch.autograd.grad((z * z).sum(), u)
@@ -91,7 +94,7 @@ def lstm() -> Step:
     p, x = dense_parameters(32 + 64, 256), torch.randn(100, 16, 32)
 
     def loss() -> Tensor:
-        h = c = torch.zeros(16, 64)
+        h = c = x.new_zeros(16, 64)
         for row in x.unbind(0):
             i, f, g, o = dense_stack(torch.cat((row, h), 1), p).chunk(4, 1)
             c = f.sigmoid() * c + i.sigmoid() * g.tanh()
@@ -170,13 +173,13 @@ def transformer() -> Step:
 
 def scatter_rows(scale: int) -> Step:
     rows, updates = integers(20000 * scale, 200000 * scale), torch.randn(200000 * scale, 64)
-    return lambda: torch.zeros(20000 * scale, 64).index_add_(0, rows, updates)
+    return lambda: updates.new_zeros(20000 * scale, 64).index_add_(0, rows, updates)
 
 
 def scatter_points(scale: int) -> Step:
     count = 1000000 * scale
     points, updates = (integers(1000 * scale, count), integers(1000, count)), torch.randn(count)
-    return lambda: torch.zeros(1000 * scale, 1000).index_put_(points, updates, accumulate=True)
+    return lambda: updates.new_zeros(1000 * scale, 1000).index_put_(points, updates, accumulate=True)
 
 
 def update_rows(scale: int) -> Step:
