@@ -12,8 +12,9 @@ CORE = ["tape/core"]
 ENGINE = [*CORE, "tape/dispatch", "ops", "tape/autodiff"]
 LAYERS = {
     "tape/core": [],
-    "kernels/cpu": CORE,
-    "kernels/cuda": CORE,
+    "kernels/common": CORE,
+    "kernels/cpu": [*CORE, "kernels/common"],
+    "kernels/cuda": [*CORE, "kernels/common"],
     "kernels": [*CORE, "kernels/cpu", "kernels/cuda"],
     "tape/dispatch": CORE,
     "ops": [*CORE, "tape/dispatch"],

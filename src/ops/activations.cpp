@@ -13,8 +13,9 @@ struct TimesSlope : Elementwise<kernel> {
   static constexpr Saves saves(InputMask needs) { return {has_input(needs, 1) ? every_input : input_bit(1)}; }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
     if (input == 0) return apply(Self{}, std::move(g), v.input(1));
-    Tensor curvature = Self::curvature(v.input(1));
-    return curvature.defined() ? chain(chain(std::move(g), v.input(0)), std::move(curvature)) : Tensor();
+    Tensor curvature = Self::curvature(widened(v.input(1)));
+    if (!curvature.defined()) return {};
+    return narrowed(chain(chain(std::move(curvature), widened(v.input(0))), widened(g)), g.dtype());
   }
 };
 

@@ -40,10 +40,7 @@ struct Quotient : Elementwise<kernel> {
   }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
     if (input == 0) return chain_divide(std::move(g), v.input(1));
-    return in_compute_dtype(by_divisor, std::move(g), v.output(), v.input(1));
-  }
-  static Tensor by_divisor(Tensor g, const Tensor& quotient, const Tensor& divisor) {
-    return -chain_divide(chain(std::move(g), quotient), divisor);
+    return -chain_ratio(std::move(g), v.output(), v.input(1));
   }
 };
 struct Divide : Quotient<ElementOp::divide> {
@@ -53,6 +50,46 @@ struct ChainDivide : Quotient<ElementOp::chain_divide> {
   static constexpr const char* name = "chain_divide";
 };
 
+// a b / c.
+struct ChainRatio : Elementwise<ElementOp::chain_ratio> {
+  static constexpr const char* name = "chain_ratio";
+  static constexpr Saves saves(InputMask needs) {
+    return {.inputs = saves_other_factor(needs).inputs | input_bit(2), .output = has_input(needs, 2)};
+  }
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    if (input == 2) return -chain_ratio(std::move(g), v.output(), v.input(2));
+    return chain_ratio(std::move(g), v.input(1 - input), v.input(2));
+  }
+};
+
+Tensor pow_by_exponent(Tensor g, const Tensor& base, const Tensor& exponent, const Tensor& power) {
+  const Tensor flat = logical_and(equal(base, 0), exponent >= 0);
+  const Tensor logarithm = log(where(flat, 1, base));
+  // A constant takes the logarithm's size to the end, so that it cannot overflow the power before g joins.
+  const Tensor size = clip(abs(stop_gradient(logarithm)), 1, 1024);
+  return chain(chain(std::move(g), chain(power, logarithm / size)), size);
+}
+
+// factor exponent base^(exponent - 1).
+struct PowGrad : Elementwise<ElementOp::pow_grad> {
+  static constexpr const char* name = "pow_grad";
+  static constexpr Saves saves = saves_inputs;
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    if (input == 0) return apply(PowGrad{}, std::move(g), v.input(1), v.input(2));
+    return in_compute_dtype(input == 1 ? by_base : by_exponent, std::move(g), v.input(0), v.input(1),
+                            v.input(2));
+  }
+  static Tensor by_base(Tensor g, const Tensor& factor, const Tensor& base, const Tensor& exponent) {
+    return apply(PowGrad{}, chain(chain(std::move(g), factor), exponent), base, exponent - 1);
+  }
+  static Tensor by_exponent(Tensor g, const Tensor& factor, const Tensor& base, const Tensor& exponent) {
+    const Tensor weight = chain(std::move(g), factor);
+    const Tensor lowered = exponent - 1;
+    const Tensor power = pow(base, lowered);
+    return chain(weight, power) + pow_by_exponent(chain(weight, exponent), base, lowered, power);
+  }
+};
+
 // Neither partial divides by the base, so both are right at 0, at every order.
 struct Pow : Elementwise<ElementOp::pow> {
   static constexpr const char* name = "pow";
@@ -60,15 +97,8 @@ struct Pow : Elementwise<ElementOp::pow> {
     return {.inputs = every_input, .output = has_input(needs, 1)};
   }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
-    if (input == 0) return in_compute_dtype(by_base, std::move(g), v.input(0), v.input(1));
-    return in_compute_dtype(by_exponent, std::move(g), v.input(0), v.input(1), v.output());
-  }
-  static Tensor by_base(Tensor g, const Tensor& base, const Tensor& exponent) {
-    return chain(std::move(g), chain(exponent, pow(base, exponent - 1)));
-  }
-  static Tensor by_exponent(Tensor g, const Tensor& base, const Tensor& exponent, const Tensor& power) {
-    const Tensor flat = logical_and(equal(base, 0), exponent >= 0);
-    return chain(std::move(g), chain(power, log(where(flat, 1, base))));
+    if (input == 0) return apply(PowGrad{}, std::move(g), v.input(0), v.input(1));
+    return in_compute_dtype(pow_by_exponent, std::move(g), v.input(0), v.input(1), v.output());
   }
 };
 
@@ -84,7 +114,7 @@ struct Atan2 : Elementwise<ElementOp::atan2> {
     const Tensor scale = stop_gradient(maximum(abs(y), abs(x)));
     const Tensor run = chain_divide(x, scale);
     const Tensor squares = square(run) + square(chain_divide(y, scale));
-    return chain(std::move(g), chain_divide(chain_divide(run, squares), scale));
+    return chain_ratio(std::move(g), chain_divide(run, squares), scale);
   }
 };
 
@@ -96,9 +126,12 @@ Tensor& assign_result(OpRef op, Tensor& x, Operand& y) {
 }  // namespace
 
 Tensor add_terms(Tensor&& a, Tensor&& b) { return apply(Add{}, std::move(a), std::move(b)); }
-Tensor chain(Operand derivative, Operand factor) { return call_elementwise(Chain{}, derivative, factor); }
+Tensor chain(Operand derivative, Operand factor) { return call_in_rule(Chain{}, derivative, factor); }
 Tensor chain_divide(Operand derivative, Operand divisor) {
-  return call_elementwise(ChainDivide{}, derivative, divisor);
+  return call_in_rule(ChainDivide{}, derivative, divisor);
+}
+Tensor chain_ratio(Tensor derivative, const Tensor& factor, const Tensor& divisor) {
+  return apply(ChainRatio{}, std::move(derivative), factor, divisor);
 }
 
 }  // namespace detail

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/support.h"
+#include "ops/matmul.h"
 
 namespace tape {
 namespace detail {
@@ -26,13 +26,8 @@ struct MaskedMatMul {
     if (zeros_absorb) backend.mend_product(in[0], in[1], out);
   }
   static void transpose(Pullback& pull) {
-    const Tensor g = pull.take_gradient();
-    for (const std::size_t i : {0, 1}) {
-      if (!pull.needs(i)) continue;
-      const Tensor other = swap_axes(pull.input(1 - i), -1, -2);
-      pull.add(i, sum_to_shape(apply(MaskedMatMul{}, i == 0 ? g : other, i == 0 ? other : g),
-                               pull.input_spec(i).shape));
-    }
+    transpose_product(
+        [](const Tensor& a, const Tensor& b, DType /*dtype*/) { return apply(MaskedMatMul{}, a, b); }, pull);
   }
 };
 

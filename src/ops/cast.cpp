@@ -16,7 +16,9 @@ struct Cast {
   }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.copy(in[0], out); }
   static void transpose(Pullback& pull) {
-    pull.add(0, narrowed(pull.take_gradient(), pull.input_spec(0).dtype));
+    const DType dtype = pull.input_spec(0).dtype;
+    Tensor g = pull.take_unrounded_gradient();
+    pull.add(0, g.dtype() == dtype ? std::move(g) : narrowed(std::move(g), compute_dtype(dtype)));
   }
 };
 
@@ -53,6 +55,12 @@ Tensor identity(Operand x) {
 Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? apply(Cast{DType::float32}, x) : x; }
 
 Tensor narrowed(Tensor x, DType dtype) { return x.dtype() == dtype ? std::move(x) : apply(Cast{dtype}, x); }
+
+Tensor widened_beside(const TensorSpec& other, Operand& x) {
+  if (Access::is_number(x)) return scalar(Access::number(x), compute_dtype(other.dtype), other.device);
+  require_same_dtype(other, spec_of(tensor_of(x)));
+  return widened(tensor_of(x));
+}
 
 }  // namespace detail
 

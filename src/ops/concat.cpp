@@ -27,7 +27,7 @@ struct Concat {
 
   // Each piece's gradient is its own part of the output's: a view, so nothing is copied.
   void transpose(Pullback& pull) const {
-    const Tensor g = pull.take_gradient();
+    const Tensor g = pull.take_unrounded_gradient();
     std::int64_t start = 0;
     for (std::size_t i = 0; i < extents.size(); start += extents[i++]) {
       if (pull.needs(i)) pull.add(i, apply(Slice{axis, start, extents[i]}, g));

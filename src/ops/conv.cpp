@@ -1,3 +1,5 @@
+#include "ops/conv.h"
+
 #include "ops/window.h"
 
 namespace tape {
@@ -16,9 +18,9 @@ struct Convolution {
   static constexpr ConvPart first = wanted == ConvPart::image ? ConvPart::filter : ConvPart::image;
   static constexpr ConvPart second = wanted == ConvPart::result ? ConvPart::filter : ConvPart::result;
   Window window;
-  Shape shape;  // of the output
+  TensorSpec spec;  // of the output
 
-  TensorSpec infer(Inputs in) const { return in[0].with(shape); }
+  TensorSpec infer(Inputs /*in*/) const { return spec; }
 
   void compute(Backend& backend, Inputs in, const View& out) const {
     const auto view_of = [&](ConvPart part) -> const View& {
@@ -30,13 +32,13 @@ struct Convolution {
 
   void transpose(Pullback& pull) const {
     const Tensor g = pull.take_gradient();
-    if (pull.needs(0)) pull.add(0, gradient_of<first, second>(pull.input_spec(0).shape, g, pull.input(1)));
-    if (pull.needs(1)) pull.add(1, gradient_of<second, first>(pull.input_spec(1).shape, g, pull.input(0)));
+    if (pull.needs(0)) pull.add(0, gradient_of<first, second>(pull.term_spec(0), g, pull.input(1)));
+    if (pull.needs(1)) pull.add(1, gradient_of<second, first>(pull.term_spec(1), g, pull.input(0)));
   }
 
   template <ConvPart part, ConvPart other>
-  Tensor gradient_of(const Shape& part_shape, const Tensor& g, const Tensor& other_value) const {
-    const Convolution<part> op{window, part_shape};
+  Tensor gradient_of(const TensorSpec& part_spec, const Tensor& g, const Tensor& other_value) const {
+    const Convolution<part> op{window, part_spec};
     return wanted < other ? apply(op, g, other_value) : apply(op, other_value, g);
   }
 };
@@ -63,20 +65,28 @@ void check_conv_groups(const Shape& nhwc, const Shape& hwio) {
   }
 }
 
+Tensor convolved(const Tensor& image, const Tensor& filter, const ConvOptions& options, DType dtype) {
+  const Size2d taps = checked_filter_taps(spec_of(image), spec_of(filter), "inputs, outputs");
+  check_conv_groups(image.shape(), filter.shape());
+  const Placement at = place_on_image(image.shape(), taps, options);
+  const TensorSpec spec{
+      {image.dim(0), at.result_height, at.result_width, filter.dim(3)}, dtype, image.device()};
+  return apply(Convolution<ConvPart::result>{at.window, spec}, image, filter);
+}
+
 }  // namespace
+
+Tensor wide_conv2d(const Tensor& image, const Tensor& filter, const ConvOptions& options) {
+  return convolved(image, filter, options, compute_dtype(image.dtype()));
+}
+
 }  // namespace detail
 
 Tensor conv2d(Operand nhwc, Operand hwio, ConvOptions options) {
   using namespace detail;
-  using Op = Convolution<ConvPart::result>;
-  const Call call(Op::name, nhwc, hwio);
+  const Call call("conv2d", nhwc, hwio);
   const Tensor& image = tensor_of(nhwc);
-  const Tensor& filter = tensor_of(hwio);
-  const Size2d taps = checked_filter_taps(spec_of(image), spec_of(filter), "inputs, outputs");
-  check_conv_groups(image.shape(), filter.shape());
-  const Placement at = place_on_image(image.shape(), taps, options);
-  return call.result(
-      apply(Op{at.window, {image.dim(0), at.result_height, at.result_width, filter.dim(3)}}, image, filter));
+  return call.result(convolved(image, tensor_of(hwio), options, image.dtype()));
 }
 
 Tensor conv2d_transpose(Operand nhwc, Operand hwoi, ConvOptions options) {
@@ -91,8 +101,9 @@ Tensor conv2d_transpose(Operand nhwc, Operand hwoi, ConvOptions options) {
          x.shape(), x.dim(3), filter.shape(), filter.dim(3));
   }
   const Placement at = place_on_result(x.shape(), taps, options);
-  return call.result(
-      apply(Op{at.window, {x.dim(0), at.image_height, at.image_width, filter.dim(2)}}, filter, x));
+  return call.result(apply(
+      Op{at.window, spec_of(filter).with(Shape{x.dim(0), at.image_height, at.image_width, filter.dim(2)})},
+      filter, x));
 }
 
 }  // namespace tape

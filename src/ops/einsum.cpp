@@ -3,7 +3,7 @@
 #include <map>
 
 #include "ops/einsum_equation.h"
-#include "ops/support.h"
+#include "ops/matmul.h"
 
 namespace tape {
 namespace detail {
@@ -67,7 +67,8 @@ struct Labelled {
   }
   Labelled summed_to(const AxisLabels& kept) const {
     const AxisLabels dropped = labels_not_in(labels, kept);
-    return dropped.empty() ? *this : Labelled{sum(tensor, axes_of(dropped)), labels_in(labels, kept)};
+    return dropped.empty() ? *this
+                           : Labelled{sum(widened(tensor), axes_of(dropped)), labels_in(labels, kept)};
   }
 };
 
@@ -81,7 +82,7 @@ Tensor diagonal_of(const Tensor& x, int first, int second) {
 }
 
 Labelled labelled(const Tensor& operand, const AxisLabels& given) {
-  Labelled x{widened(operand), {}};
+  Labelled x{operand, {}};
   for (int axis = 0; axis < operand.rank(); ++axis) {
     if (operand.dim(axis) != 1) x.labels.push_back(given[axis]);
   }
@@ -171,7 +172,9 @@ class Contraction {
     const Tensor first = matrices(a, rows, inner);
     const Tensor second = matrices(b, inner, columns);
     const AxisLabels labels = followed_by(followed_by(batch, rows), columns);
-    return {reshape(inner.empty() ? first * second : matmul(first, second), shape_of(labels)), labels};
+    return {reshape(inner.empty() ? widened(first) * widened(second) : wide_matmul(first, second),
+                    shape_of(labels)),
+            labels};
   }
 
   AxisLabels output_;

@@ -3,13 +3,51 @@
 #include "tape/core/element_functions.h"
 
 namespace tape::detail {
+namespace {
+
+// Arithmetic keeps a number in float32 beside 16-bit floats. What only compares or picks rounds it.
+constexpr bool is_arithmetic(ElementOp kernel) {
+  return kernel < ElementOp::maximum || (kernel > ElementOp::clip && kernel < ElementOp::equal);
+}
+
+bool is_wide_number(const TensorSpec& x) { return x.dtype == DType::float32 && x.rank() == 0; }
+
+DType common_dtype(ElementOp kernel, Inputs in, std::size_t first) {
+  DType dtype = in[first].dtype;
+  for (std::size_t i = first; i < in.size(); ++i) dtype = is_half(in[i].dtype) ? in[i].dtype : dtype;
+  for (std::size_t i = first; i < in.size(); ++i) {
+    if (in[i].dtype == dtype || (is_half(dtype) && is_wide_number(in[i]) && is_arithmetic(kernel))) continue;
+    for (std::size_t other = first; other < in.size(); ++other) require_same_dtype(in[first], in[other]);
+  }
+  return dtype;
+}
+
+void give_number_a_dtype(ElementOp kernel, Operand& number, const Operand& other) {
+  if (Access::is_number(other)) return;
+  const TensorSpec& spec = spec_of(Access::tensor(other));
+  tensor_or(number, is_arithmetic(kernel) ? compute_dtype(spec.dtype) : spec.dtype, spec.device);
+}
+
+[[gnu::always_inline]] inline Tensor call_binary(OpRef op, Operand& a, Operand& b, bool in_rule) {
+  const Call call(op.type->name, a, b);
+  if (Access::is_number(a)) {
+    give_number_a_dtype(*op.type->element_op, a, b);
+  } else if (Access::is_number(b)) {
+    give_number_a_dtype(*op.type->element_op, b, a);
+  } else if (!in_rule) {
+    require_same_dtype(spec_of(Access::tensor(a)), spec_of(Access::tensor(b)));
+  }
+  return call.result(apply(op, std::move(a), std::move(b)));
+}
+
+}  // namespace
 
 TensorSpec infer_elementwise(ElementOp kernel, Inputs in) {
   const std::size_t first = kernel == ElementOp::where ? 1 : 0;
   TensorSpec spec = in[first];
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (i == first) continue;
-    if (i > first) require_same_dtype(spec, in[i]);
+    if (i > first && in[i].dtype != spec.dtype) spec.dtype = common_dtype(kernel, in, first);
     if (in[i].shape != spec.shape)
       spec.shape =
           i < first ? broadcast_shapes(in[i].shape, spec.shape) : broadcast_shapes(spec.shape, in[i].shape);
@@ -28,10 +66,7 @@ Tensor call_elementwise(OpRef op, Operand& x) {
   return call.result(apply(op, std::move(x)));
 }
 
-Tensor call_elementwise(OpRef op, Operand& a, Operand& b) {
-  const Call call(op.type->name, a, b);
-  if (Access::is_number(a) || Access::is_number(b)) match_numbers({&a, &b});
-  return call.result(apply(op, std::move(a), std::move(b)));
-}
+Tensor call_elementwise(OpRef op, Operand& a, Operand& b) { return call_binary(op, a, b, false); }
+Tensor call_in_rule(OpRef op, Operand& a, Operand& b) { return call_binary(op, a, b, true); }
 
 }  // namespace tape::detail

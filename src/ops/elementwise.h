@@ -30,5 +30,7 @@ Tensor in_compute_dtype(Rule rule, Tensor g, const Saved&... saved) {
 // A whole public call. The operands are the caller's parameters, and are reused if they were rvalues.
 Tensor call_elementwise(OpRef op, Operand& x);
 Tensor call_elementwise(OpRef op, Operand& a, Operand& b);
+// The same for a rule, whose saved value may be a number that is kept in float32 beside 16-bit floats.
+Tensor call_in_rule(OpRef op, Operand& a, Operand& b);
 
 }  // namespace tape::detail

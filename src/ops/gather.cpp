@@ -15,7 +15,7 @@ struct Gather {
     backend.gather(in[0], in[1], indexing, out);
   }
   void transpose(Pullback& pull) const {
-    pull.add_at_indices(0, indexing, pull.input(1), pull.take_gradient());
+    pull.add_at_indices(0, indexing, pull.input(1), pull.take_unrounded_gradient());
   }
 };
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/moments.h"
 #include "ops/rowwise.h"
 
 namespace tape {
@@ -47,8 +48,8 @@ struct NormalizeGrad : WithEpsilon<RowOp::normalize_grad> {
     };
     const Tensor jg = times_normalize_jacobian(g, x, epsilon);
     const Tensor y = apply(Normalize{{{}, epsilon}}, x);
-    pull.add(
-        1, chain(term(y, v, jg) + term(jv, g, y) + term(jg, v, y), -rsqrt(variance(x, -1, true) + epsilon)));
+    pull.add(1, chain(term(y, v, jg) + term(jv, g, y) + term(jg, v, y),
+                      -Moments(x, -1).inverse_deviation(epsilon)));
   }
 };
 
@@ -62,19 +63,19 @@ Tensor times_normalize_jacobian(const Tensor& vector, const Tensor& x, double ep
 Tensor layer_norm(Operand x, Operand scale, Operand offset, double epsilon) {
   using namespace detail;
   const Call call("layer_norm", x, scale, offset);
-  match_numbers({&x, &scale, &offset});
   const TensorSpec& spec = spec_of(tensor_of(x));
   if (!std::isfinite(epsilon) || epsilon < 0)
     fail("epsilon is {}, but must be finite and not negative", epsilon);
-  for (Operand* parameter : {&scale, &offset}) {
-    const TensorSpec& given = spec_of(tensor_of(*parameter));
-    require_same_dtype(spec, given);
-    if (!broadcasts_to(given.shape, spec.shape))
-      fail("a scale or offset of shape {} does not fit shape {}", given.shape, spec.shape);
-  }
-  Tensor normal = apply(Normalize{{{}, epsilon}}, widened(tensor_of(x)));
+  const auto parameter = [&](Operand& given) {
+    Tensor wide = widened_beside(spec, given);
+    if (!broadcasts_to(wide.shape(), spec.shape))
+      fail("a scale or offset of shape {} does not fit shape {}", wide.shape(), spec.shape);
+    return wide;
+  };
+  const Tensor factor = parameter(scale);
+  const Tensor shift = parameter(offset);
   return call.result(
-      narrowed(std::move(normal) * widened(tensor_of(scale)) + widened(tensor_of(offset)), spec.dtype));
+      narrowed(apply(Normalize{{{}, epsilon}}, widened(tensor_of(x))) * factor + shift, spec.dtype));
 }
 
 }  // namespace tape

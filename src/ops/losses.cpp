@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ops/elementwise.h"
 #include "ops/rowwise.h"
 
@@ -12,9 +14,16 @@ struct CrossEntropyGrad : Rowwise<RowOp::cross_entropy_grad> {
 
   static void vjp(Pullback& pull) {
     const Tensor v = pull.take_gradient();
-    const Tensor p = softmax(pull.input(0));
-    if (pull.needs(0)) pull.add(0, times_softmax_jacobian(chain(v, expand_dims(pull.input(2), -1)), p));
-    if (pull.needs(2)) pull.add(2, sum(chain(v, p - one_hot(pull.input(1), p.dim(-1), p.dtype())), -1));
+    if (pull.needs(0)) {
+      const Tensor p = softmax(pull.input(0));
+      const Tensor relative = relative_to_leader(v, p > std::exp(leading_log_probability));
+      pull.add(0, times_softmax_jacobian(chain(relative, expand_dims(pull.input(2), -1)), p));
+    }
+    if (pull.needs(2)) {
+      const Tensor slopes =
+          apply(CrossEntropyGrad{}, pull.input(0), pull.input(1), constant(1, pull.input_spec(2)));
+      pull.add(2, sum(chain(v, slopes), -1));
+    }
   }
 };
 
@@ -45,11 +54,12 @@ struct SigmoidCrossEntropy : Elementwise<ElementOp::sigmoid_cross_entropy> {
     return Elementwise::infer(in);
   }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
-    if (input == 1) return chain(std::move(g), -v.input(0));
+    if (input == 1) return -chain(std::move(g), v.input(0));
     return in_compute_dtype(by_logits, std::move(g), v.input(0), v.input(1));
   }
+  // sigmoid(x) - label would cancel where a label of 1 is predicted well.
   static Tensor by_logits(Tensor g, const Tensor& logits, const Tensor& labels) {
-    return chain(std::move(g), sigmoid(logits) - labels);
+    return chain(std::move(g), (1 - labels) * sigmoid(logits) - labels * sigmoid(-logits));
   }
 };
 
@@ -79,12 +89,11 @@ Tensor sigmoid_cross_entropy(Operand logits, Operand labels) {
 Tensor mean_squared_error(Operand predictions, Operand targets) {
   using namespace detail;
   const Call call("mean_squared_error", predictions, targets);
-  match_numbers({&predictions, &targets});
-  const Tensor& a = tensor_of(predictions);
-  const Tensor& b = tensor_of(targets);
-  require_same_dtype(spec_of(a), spec_of(b));
+  const TensorSpec& spec = spec_of(tensor_of(Access::is_number(predictions) ? targets : predictions));
+  const Tensor a = widened_beside(spec, predictions);
+  const Tensor b = widened_beside(spec, targets);
   require_same_shape(a.shape(), b.shape());
-  return call.result(narrowed(mean(square(widened(a) - widened(b))), a.dtype()));
+  return call.result(narrowed(mean(square(a - b)), spec.dtype));
 }
 
 }  // namespace tape

@@ -1,4 +1,4 @@
-#include "ops/support.h"
+#include "ops/matmul.h"
 
 namespace tape {
 namespace detail {
@@ -8,7 +8,6 @@ Shape batch_of(const Shape& shape) { return dims_of(shape, 0, std::max(rank_of(s
 
 // The shape of a product, in which a vector counts as one row on the left and one column on the right.
 Shape product_shape(const TensorSpec& a, const TensorSpec& b) {
-  require_same_dtype(a, b);
   require_number(a.dtype);
   if (a.rank() == 0 || b.rank() == 0)
     fail("shapes {} and {} must have an axis each; use multiply for scalars", a.shape, b.shape);
@@ -26,38 +25,88 @@ Shape product_shape(const TensorSpec& a, const TensorSpec& b) {
   return extents;
 }
 
+Tensor matrix_product(const Tensor& a, const Tensor& b, DType dtype);
+
 // Both inputs have at least two axes.
 struct MatMul {
   static constexpr const char* name = "matmul";
   static constexpr RuleClass rule_class = RuleClass::bilinear;
   static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
+  DType dtype;  // of the result
 
-  static TensorSpec infer(Inputs in) { return in[0].with(product_shape(in[0], in[1])); }
+  TensorSpec infer(Inputs in) const { return {product_shape(in[0], in[1]), dtype, in[0].device}; }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.matmul(in[0], in[1], out); }
-  static void transpose(Pullback& pull) {
-    const Tensor g = pull.take_gradient();
-    if (pull.needs(0))
-      pull.add(0, sum_to_shape(matmul(g, swap_axes(pull.input(1), -1, -2)), pull.input_spec(0).shape));
-    if (pull.needs(1))
-      pull.add(1, sum_to_shape(matmul(swap_axes(pull.input(0), -1, -2), g), pull.input_spec(1).shape));
-  }
+  static void transpose(Pullback& pull) { transpose_product(matrix_product, pull); }
 };
 
+Tensor matrix_product(const Tensor& a, const Tensor& b, DType dtype) { return apply(MatMul{dtype}, a, b); }
+
+Tensor any_product(const Tensor& left, const Tensor& right, DType dtype) {
+  if (left.rank() >= 2 && (right.rank() > 2 || (right.rank() == 2 && left.rank() == 2)))
+    return matrix_product(left, right, dtype);
+  // The left side becomes one matrix: a single large product, whose gradient needs no sum over batches.
+  const Shape shape = product_shape(spec_of(left), spec_of(right));
+  const Tensor rows = reshape(left, {extent_product(left.shape(), 0, left.rank() - 1), left.dim(-1)});
+  return reshape(matrix_product(rows, right.rank() == 1 ? expand_dims(right, 1) : right, dtype), shape);
+}
+
+// Makes the `shared` batch axes of x part of its axis `inner`. All are counted from the end.
+Tensor with_batches_inside(const Tensor& x, const Dims& shared, int inner) {
+  Dims order;
+  Dims extents;
+  for (int axis = -x.rank(); axis < 0; ++axis) {
+    if (std::ranges::count(shared, axis) > 0) continue;
+    extents.push_back(x.dim(axis));
+    for (std::size_t i = 0; axis == inner && i < shared.size(); ++i) {
+      order.push_back(shared[i]);
+      extents.back() *= x.dim(shared[i]);
+    }
+    order.push_back(axis);
+  }
+  return reshape(transpose(x, order), extents);
+}
+
+// a b, summed over the batch axes along which `factor` was broadcast.
+Tensor factor_gradient(MatrixProduct product, const Tensor& a, const Tensor& b, const TensorSpec& factor) {
+  Dims shared;
+  bool broadcast = false;
+  for (int axis = -std::max(a.rank(), b.rank()); axis < -2; ++axis) {
+    const auto extent = [&](const Shape& shape) { return -axis <= rank_of(shape) ? shape[axis] : 1; };
+    broadcast = broadcast || -axis > factor.rank();
+    if (extent(factor.shape) == 1 && extent(a.shape()) != 1) shared.push_back(axis);
+  }
+  if (shared.empty()) {
+    Tensor gradient = product(a, b, factor.dtype);
+    return broadcast ? reshape(std::move(gradient), factor.shape) : std::move(gradient);
+  }
+  // A gradient for each entry is cheaper than copies of the operands, where it is smaller than they are.
+  if (a.dim(-2) * b.dim(-1) <= a.dim(-1) * (a.dim(-2) + b.dim(-1)))
+    return sum_to_shape(product(a, b, compute_dtype(factor.dtype)), factor.shape);
+  return reshape(
+      product(with_batches_inside(a, shared, -1), with_batches_inside(b, shared, -2), factor.dtype),
+      factor.shape);
+}
+
 }  // namespace
+
+void transpose_product(MatrixProduct product, Pullback& pull) {
+  const Tensor g = pull.take_gradient();
+  if (pull.needs(0))
+    pull.add(0, factor_gradient(product, g, swap_axes(pull.input(1), -1, -2), pull.term_spec(0)));
+  if (pull.needs(1))
+    pull.add(1, factor_gradient(product, swap_axes(pull.input(0), -1, -2), g, pull.term_spec(1)));
+}
+
+Tensor wide_matmul(const Tensor& a, const Tensor& b) { return any_product(a, b, compute_dtype(a.dtype())); }
+
 }  // namespace detail
 
 Tensor matmul(Operand a, Operand b) {
   using namespace detail;
   const Call call(MatMul::name, a, b);
   const Tensor& left = tensor_of(a);
-  const Tensor& right = tensor_of(b);
-  if (left.rank() >= 2 && (right.rank() > 2 || (right.rank() == 2 && left.rank() == 2)))
-    return call.result(apply(MatMul{}, left, right));
-  // The left side becomes one matrix: a single large product, whose gradient needs no sum over batches.
-  const Shape shape = product_shape(spec_of(left), spec_of(right));
-  const Tensor rows = reshape(left, {extent_product(left.shape(), 0, left.rank() - 1), left.dim(-1)});
-  return call.result(
-      reshape(apply(MatMul{}, rows, right.rank() == 1 ? expand_dims(right, 1) : right), shape));
+  require_same_dtype(spec_of(left), spec_of(tensor_of(b)));
+  return call.result(any_product(left, tensor_of(b), left.dtype()));
 }
 
 Tensor linear(Operand x, Operand weights, Operand bias) {
@@ -65,9 +114,8 @@ Tensor linear(Operand x, Operand weights, Operand bias) {
   const Call call("linear", x, weights, bias);
   const TensorSpec& spec = spec_of(tensor_of(x));
   require_same_dtype(spec, spec_of(tensor_of(weights)));
-  require_same_dtype(spec, spec_of(tensor_or(bias, spec.dtype, spec.device)));
-  return call.result(narrowed(
-      matmul(widened(tensor_of(x)), widened(tensor_of(weights))) + widened(tensor_of(bias)), spec.dtype));
+  const Tensor shift = widened_beside(spec, bias);
+  return call.result(narrowed(wide_matmul(tensor_of(x), tensor_of(weights)) + shift, spec.dtype));
 }
 
 }  // namespace tape

@@ -48,10 +48,10 @@ struct PadConstant {
   }
   // The border is summed on its own: taking the interior from the total would let inf and rounding in.
   void transpose(Pullback& pull) const {
-    Tensor interior =
-        widths.peel(pull.take_gradient(), [&](Tensor& /*interior*/, const Slice& side, const Tensor& g) {
-          if (pull.needs(1)) pull.add(1, sum(apply(side, g)));
-        });
+    Tensor interior = widths.peel(pull.take_unrounded_gradient(),
+                                  [&](Tensor& /*interior*/, const Slice& side, const Tensor& g) {
+                                    if (pull.needs(1)) pull.add(1, sum_to_shape(apply(side, g), {}));
+                                  });
     if (pull.needs(0)) pull.add(0, std::move(interior));
   }
 };
@@ -83,18 +83,18 @@ struct PadFromEdges {
   }
   // Each border element's gradient goes back to the element that it copied.
   void transpose(Pullback& pull) const {
-    Tensor total =
-        widths.peel(widened(pull.take_gradient()), [&](Tensor& interior, const Slice& side, const Tensor& g) {
+    Tensor total = widths.peel(
+        widened(pull.take_unrounded_gradient()), [&](Tensor& interior, const Slice& side, const Tensor& g) {
           Dims sources;
           for (std::int64_t i = 0; i < side.count; ++i) {
             sources.push_back(
                 border_source(border, side.start + i - widths.before[side.axis], interior.dim(side.axis)));
           }
           const Tensor indices = upload(sources.data(), {{side.count}, DType::int64, g.device()});
-          interior = scatter(Combine::add, {Indexing::Kind::slices, side.axis}, std::move(interior), indices,
+          interior = scatter(Combine::sum, {Indexing::Kind::slices, side.axis}, std::move(interior), indices,
                              apply(side, g));
         });
-    pull.add(0, narrowed(std::move(total), pull.input_spec(0).dtype));
+    pull.add(0, std::move(total));
   }
 };
 

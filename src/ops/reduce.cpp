@@ -6,10 +6,14 @@ namespace {
 
 template <Reduction reduction>
 struct Reduce : ReducedAxes {
+  bool widens = false;  // 16-bit floats give float32, which can join other terms before it is rounded
+
   TensorSpec infer(Inputs in) const {
     if (reduction == Reduction::mean) require_float(in[0].dtype);
     if (reduction == Reduction::sum || reduction == Reduction::product) require_number(in[0].dtype);
-    return reduced(in[0]);
+    TensorSpec spec = reduced(in[0]);
+    if (widens) spec.dtype = compute_dtype(spec.dtype);
+    return spec;
   }
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.reduce(reduction, in[0], axes, out);
@@ -22,7 +26,7 @@ struct Sum : Reduce<Reduction::sum> {
 
   void transpose(Pullback& pull) const {
     const Shape& shape = pull.input_spec(0).shape;
-    pull.add(0, broadcast_to(aligned(pull.take_gradient(), shape), shape));
+    pull.add(0, broadcast_to(aligned(pull.take_unrounded_gradient(), shape), shape));
   }
 };
 
@@ -33,8 +37,7 @@ struct Mean : Reduce<Reduction::mean> {
   void transpose(Pullback& pull) const {
     const TensorSpec& x = pull.input_spec(0);
     const std::int64_t count = std::max<std::int64_t>(reduced_count(x.shape, axes), 1);
-    pull.add(
-        0, broadcast_to(aligned(narrowed(widened(pull.take_gradient()) / count, x.dtype), x.shape), x.shape));
+    pull.add(0, broadcast_to(aligned(widened(pull.take_unrounded_gradient()) / count, x.shape), x.shape));
   }
 };
 
@@ -47,12 +50,14 @@ struct Prod : Reduce<Reduction::product> {
   void vjp(Pullback& pull) const {
     if (axes.empty()) return pull.add(0, pull.take_gradient());
     const TensorSpec& x = pull.input_spec(0);
-    const Tensor rows = flatten_to_end(widened(pull.input(0)), axes);
+    // Either part may be out of float32's range where their product is not.
+    const Tensor rows = flatten_to_end(narrowed(pull.input(0), DType::float64), axes);
     const Tensor others = chain(product_before(rows), flip(product_before(flip(rows, -1)), -1));
     const Dims order = moved_to_end(axes, x.rank());
     const Tensor partials = tape::transpose(reshape(others, impl_of(pull.input(0)).permuted(order).shape),
                                             inverse_permutation(order));
-    pull.add(0, narrowed(chain(aligned(widened(pull.take_gradient()), x.shape), partials), x.dtype));
+    pull.add(0, narrowed(chain(aligned(narrowed(pull.take_gradient(), DType::float64), x.shape), partials),
+                         compute_dtype(x.dtype)));
   }
 };
 
@@ -106,8 +111,8 @@ Tensor sum_to_shape(Tensor x, const Shape& shape) {
     axes.insert(axis);
     only_added = axis < added;
   }
-  if (only_added || added == 0) return apply(Sum{{{axes, !only_added}}}, x);
-  return reshape(apply(Sum{{{axes, true}}}, x), shape);
+  if (only_added || added == 0) return apply(Sum{{{axes, !only_added}, true}}, x);
+  return reshape(apply(Sum{{{axes, true}, true}}, x), shape);
 }
 
 }  // namespace detail

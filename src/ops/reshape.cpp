@@ -31,7 +31,7 @@ struct Reshape {
     backend.copy(in[0], View(in[0], out.data));
   }
   static void transpose(Pullback& pull) {
-    pull.add(0, reshape(pull.take_gradient(), pull.input_spec(0).shape));
+    pull.add(0, reshape(pull.take_unrounded_gradient(), pull.input_spec(0).shape));
   }
 };
 
@@ -49,7 +49,7 @@ struct Permute {
   }
   View view(const TensorImpl& x, const TensorSpec& /*out*/) const { return x.permuted(order); }
   void transpose(Pullback& pull) const {
-    pull.add(0, apply(Permute{inverse_permutation(order)}, pull.take_gradient()));
+    pull.add(0, apply(Permute{inverse_permutation(order)}, pull.take_unrounded_gradient()));
   }
 };
 
@@ -65,7 +65,7 @@ struct Broadcast {
   }
   View view(const TensorImpl& x, const TensorSpec& /*out*/) const { return x.broadcast(shape); }
   static void transpose(Pullback& pull) {
-    pull.add(0, sum_to_shape(pull.take_gradient(), pull.input_spec(0).shape));
+    pull.add(0, sum_to_shape(pull.take_unrounded_gradient(), pull.input_spec(0).shape));
   }
 };
 

@@ -22,6 +22,11 @@ struct Rowwise {
 
 inline Tensor row_sum(Operand x) { return sum(std::move(x), -1, true); }
 
+// A softmax ignores a shift of its row. This one leaves 0 at the class that leads, where 1 - p would cancel.
+inline Tensor relative_to_leader(const Tensor& vector, const Tensor& leads) {
+  return vector - row_sum(where(leads, vector, 0));
+}
+
 // `vector` times the Jacobian of the softmax whose result is `probabilities`. That Jacobian is symmetric.
 Tensor times_softmax_jacobian(const Tensor& vector, const Tensor& probabilities);
 

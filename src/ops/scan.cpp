@@ -64,13 +64,14 @@ struct Cumprod : ScanKernel<Scan::product> {
   }
 };
 
-// It is widened, because a 16-bit running product may overflow where its derivatives do not.
-Tensor call_scan(OpRef op, Operand& x, std::int64_t axis) {
+// Floats are taken in float64 if asked, and else in at least float32.
+Tensor call_scan(OpRef op, Operand& x, std::int64_t axis, bool in_float64) {
   const Call call(op.type->name, x);
   const Tensor& input = tensor_of(x);
   const int along = resolve_axis(axis, input.shape());
-  return call.result(
-      narrowed(swap_axes(apply(op, swap_axes(widened(input), along, -1)), along, -1), input.dtype()));
+  const Tensor wide =
+      in_float64 && is_float(input.dtype()) ? narrowed(input, DType::float64) : widened(input);
+  return call.result(narrowed(swap_axes(apply(op, swap_axes(wide, along, -1)), along, -1), input.dtype()));
 }
 
 }  // namespace
@@ -79,7 +80,10 @@ Tensor product_before(const Tensor& x) { return apply(Cumprod{}, delayed(x, 1));
 
 }  // namespace detail
 
-Tensor cumsum(Operand x, detail::Integer axis) { return detail::call_scan(detail::Cumsum{}, x, axis); }
-Tensor cumprod(Operand x, detail::Integer axis) { return detail::call_scan(detail::Cumprod{}, x, axis); }
+Tensor cumsum(Operand x, detail::Integer axis) { return detail::call_scan(detail::Cumsum{}, x, axis, false); }
+// A running product, forwards or backwards, may be out of range where its derivatives are not.
+Tensor cumprod(Operand x, detail::Integer axis) {
+  return detail::call_scan(detail::Cumprod{}, x, axis, true);
+}
 
 }  // namespace tape

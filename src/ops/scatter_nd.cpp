@@ -67,7 +67,7 @@ struct Scatter : ScatterKernel {
   static constexpr Saves saves{.inputs = input_bit(1)};
 
   void transpose(Pullback& pull) const {
-    Tensor g = pull.take_gradient();
+    Tensor g = pull.take_unrounded_gradient();
     const Tensor& indices = pull.input(1);
     if (pull.needs(2)) {
       Tensor picked = gather_by(indexing, g, indices);
@@ -107,7 +107,7 @@ struct ScatterExtreme : ScatterKernel {
     const Tensor base_wins = extreme_mask(pull.input(0), pull.output()) * (base_takes_part ? 1 : 0);
     const Tensor update_wins = extreme_mask(pull.input(2), gather_by(indexing, pull.output(), indices));
     const Tensor share = widened(pull.take_gradient()) /
-                         maximum(scatter(Combine::add, indexing, base_wins, indices, update_wins), 1);
+                         maximum(scatter(Combine::sum, indexing, base_wins, indices, update_wins), 1);
     if (pull.needs(0)) pull.add(0, narrowed(chain(share, base_wins), dtype));
     if (pull.needs(2)) pull.add(2, narrowed(chain(gather_by(indexing, share, indices), update_wins), dtype));
   }

@@ -19,13 +19,9 @@ TensorSpec segments_spec(Operand& x, Operand& ids, std::int64_t segments) {
   return data.with(joined({segments}, dims_from(data.shape, groups.rank())));
 }
 
-// A scatter adds in its own dtype, so long segments would drift in float32. Short ones do not pay for
-// float64.
 Tensor wide_segment_sum(const Tensor& x, const Tensor& ids, const Shape& shape) {
-  constexpr std::int64_t long_segment = 64;
-  const bool drifts = compute_dtype(x.dtype()) == DType::float32 && ids.size() / long_segment >= shape[0];
-  const Tensor wide = drifts ? cast(x, DType::float64) : widened(x);
-  return scatter(Combine::add, by_rows, constant(0, spec_of(wide).with(shape)), ids, wide);
+  const Tensor wide = widened(x);
+  return scatter(Combine::sum, by_rows, constant(0, spec_of(wide).with(shape)), ids, wide);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ struct AddToSlice {
     backend.elementwise(ElementOp::add, std::array<const View*, 2>{&part, &in[1]}, part);
   }
   void transpose(Pullback& pull) const {
-    Tensor g = pull.take_gradient();
+    Tensor g = pull.take_unrounded_gradient();
     if (pull.needs(1)) pull.add(1, apply(slice, g));
     if (pull.needs(0)) pull.add(0, std::move(g));
   }

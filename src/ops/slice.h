@@ -17,7 +17,7 @@ struct Slice {
   TensorSpec infer(Inputs in) const;
   std::optional<View> view(const TensorImpl& x, const TensorSpec& out) const;
   void compute(Backend& backend, Inputs in, const View& out) const { backend.copy(of(in[0]), out); }
-  void transpose(Pullback& pull) const { pull.add_at_slice(0, *this, pull.take_gradient()); }
+  void transpose(Pullback& pull) const { pull.add_at_slice(0, *this, pull.take_unrounded_gradient()); }
 };
 
 // `base` with `part` added to one slice of it. If base can be reused, it costs only the size of the part.

@@ -33,6 +33,12 @@ struct Softmax : Rowwise<RowOp::softmax> {
   }
 };
 
+// The Jacobian of the log_softmax whose result is y, times `vector`.
+Tensor log_softmax_tangent(const Tensor& vector, const Tensor& y) {
+  const Tensor relative = relative_to_leader(vector, y > leading_log_probability);
+  return relative - row_sum(chain(relative, exp(y)));
+}
+
 // g - exp(y) sum(g), of g and y.
 struct LogSoftmaxGrad : Rowwise<RowOp::log_softmax_grad> {
   static constexpr const char* name = "log_softmax_grad";
@@ -40,9 +46,8 @@ struct LogSoftmaxGrad : Rowwise<RowOp::log_softmax_grad> {
 
   static void vjp(Pullback& pull) {
     const Tensor v = pull.take_gradient();
-    const Tensor weighted = chain(v, exp(pull.input(1)));
-    if (pull.needs(0)) pull.add(0, v - row_sum(weighted));
-    if (pull.needs(1)) pull.add(1, chain(weighted, -row_sum(pull.input(0))));
+    if (pull.needs(0)) pull.add(0, log_softmax_tangent(v, pull.input(1)));
+    if (pull.needs(1)) pull.add(1, chain(chain(v, exp(pull.input(1))), -row_sum(pull.input(0))));
   }
 };
 
@@ -55,7 +60,7 @@ struct LogSoftmax : Rowwise<RowOp::log_softmax> {
     pull.add(0, apply(LogSoftmaxGrad{}, pull.take_gradient(), pull.output()));
   }
   static Tensor jvp(const Tensor& tangent, const SavedValues& v) {
-    return tangent - row_sum(chain(tangent, exp(v.output())));
+    return log_softmax_tangent(tangent, v.output());
   }
 };
 

@@ -25,15 +25,16 @@ struct Norm : ReducedAxes {
     return reshape(scale * sqrt(sum(square(x / scale), listed, true)), reduced(in[0]).shape);
   }
   // Dividing by infinity where the norm is 0 makes every derivative 0 there.
-  Tensor direction(const SavedValues& v) const {
+  Tensor times_direction(Tensor factor, const SavedValues& v) const {
     const Tensor length = aligned(v.output(), v.input(0).shape());
-    return chain_divide(v.input(0), where(equal(length, 0), std::numeric_limits<double>::infinity(), length));
+    return chain_ratio(std::move(factor), v.input(0),
+                       where(equal(length, 0), std::numeric_limits<double>::infinity(), length));
   }
   void vjp(Pullback& pull) const {
-    pull.add(0, chain(aligned(pull.take_gradient(), pull.input(0).shape()), direction(pull)));
+    pull.add(0, times_direction(aligned(pull.take_gradient(), pull.input(0).shape()), pull));
   }
   Tensor jvp(Tensor tangent, const SavedValues& v) const {
-    return sum(chain(std::move(tangent), direction(v)), listed, keep_dims);
+    return sum(times_direction(std::move(tangent), v), listed, keep_dims);
   }
 };
 

@@ -32,6 +32,8 @@ inline void require_same_shape(const Shape& a, const Shape& b) {
 // NaN.
 Tensor chain(Operand derivative, Operand factor);
 Tensor chain_divide(Operand derivative, Operand divisor);
+// Both at once, so that the product may be out of range where the result is not.
+Tensor chain_ratio(Tensor derivative, const Tensor& factor, const Tensor& divisor);
 
 // a + b inside a rule, without the cost of a public call.
 Tensor add_terms(Tensor&& a, Tensor&& b);
@@ -42,7 +44,7 @@ Tensor counting(std::int64_t count, Device device);
 
 // The same values as a new tensor, whose gradient flows on to x.
 Tensor identity(Operand x);
-// Undoes broadcasting.
+// Undoes broadcasting. A sum of 16-bit floats is float32.
 Tensor sum_to_shape(Tensor x, const Shape& shape);
 // Swaps two axes, as a view.
 Tensor swap_axes(Operand x, int first, int second);
@@ -54,5 +56,7 @@ Tensor extreme_mask(const Tensor& x, const Tensor& extreme);
 // Composite ops compute 16-bit floats in float32 between these two, so that they round once.
 Tensor widened(const Tensor& x);
 Tensor narrowed(Tensor x, DType dtype);
+// An operand that goes with a tensor of that spec, widened. A number is not rounded to 16 bits on the way.
+Tensor widened_beside(const TensorSpec& other, Operand& x);
 
 }  // namespace tape::detail

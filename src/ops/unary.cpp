@@ -36,7 +36,7 @@ struct Abs : Unary<Abs, ElementOp::abs> {
 
 struct Square : Unary<Square, ElementOp::square> {
   static constexpr const char* name = "square";
-  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), x + x); }
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), x) * 2; }
 };
 
 struct Sqrt : Unary<Sqrt, ElementOp::sqrt, SlopeFrom::output> {
@@ -46,7 +46,10 @@ struct Sqrt : Unary<Sqrt, ElementOp::sqrt, SlopeFrom::output> {
 
 struct Rsqrt : Unary<Rsqrt, ElementOp::rsqrt, SlopeFrom::output> {
   static constexpr const char* name = "rsqrt";
-  static Tensor times_slope(Tensor g, const Tensor& y) { return chain(std::move(g), -0.5 * y * square(y)); }
+  static Tensor times_slope(Tensor g, const Tensor& y) {
+    // One factor at a time, because the cube may be out of range where the result is not.
+    return chain(chain(chain(std::move(g), y), y), -0.5 * y);
+  }
 };
 
 struct Reciprocal : Unary<Reciprocal, ElementOp::reciprocal, SlopeFrom::output> {
@@ -101,7 +104,11 @@ struct Acos : Unary<Acos, ElementOp::acos> {
 
 struct Atan : Unary<Atan, ElementOp::atan> {
   static constexpr const char* name = "atan";
-  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), 1 + square(x)); }
+  static Tensor times_slope(Tensor g, const Tensor& x) {
+    // Scaled by a constant, so that the square cannot overflow.
+    const Tensor scale = maximum(abs(stop_gradient(x)), 1);
+    return chain_divide(chain_divide(std::move(g), scale), 1 / scale + chain_ratio(x, x, scale));
+  }
 };
 
 struct Sinh : Unary<Sinh, ElementOp::sinh> {

@@ -164,7 +164,7 @@ TEST_CASE("conversions round once, to the nearest", "[ops][accuracy]") {
   // Each is just above a tie, which a detour through a narrower type would turn into the tie itself.
   CHECK(near(cast(tensor<double>(1 + 0x1p-11 + 0x1p-40), DType::float16), {1 + 0x1p-10}, 0));
   CHECK(near(cast(tensor<double>(1 + 0x1p-8 + 0x1p-40), DType::bfloat16), {1 + 0x1p-7}, 0));
-  CHECK(near(zeros({}, DType::float16) + (1 + 0x1p-11 + 0x1p-40), {1 + 0x1p-10}, 0));
+  CHECK(near(full({}, 1 + 0x1p-11 + 0x1p-40, DType::float16), {1 + 0x1p-10}, 0));
   CHECK(
       near(cast(tensor<std::int64_t>((1LL << 60) + (1LL << 36) + 1), DType::float32), {0x1p60 + 0x1p37}, 0));
   CHECK(near(cast(tensor({1 + 0x1p-11, 65519, 65520, 0x1p-24, 0x1p-25, not_a_number}), DType::float16),

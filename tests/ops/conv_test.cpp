@@ -53,7 +53,7 @@ Tensors convolution_and_gradients(const Tensor& x, const Tensor& w) {
 
 }  // namespace
 
-TEST_CASE("conv2d and its gradients equal plain loops, in every float type") {
+TEST_CASE("conv2d and its gradients equal plain loops, in every float type", "[windows]") {
   Rng rng(1);
   for (int i = 0; i < 150; ++i) check_random_convolution(rng, DType::float32, 18);
   for (const DType dtype : {DType::float64, DType::float16, DType::bfloat16}) {
@@ -61,7 +61,7 @@ TEST_CASE("conv2d and its gradients equal plain loops, in every float type") {
   }
 }
 
-TEST_CASE("conv2d_transpose is the image gradient of conv2d, with Keras' size") {
+TEST_CASE("conv2d_transpose is the image gradient of conv2d, with Keras' size", "[windows]") {
   Rng rng(2);
   for (int i = 0; i < 40; ++i) {
     const Padding padding = i % 2 == 0 ? Padding::valid : Padding::same;
@@ -108,6 +108,7 @@ TEST_CASE("large convolutions repeat bit for bit, from any thread, and agree wit
 }
 
 TEST_CASE("a convolution's workspace is far smaller than all its patches") {
+  const DeviceScope host(Device::cpu());  // a GPU takes bands larger than all of these
   const ThreadCount threads(2);
   const Tensor x = Rng(5).normal({4, 64, 64, 4}, DType::float64);
   const Tensor w = Rng(6).normal({7, 7, 4, 1}, DType::float64);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <string>
+#include <utility>
 
 #include "tape/detail/arguments.h"
 
@@ -44,17 +45,33 @@ class DeviceScope : detail::Pinned {
 /// Waits for the device's queued work.
 void synchronize(Device device = default_device());
 
-/// The most threads that one op uses. The default is TAPE_NUM_THREADS, or the CPUs this process may use.
+/// The most threads that one op uses. The default is TAPE_NUM_THREADS, or else OMP_NUM_THREADS, or else the
+/// CPUs that this process may use.
 void set_num_threads(detail::Integer count);
 int num_threads();
 /// The version, the instruction set in use, and the libraries behind the kernels.
 std::string build_info();
 
 struct MemoryStats {
-  std::size_t live_bytes;          ///< in tensor buffers now, as requested
+  std::size_t live_bytes;          ///< in tensor buffers and kernels' workspace now, as requested
   std::size_t peak_bytes;          ///< the highest live_bytes since reset_peak_memory()
   std::size_t cached_bytes;        ///< free, and kept for reuse
   std::size_t system_allocations;  ///< how often the cache had to ask the system
+  std::size_t tape_bytes = 0;      ///< in the records of all tapes, apart from the tensors that they keep
+
+  /// A structured binding takes the first four.
+  template <std::size_t i>
+  const std::size_t& get() const& {
+    return i == 0 ? live_bytes : i == 1 ? peak_bytes : i == 2 ? cached_bytes : system_allocations;
+  }
+  template <std::size_t i>
+  std::size_t& get() & {
+    return const_cast<std::size_t&>(std::as_const(*this).get<i>());
+  }
+  template <std::size_t i>
+  std::size_t&& get() && {
+    return static_cast<std::size_t&&>(get<i>());
+  }
 };
 MemoryStats memory_stats(Device device = default_device());
 void reset_peak_memory(Device device = default_device());
@@ -62,3 +79,8 @@ void reset_peak_memory(Device device = default_device());
 void release_cached_memory(Device device = default_device());
 
 }  // namespace tape
+
+template <>
+struct std::tuple_size<tape::MemoryStats> : std::integral_constant<std::size_t, 4> {};
+template <std::size_t i>
+struct std::tuple_element<i, tape::MemoryStats> : std::type_identity<std::size_t> {};

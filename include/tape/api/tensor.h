@@ -40,7 +40,9 @@ class Tensor {
   }
 
   bool defined() const { return impl_ != nullptr; }
-  const Shape& shape() const;
+  const Shape& shape() const&;
+  /// A copy, so that `for (auto extent : f(x).shape())` outlives the temporary.
+  Shape shape() const&&;
   int rank() const;
   /// The extent of an axis; -1 is the last.
   std::int64_t dim(detail::Integer axis) const;

@@ -10,8 +10,7 @@ namespace tape::detail::cpu {
 // band of rows at a time, so that narrow pieces fill the same cache lines while those are still in the cache.
 void CpuBackend::concat(Views pieces, int axis, const View& out) {
   if (out.size == 0) return;
-  constexpr std::int64_t band_bytes = 16384;
-  constexpr std::int64_t least_band_rows = 8;
+  const std::int64_t least_band_rows = thresholds.least_concat_band_rows;
   const std::int64_t element = size_of(out.dtype);
   const std::int64_t rows = extent_product(out.shape, 0, axis);
   const std::int64_t inner = extent_product(out.shape, axis + 1, out.rank());
@@ -26,7 +25,7 @@ void CpuBackend::concat(Views pieces, int axis, const View& out) {
   for (const View* piece : pieces) {
     const std::int64_t extent = piece->shape[axis];
     const std::int64_t columns = extent * inner;
-    const bool too_few_bands = rows < 4 * least_band_rows && piece->size >= least_parallel_work;
+    const bool too_few_bands = rows < 4 * least_band_rows && piece->size >= thresholds.least_parallel_work;
     const auto strides =
         piece->dense ? Strides{columns, 1} : reshaped_strides(piece->shape, piece->strides, {rows, columns});
     if (too_few_bands || !strides) {
@@ -39,7 +38,7 @@ void CpuBackend::concat(Views pieces, int axis, const View& out) {
   }
 
   // With few rows, the threads share out the pieces instead.
-  const std::int64_t band = std::max(least_band_rows, band_bytes / row_bytes);
+  const std::int64_t band = std::max(least_band_rows, thresholds.concat_band_bytes / row_bytes);
   const auto count = static_cast<std::int64_t>(banded.size());
   parallel_for(divide_up(rows, band) * count, out.size, [&](std::int64_t first, std::int64_t last) {
     const Stores stores(Stores::streams(out));

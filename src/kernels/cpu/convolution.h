@@ -14,6 +14,7 @@ struct ConvProblem {
   const View& result;
 
   std::int64_t groups() const { return image.shape[3] / filter.shape[2]; }
+  std::int64_t pixels() const { return extent_product(result.shape, 0, 3); }
 };
 
 // As matrix products with the image's patches (im2col), a bounded block of them at a time.

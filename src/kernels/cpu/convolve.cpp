@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 
+#include "kernels/common/widening.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/onednn.h"
@@ -9,12 +11,55 @@
 namespace tape::detail::cpu {
 namespace {
 
-// In multiplications. Below the first, making a oneDNN primitive would cost more than it could ever save.
-constexpr double least_onednn_convolution = 1 << 12;
-constexpr double least_threaded_convolution = 1 << 19;
+bool reaches(const ConvProblem& problem, std::int64_t multiplications) {
+  return static_cast<double>(problem.pixels()) * static_cast<double>(problem.filter.size) >=
+         static_cast<double>(multiplications);
+}
 
-void convolve_on_threads(const ConvProblem& problem, int threads) {
-  if (!onednn_convolve(problem, threads)) convolve_by_patches(problem);
+// oneDNN keeps one running sum for each element. The filter's gradient is split before it gets there.
+bool onednn_may_convolve(const ConvProblem& problem) {
+  const std::int64_t channels = problem.wanted == ConvPart::image ? problem.filter.shape[3] / problem.groups()
+                                                                  : problem.filter.shape[2];
+  const bool sums_are_short =
+      problem.wanted == ConvPart::filter ||
+      extent_product(problem.filter.shape, 0, 2) * channels <= 8 * thresholds.longest_running_sum;
+  return problem.image.dtype == DType::float32 && reaches(problem, thresholds.least_onednn_convolution) &&
+         sums_are_short && onednn_in_use();
+}
+
+void convolve_on_threads(Backend& backend, const ConvProblem& problem, int threads);
+
+// The part of the filter's gradient that comes from positions [first, last) of one axis of the result.
+void write_filter_part(Backend& backend, const ConvProblem& problem, int threads, int axis,
+                       std::int64_t first, std::int64_t last, const View& part) {
+  Window window = problem.window;
+  WindowAxis batch;
+  WindowAxis& along = axis == 0 ? batch : axis == 1 ? window.height : window.width;
+  const std::int64_t start = along.start(first);
+  const std::int64_t end = along.start(last - 1) + (along.taps - 1) * along.dilation + 1;
+  along.before = std::max<std::int64_t>(-start, 0);
+  along.after = std::max<std::int64_t>(end - problem.image.shape[axis], 0);
+  const View image =
+      problem.image.sliced(axis, start + along.before, end - start - along.before - along.after);
+  const View result = problem.result.sliced(axis, first, last - first);
+  convolve_on_threads(backend, {ConvPart::filter, window, *DenseInput(image), part, *DenseInput(result)},
+                      threads);
+}
+
+// The filter's gradient is a sum over all pixels, so a long one is the sum of its halves.
+void convolve_on_threads(Backend& backend, const ConvProblem& problem, int threads) {
+  if (problem.wanted != ConvPart::filter || problem.pixels() <= thresholds.longest_running_sum) {
+    if (!onednn_may_convolve(problem) || !onednn_convolve(problem, threads)) convolve_by_patches(problem);
+    return;
+  }
+  int axis = 0;
+  while (problem.result.shape[axis] == 1) ++axis;
+  const std::int64_t extent = problem.result.shape[axis];
+  write_filter_part(backend, problem, threads, axis, 0, extent / 2, problem.filter);
+  const Tensor rest = allocate(problem.filter);
+  write_filter_part(backend, problem, threads, axis, extent / 2, extent, impl_of(rest));
+  backend.elementwise(ElementOp::add, std::array<const View*, 2>{&problem.filter, &impl_of(rest)},
+                      problem.filter);
 }
 
 // Each of our own threads takes a share of the images, because unlike oneDNN's they give way on a busy host.
@@ -23,12 +68,13 @@ void convolve_in_shares(Backend& backend, const ConvProblem& problem, std::int64
   const bool summed = problem.wanted == ConvPart::filter;
   const Tensor terms = summed ? allocate(filter.with(joined({shares}, dims_of(filter.shape)))) : Tensor();
   const std::int64_t batch = problem.image.shape[0];
-  parallel_for(shares, shares * least_parallel_work, [&](std::int64_t first, std::int64_t last) {
+  parallel_for(shares, shares * thresholds.least_parallel_work, [&](std::int64_t first, std::int64_t last) {
     for (std::int64_t share = first; share < last; ++share) {
       const std::int64_t start = part_start(batch, shares, share);
       const std::int64_t count = part_start(batch, shares, share + 1) - start;
       const View own_filter = summed ? impl_of(terms).sliced(0, share, 1).without_axis(0) : filter;
-      convolve_on_threads({problem.wanted, problem.window, problem.image.sliced(0, start, count), own_filter,
+      convolve_on_threads(backend,
+                          {problem.wanted, problem.window, problem.image.sliced(0, start, count), own_filter,
                            problem.result.sliced(0, start, count)},
                           1);
     }
@@ -37,37 +83,27 @@ void convolve_in_shares(Backend& backend, const ConvProblem& problem, std::int64
 }
 
 void convolve_dense(Backend& backend, const ConvProblem& problem) {
-  const double multiplications = static_cast<double>(extent_product(problem.result.shape, 0, 3)) *
-                                 static_cast<double>(problem.filter.size);
-  if (problem.image.dtype != DType::float32 || multiplications < least_onednn_convolution || !onednn_in_use())
-    return convolve_by_patches(problem);
-  const int threads = multiplications >= least_threaded_convolution ? available_threads() : 1;
+  const bool threaded =
+      onednn_may_convolve(problem) && reaches(problem, thresholds.least_threaded_convolution);
+  const int threads = threaded ? available_threads() : 1;
   // Every share handles the whole filter, so that must be small beside the images.
   const std::int64_t batch = problem.image.shape[0];
   const bool shares_evenly = batch % threads == 0 || batch >= 8 * threads;
   if (threads > 1 && shares_evenly && threads * problem.filter.size <= problem.result.size)
     return convolve_in_shares(backend, problem, threads);
-  convolve_on_threads(problem, threads);
+  convolve_on_threads(backend, problem, threads);
 }
 
 }  // namespace
 
 void CpuBackend::convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
                           const View& result) {
-  const std::array parts = {&image, &filter, &result};
-  const View& out = *parts[static_cast<std::size_t>(wanted)];
+  const View& out = wanted == ConvPart::image ? image : wanted == ConvPart::filter ? filter : result;
   if (image.size == 0 || filter.size == 0 || result.size == 0)
     return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
-
-  const DType dtype = compute_dtype(out.dtype);
-  const Tensor widened = dtype != out.dtype ? detail::allocate(out.with(dtype)) : Tensor();
-  const auto dense = [&](ConvPart part) {
-    const View& given = *parts[static_cast<std::size_t>(part)];
-    return DenseInput(part == wanted && widened.defined() ? impl_of(widened) : given, dtype);
-  };
-  convolve_dense(
-      *this, {wanted, window, *dense(ConvPart::image), *dense(ConvPart::filter), *dense(ConvPart::result)});
-  if (widened.defined()) copy(impl_of(widened), out);
+  if (is_half(image.dtype) || is_half(filter.dtype) || is_half(result.dtype))
+    return convolve_widened(*this, thresholds.most_widened_elements, wanted, window, image, filter, result);
+  convolve_dense(*this, {wanted, window, *DenseInput(image), *DenseInput(filter), *DenseInput(result)});
 }
 
 }  // namespace tape::detail::cpu

@@ -11,9 +11,7 @@
 namespace tape::detail::cpu {
 namespace {
 
-constexpr std::int64_t tile_elements = 1024;
-constexpr std::int64_t copy_tile_elements = 16384;
-constexpr std::int64_t shortest_row_worth_a_call = 32;
+constexpr std::int64_t tile_capacity = usual_thresholds.tile_elements;
 
 using InputPointers = std::array<const void*, Tiling::most_operands - 1>;
 
@@ -22,16 +20,18 @@ struct ElementKernel {
   ElementLoop loop;
   ElementLoop widen = nullptr;
   ElementLoop narrow = nullptr;
+  std::array<bool, Tiling::most_operands - 1> wide_already{};
 
   void operator()(InputPointers inputs, std::size_t arity, void* out, std::int64_t count) const {
     if (widen == nullptr) return loop(inputs.data(), out, count);
-    std::array<std::array<float, tile_elements>, Tiling::most_operands - 1> wide;
+    std::array<std::array<float, tile_capacity>, Tiling::most_operands - 1> wide;
     for (std::size_t i = 0; i < arity; ++i) {
+      if (wide_already[i]) continue;
       widen(&inputs[i], wide[i].data(), count);
       inputs[i] = wide[i].data();
     }
     loop(inputs.data(), narrow != nullptr ? wide[0].data() : out, count);
-    if (narrow != nullptr) narrow(inputs.data(), out, count);
+    if (narrow != nullptr) narrow(InputPointers{wide[0].data()}.data(), out, count);
   }
 };
 
@@ -55,7 +55,7 @@ class TileRunner {
     for (std::size_t i = 0; i < operands_; ++i) {
       const std::int64_t row_bytes = tile.columns * sizes_[i];
       const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
-      const bool long_rows = tile.columns >= shortest_row_worth_a_call;
+      const bool long_rows = tile.columns >= thresholds.shortest_unpacked_row;
       const bool contiguous_rows = blocks[i].column_step == sizes_[i] || tile.columns == 1;
       if (contiguous_rows && (gapless || long_rows)) {
         flat = flat && gapless;
@@ -67,24 +67,29 @@ class TileRunner {
       if (i > 0 && std::exchange(packed_[i], wanted) != wanted)
         copy_block(tile.blocks[i], blocks[i], tile.rows, tile.columns, sizes_[i]);
     }
+    const bool packs_output = blocks[0].data != tile.blocks[0].data;
     for (std::int64_t row = 0; row < (flat ? 1 : tile.rows); ++row) {
       InputPointers inputs{};
       for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = blocks[i].data + row * blocks[i].row_step;
-      compute(inputs, blocks[0].data + row * blocks[0].row_step, tile.columns * (flat ? tile.rows : 1));
+      std::byte* out = blocks[0].data + row * blocks[0].row_step;
+      const std::int64_t count = tile.columns * (flat ? tile.rows : 1);
+      if (stores_.streamed() && !packs_output) {
+        stream(inputs, out, count);
+      } else {
+        kernel_(inputs, operands_ - 1, out, count);
+      }
     }
-    if (blocks[0].data != tile.blocks[0].data)
-      copy_block(blocks[0], tile.blocks[0], tile.rows, tile.columns, sizes_[0]);
+    if (packs_output) copy_block(blocks[0], tile.blocks[0], tile.rows, tile.columns, sizes_[0]);
   }
 
  private:
-  // Streamed results go out in short pieces, so that reading and writing overlap.
-  void compute(InputPointers inputs, std::byte* out, std::int64_t count) {
-    constexpr std::int64_t piece_bytes = 512;
-    if (!stores_.streamed()) return kernel_(inputs, operands_ - 1, out, count);
+  // In short pieces, so that reading and writing overlap. They are staged in the output's buffer.
+  void stream(InputPointers inputs, std::byte* out, std::int64_t count) {
+    const std::int64_t piece_bytes = thresholds.streamed_piece_bytes;
     const auto misalignment =
         static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(out) % block_alignment);
     const std::int64_t whole_piece = piece_bytes / sizes_[0];
-    for (std::int64_t piece = whole_piece - misalignment / sizes_[0]; count > 0;
+    for (std::int64_t piece = whole_piece - (misalignment & (piece_bytes - 1)) / sizes_[0]; count > 0;
          count -= std::exchange(piece, whole_piece)) {
       piece = std::min(piece, count);
       kernel_(inputs, operands_ - 1, buffers_[0].data(), piece);
@@ -104,7 +109,7 @@ class TileRunner {
   };
 
   alignas(block_alignment)
-      std::array<std::array<std::byte, tile_elements * sizeof(double)>, Tiling::most_operands> buffers_;
+      std::array<std::array<std::byte, tile_capacity * sizeof(double)>, Tiling::most_operands> buffers_;
   ElementKernel kernel_;
   std::size_t operands_;
   Stores stores_;
@@ -114,7 +119,7 @@ class TileRunner {
 
 [[gnu::noinline]] void run_tiled(const ElementKernel& kernel, Views inputs, const View& out,
                                  std::int64_t work) {
-  const Tiling tiling(out, inputs, tile_elements);
+  const Tiling tiling(out, inputs, thresholds.tile_elements);
   parallel_for(tiling.tile_count(), work, [&](std::int64_t first, std::int64_t last) {
     TileRunner runner(kernel, inputs, out);
     tiling.for_tiles(first, last, [&](const Tiling::Tile& tile) { runner.run(tile); });
@@ -149,18 +154,19 @@ constexpr std::int64_t cost_of(ElementOp op) {
   return transcendental ? 4 : 1;
 }
 
-void run_widened(ElementOp op, Views inputs, const View& out) {
-  const DType dtype = inputs.back()->dtype;
+void run_widened(ElementOp op, DType dtype, Views inputs, const View& out) {
   ElementKernel kernel{host_element_loop(op, DType::float32), simd().convert_loop(dtype, DType::float32)};
   if (out.dtype == dtype) kernel.narrow = simd().convert_loop(DType::float32, dtype);
+  for (std::size_t i = 0; i < inputs.size(); ++i) kernel.wide_already[i] = inputs[i]->dtype != dtype;
   run_elementwise(kernel, inputs, out, cost_of(op));
 }
 
 }  // namespace
 
 void CpuBackend::elementwise(ElementOp op, Views inputs, const View& out) {
-  const ElementLoop loop = host_element_loop(op, inputs.back()->dtype);
-  if (loop == nullptr) return run_widened(op, inputs, out);
+  const DType dtype = is_half(out.dtype) ? out.dtype : inputs.back()->dtype;
+  const ElementLoop loop = host_element_loop(op, dtype);
+  if (loop == nullptr) return run_widened(op, dtype, inputs, out);
   run_elementwise({loop}, inputs, out, cost_of(op));
 }
 
@@ -168,7 +174,7 @@ void CpuBackend::copy(const View& x, const View& out) {
   const std::array inputs = {&x};
   if (x.dtype != out.dtype) return run_elementwise({simd().convert_loop(x.dtype, out.dtype)}, inputs, out, 1);
   if (out.size == 0) return;
-  const Tiling tiling(out, inputs, copy_tile_elements);
+  const Tiling tiling(out, inputs, thresholds.copy_tile_elements);
   parallel_for(tiling.tile_count(), out.size, [&](std::int64_t first, std::int64_t last) {
     const Stores stores(Stores::streams(out));
     tiling.for_tiles(first, last, [&](const Tiling::Tile& tile) {

@@ -73,22 +73,25 @@ ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, con
 }
 
 // A hash table the size of the indices, so that the cost never depends on the tensor that they address.
-void CpuBackend::last_duplicates(const Shape& shape, const View& indices, Indexing indexing,
-                                 const View& out) {
-  const ResolvedIndices resolved(shape, dense_strides(shape), indices, indexing);
-  const int bits = std::bit_width(static_cast<std::uint64_t>(resolved.count)) + 1;
+void ResolvedIndices::find_last_duplicates(std::int64_t* last) const {
+  const int bits = std::bit_width(static_cast<std::uint64_t>(count)) + 1;
   const std::int64_t capacity = std::int64_t{1} << bits;
   const Scratch<std::int64_t> positions(capacity);
   std::fill_n(positions.data(), capacity, -1);
-  for (std::int64_t i = resolved.count; i-- > 0;) {
-    const std::int64_t offset = resolved.offsets[i];
+  for (std::int64_t i = count; i-- > 0;) {
+    const std::int64_t offset = offsets[i];
     auto slot =
         static_cast<std::int64_t>((static_cast<std::uint64_t>(offset) * 0x9E3779B97F4A7C15) >> (64 - bits));
-    while (positions[slot] >= 0 && resolved.offsets[positions[slot]] != offset)
-      slot = (slot + 1) & (capacity - 1);
+    while (positions[slot] >= 0 && offsets[positions[slot]] != offset) slot = (slot + 1) & (capacity - 1);
     if (positions[slot] < 0) positions[slot] = i;
-    out.as<std::int64_t>()[i] = positions[slot];
+    last[i] = positions[slot];
   }
+}
+
+void CpuBackend::last_duplicates(const Shape& shape, const View& indices, Indexing indexing,
+                                 const View& out) {
+  ResolvedIndices(shape, dense_strides(shape), indices, indexing)
+      .find_last_duplicates(out.as<std::int64_t>());
 }
 
 }  // namespace tape::detail::cpu

@@ -12,6 +12,9 @@ class ResolvedIndices {
   // Throws IndexError for the first bad index.
   ResolvedIndices(const Shape& shape, const Strides& strides, const View& indices, Indexing indexing);
 
+  // Writes, for each index, the position of the last one that equals it.
+  void find_last_duplicates(std::int64_t* last) const;
+
   int first_axis = 0;
   int last_axis = 0;
   std::int64_t count;

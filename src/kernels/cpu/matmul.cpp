@@ -1,8 +1,11 @@
 #include "kernels/cpu/matmul.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "kernels/common/long_sum.h"
+#include "kernels/common/widening.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/parallel.h"
@@ -13,8 +16,6 @@ namespace tape::detail::cpu {
 namespace {
 
 constexpr std::int64_t multiplications_per_copy = 8;
-// oneDNN allocates in every call. Below this size ours is as fast, and a training step stays clear of malloc.
-constexpr std::int64_t least_onednn_work = (std::int64_t{1} << 27) / multiplications_per_copy;
 
 // The last two axes as a library can read them in place, if it can.
 std::optional<MatrixOperand> as_matrix(const View& x) {
@@ -32,9 +33,9 @@ std::optional<MatrixOperand> as_matrix(const View& x) {
 class BatchedMatrix {
  public:
   BatchedMatrix(const View& x, const Shape& batch)
-      : offsets_(element_count(batch)), element_(size_of(compute_dtype(x.dtype))) {
-    const std::optional<MatrixOperand> in_place = is_half(x.dtype) ? std::nullopt : as_matrix(x);
-    if (!in_place) copy_ = copy_of(x, compute_dtype(x.dtype));
+      : offsets_(element_count(batch)), element_(size_of(x.dtype)) {
+    const std::optional<MatrixOperand> in_place = as_matrix(x);
+    if (!in_place) copy_ = copy_of(x, x.dtype);
     const View& view = in_place ? x : impl_of(copy_);
     first_ = in_place.value_or(MatrixOperand{view.data, x.shape[-1], false});
     list_offsets(batch, broadcast_strides(dims_of(x.shape, 0, x.rank() - 2), view.strides, batch), 0,
@@ -53,7 +54,31 @@ class BatchedMatrix {
 
 bool suits_onednn(const Gemm& product) {
   return product.dtype == DType::float32 &&
-         product_work(product.m * product.n, product.k) >= least_onednn_work && onednn_in_use();
+         product_work(product.m * product.n, product.k) >= product_work(thresholds.least_onednn_product, 1) &&
+         onednn_in_use();
+}
+
+// Products of whole matrices sum in blocks of a few hundred terms already. Those of thin ones may not.
+bool sums_are_long(const Gemm& product) {
+  constexpr std::int64_t blocked_side = 16;
+  const std::int64_t slack = std::min(product.m, product.n) >= blocked_side ? 8 : 1;
+  return is_float(product.dtype) && product.k > slack * thresholds.longest_running_sum;
+}
+
+// The product over the first half of k, plus that over the second. So the error grows only with the depth.
+void gemm_in_halves(const Gemm& whole) {
+  const std::int64_t element = size_of(whole.dtype);
+  Gemm half = whole;
+  half.k = whole.k / 2;
+  gemm(half);
+  const Scratch<std::byte> rest(whole.m * whole.n * element);
+  half.a.data += half.k * (whole.a.transposed ? whole.a.leading : 1) * element;
+  half.b.data += half.k * (whole.b.transposed ? 1 : whole.b.leading) * element;
+  gemm({whole.dtype, whole.m, whole.n, whole.k - half.k, half.a, half.b, rest.data(), whole.n});
+  const TensorSpec spec{{whole.m, whole.n}, whole.dtype};
+  const View total(spec, whole.out, {whole.out_leading, 1});
+  const View term(spec, rest.data());
+  backend_for(Device::cpu()).elementwise(ElementOp::add, std::array{&total, &term}, total);
 }
 
 // Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
@@ -89,11 +114,11 @@ void banded_gemm(const Gemm& whole, std::int64_t work) {
 // Terms with a factor of 0 are left out.
 template <class T>
 T sparse_dot(const T* a, std::int64_t a_step, const T* b, std::int64_t b_step, std::int64_t count) {
-  T total = 0;
-  for (std::int64_t i = 0; i < count && !std::isnan(total); ++i) {
-    if (a[i * a_step] != 0 && b[i * b_step] != 0) total += a[i * a_step] * b[i * b_step];
+  LongSum<T> sum;
+  for (std::int64_t i = 0; i < count && !std::isnan(sum.total); ++i) {
+    if (a[i * a_step] != 0 && b[i * b_step] != 0) sum.add(a[i * a_step] * b[i * b_step]);
   }
-  return total;
+  return static_cast<T>(sum.value());
 }
 
 template <class T>
@@ -116,9 +141,9 @@ std::int64_t product_work(std::int64_t outputs, std::int64_t k) {
 }
 
 void gemm(const Gemm& product) {
-  const std::int64_t work = product_work(product.m * product.n, product.k);
-  if (suits_onednn(product)) return onednn_gemm(product, available_threads());
-  banded_gemm(product, work);
+  if (sums_are_long(product)) return gemm_in_halves(product);
+  if (suits_onednn(product) && onednn_has_room()) return onednn_gemm(product, available_threads());
+  banded_gemm(product, product_work(product.m * product.n, product.k));
 }
 
 void CpuBackend::matmul(const View& a, const View& b, const View& out) {
@@ -127,26 +152,29 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
   const std::int64_t n = out.shape[-1];
   const std::int64_t k = a.shape[-1];
   if (k == 0) return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
+  if (is_half(a.dtype) || is_half(b.dtype) || is_half(out.dtype))
+    return multiply_widened(*this, thresholds.most_widened_elements, a, b, out);
 
   const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
   const BatchedMatrix left(a, batch);
   const BatchedMatrix right(b, batch);
-  const Tensor widened = is_half(out.dtype) ? detail::allocate(out.with(DType::float32)) : Tensor();
-  const View& result = widened.defined() ? impl_of(widened) : out;
   const auto product = [&](std::int64_t i) -> Gemm {
-    return {result.dtype, m, n, k, left[i], right[i], result.data + i * m * n * size_of(result.dtype), n};
+    return {out.dtype, m, n, k, left[i], right[i], out.data + i * m * n * size_of(out.dtype), n};
   };
   // With too few batches to go round, each product is threaded instead.
   const std::int64_t batches = out.size / (m * n);
   if (batches == 1 || batches < available_threads() || suits_onednn(product(0))) {
     for (std::int64_t i = 0; i < batches; ++i) gemm(product(i));
+  } else if (sums_are_long(product(0))) {
+    parallel_for(batches, product_work(out.size, k), [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t i = first; i < last; ++i) gemm(product(i));
+    });
   } else {
     share_products(batches, product_work(out.size, k), product(0),
                    [&](std::int64_t first, std::int64_t last, std::byte* workspace) {
                      for (std::int64_t i = first; i < last; ++i) simd().gemm(product(i), workspace);
                    });
   }
-  if (widened.defined()) copy(result, out);
 }
 
 void CpuBackend::mend_product(const View& a, const View& b, const View& out) {

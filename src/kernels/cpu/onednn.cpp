@@ -1,28 +1,38 @@
 #include "kernels/cpu/onednn.h"
 
 #ifdef TAPE_WITH_ONEDNN
-#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
+#include <sys/mman.h>
 #endif
 
+#include "kernels/cpu/parallel.h"
 #include "tape/core/fail.h"
+#include "tape/core/fork.h"
 
 namespace tape::detail::cpu {
 
 #ifdef TAPE_WITH_ONEDNN
 
-OnednnThreads::OnednnThreads(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-OnednnThreads::~OnednnThreads() { omp_set_num_threads(previous_); }
-
-bool onednn_in_use() { return !baseline_forced(); }
+// A build on another runtime would start threads that we cannot count, or put into the caller's mode.
+bool onednn_in_use() {
+  constexpr unsigned runtime = DNNL_CPU_THREADING_RUNTIME;
+  return (runtime == DNNL_RUNTIME_OMP || runtime == DNNL_RUNTIME_SEQ) && !baseline_forced();
+}
 
 std::string onednn_description() {
   if (!onednn_in_use()) return "portable products";
   return fmt::format("oneDNN {}.{}.{}", dnnl_version()->major, dnnl_version()->minor, dnnl_version()->patch);
 }
 
+bool onednn_has_room() {
+  constexpr std::size_t plenty = std::size_t{64} << 20;
+  void* room = mmap(nullptr, plenty, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return room != MAP_FAILED && munmap(room, plenty) == 0;
+}
+
 void onednn_gemm(const Gemm& product, int threads) {
-  const OnednnThreads scope(threads);
+  const ForkBarrier barrier;
+  const LibraryTeam team(threads);
   const MatrixOperand& a = product.a;
   const MatrixOperand& b = product.b;
   const dnnl_status_t status =
@@ -37,6 +47,7 @@ void onednn_gemm(const Gemm& product, int threads) {
 #else
 
 bool onednn_in_use() { return false; }
+bool onednn_has_room() { return false; }
 std::string onednn_description() { return "portable products"; }
 void onednn_gemm(const Gemm& /*product*/, int /*threads*/) { fail<DeviceError>("this build has no oneDNN"); }
 

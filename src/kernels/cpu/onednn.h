@@ -10,19 +10,12 @@ namespace tape::detail::cpu {
 
 bool onednn_in_use();
 std::string onednn_description();
-// float32 only, and only if onednn_in_use().
+// oneDNN crashes if memory runs out while it generates code. This asks the system whether there is plenty.
+bool onednn_has_room();
+// float32 only, and only if onednn_in_use() and onednn_has_room().
 void onednn_gemm(const Gemm& product, int threads);
-// float32 only. False, with nothing written, where oneDNN is not in use or has no fast code for the problem.
+// float32 only. False, with nothing written, where oneDNN is not in use or has no fast and safe code for the
+// problem.
 bool onednn_convolve(const ConvProblem& problem, int threads);
-
-// oneDNN takes its thread count from OpenMP's setting, which belongs to the host.
-class OnednnThreads : Pinned {
- public:
-  explicit OnednnThreads(int threads);
-  ~OnednnThreads();
-
- private:
-  int previous_;
-};
 
 }  // namespace tape::detail::cpu

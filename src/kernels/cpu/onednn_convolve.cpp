@@ -9,7 +9,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <string_view>
 
+#include "kernels/cpu/parallel.h"
 #include "tape/core/fail.h"
+#include "tape/core/fork.h"
 #include "tape/core/tensor_impl.h"
 #endif
 
@@ -153,6 +155,7 @@ class ConvPlan {
 // The plans that were used most recently.
 class ConvPlanCache {
  public:
+  // Null if it is new, and memory is too short to make it.
   std::shared_ptr<const ConvPlan> plan_for(const ConvProblem& problem, int threads) {
     const Key key = key_of(problem, threads);
     const std::lock_guard lock(mutex_);
@@ -160,6 +163,7 @@ class ConvPlanCache {
     if (found != entries_.end()) {
       entries_.splice(entries_.begin(), entries_, found);
     } else {
+      if (!onednn_has_room()) return nullptr;
       entries_.push_front({key, std::make_shared<const ConvPlan>(problem)});
       if (entries_.size() > capacity) entries_.pop_back();
     }
@@ -201,19 +205,36 @@ bool within_onednn_limits(const ConvProblem& problem) {
          modest(problem.window.height) && modest(problem.window.width);
 }
 
+// The shapes on which guard pages catch oneDNN outside its buffers.
+bool onednn_is_wrong_on(const ConvProblem& problem) {
+  const auto& [down, across] = problem.window;
+  // Version 3 reads past the image, and can be wrong, where a tall window gives a single column.
+  if (problem.result.shape[2] == 1 && across.taps == 1 && down.taps > 1) return true;
+  // It writes past the room into which it gathers the pixels that a strided 1x1 window visits.
+  if (problem.wanted == ConvPart::filter)
+    return down.taps * across.taps == 1 && down.stride * across.stride > 1;
+  // Above 512 outputs it sums in several passes, and then reads the image back in whole vectors.
+  return problem.wanted == ConvPart::image && problem.filter.shape[2] % 16 != 0 &&
+         problem.filter.shape[3] / problem.groups() > 512;
+}
+
 }  // namespace
 
 bool onednn_convolve(const ConvProblem& problem, int threads) {
-  if (!onednn_in_use() || !within_onednn_limits(problem)) return false;
-  static auto* const cache = new ConvPlanCache;
-  const OnednnThreads scope(threads);
+  if (!onednn_in_use() || !within_onednn_limits(problem) || onednn_is_wrong_on(problem)) return false;
+  const ForkBarrier barrier;
+  const LibraryTeam team(threads);
   try {
-    const std::shared_ptr<const ConvPlan> plan = cache->plan_for(problem, threads);
-    if (plan->usable()) plan->run(problem);
-    return plan->usable();
+    static auto* const cache = new ConvPlanCache;
+    const std::shared_ptr<const ConvPlan> plan = cache->plan_for(problem, team.size());
+    if (plan == nullptr || !plan->usable()) return false;
+    plan->run(problem);
+    return true;
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) fail<OutOfMemory>("oneDNN ran out of memory");
     fail<DeviceError>("oneDNN's convolution failed: {}", error.what());
+  } catch (const std::bad_alloc&) {
+    fail<OutOfMemory>("oneDNN ran out of memory");
   }
 }
 

@@ -2,12 +2,15 @@
 
 #include <chrono>
 #include <exception>
+#include <optional>
 
 #ifdef _OPENMP
 #include <omp.h>
 #endif
 
+#include "kernels/cpu/float_mode.h"
 #include "tape/core/allocator.h"
+#include "tape/core/fork.h"
 #include "tape/core/thread_state.h"
 
 namespace tape::detail::cpu {
@@ -42,10 +45,23 @@ class ThreadingAccount {
 
 constinit thread_local ThreadingAccount threading_account;
 constinit thread_local bool in_parallel_range = false;
+constinit thread_local std::uint64_t team_generation = 0;  // of the process in which this thread led a team
+constinit thread_local std::optional<FloatMode> own_float_mode;  // while a LibraryTeam has lent another
+
+// In a forked child, GNU OpenMP would wait for the team that stayed in the parent. LLVM's starts a new one.
+bool has_lost_team() {
+#ifdef KMP_VERSION_MAJOR
+  return false;
+#else
+  return team_generation != 0 && team_generation != process_generation();
+#endif
+}
 
 }  // namespace
 
-int available_threads() { return in_parallel_range || omp_in_parallel() != 0 ? 1 : num_threads(); }
+int available_threads() {
+  return in_parallel_range || omp_in_parallel() != 0 || has_lost_team() ? 1 : num_threads();
+}
 
 void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction function, const void* context) {
   using Clock = ThreadingAccount::Clock;
@@ -65,9 +81,12 @@ void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction functio
   std::exception_ptr failure;
   std::int64_t failed_part = parts;
   Clock::duration first_part_time{};
+  const FloatMode float_mode = FloatMode::current();
+  team_generation = process_generation();
   // The team is always whole, because OpenMP runtimes end and restart threads when its size changes.
 #pragma omp parallel num_threads(num_threads())
   for (std::int64_t part = omp_get_thread_num(); part < parts; part += omp_get_num_threads()) {
+    const FloatMode own_mode = float_mode.enter();
     try {
       const ScopedValue same_call(this_thread.call, call);
       const Clock::time_point begun = part == 0 ? Clock::now() : start;
@@ -81,11 +100,40 @@ void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction functio
         failure = std::current_exception();
       }
     }
+    own_mode.enter();
     settle_live_bytes();
   }
   if (failure) std::rethrow_exception(failure);
   const Clock::time_point end = Clock::now();
   threading_account.book(parts * first_part_time - (end - start), end);
+}
+
+// Only a region can tell what the runtime grants. Without dynamic adjustment, the next ones get the same.
+LibraryTeam::LibraryTeam(int wanted)
+    : host_threads_(omp_get_max_threads()), host_dynamic_(omp_get_dynamic()) {
+  omp_set_dynamic(0);
+  if (wanted > 1) {
+    const FloatMode float_mode = FloatMode::current();
+    team_generation = process_generation();
+    bool lent = false;
+#pragma omp parallel num_threads(wanted) reduction(|| : lent)
+    {
+      if (omp_get_thread_num() == 0) size_ = omp_get_num_threads();
+      if (const FloatMode own = float_mode.enter(); own != float_mode) own_float_mode = own;
+      lent = own_float_mode.has_value();
+    }
+    lent_float_mode_ = lent;
+  }
+  omp_set_num_threads(size_);
+}
+
+LibraryTeam::~LibraryTeam() {
+  if (lent_float_mode_) {
+#pragma omp parallel num_threads(size_)
+    if (own_float_mode) std::exchange(own_float_mode, std::nullopt)->enter();
+  }
+  omp_set_num_threads(host_threads_);
+  omp_set_dynamic(host_dynamic_);
 }
 
 #else

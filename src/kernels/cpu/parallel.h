@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tape/core/thresholds.h"
+#include "tape/detail/arguments.h"
+
 namespace tape::detail::cpu {
 
-// Work is counted in elements copied. Below this much, waking threads costs more than they save.
-inline constexpr std::int64_t least_parallel_work = std::int64_t{1} << 16;
-
+// Work is counted in elements copied.
 using RangeFunction = void (*)(const void* context, std::int64_t first, std::int64_t last);
 void run_on_threads(std::int64_t count, std::int64_t work, RangeFunction function, const void* context);
 
@@ -16,8 +17,8 @@ int available_threads();
 
 // How many ranges parallel_for() makes, at most.
 inline std::int64_t parallel_parts(std::int64_t count, std::int64_t work) {
-  if (work < least_parallel_work) return 1;
-  return std::min({std::int64_t{available_threads()}, count, 2 * (work / least_parallel_work)});
+  if (work < thresholds.least_parallel_work) return 1;
+  return std::min({std::int64_t{available_threads()}, count, 2 * (work / thresholds.least_parallel_work)});
 }
 inline std::int64_t part_start(std::int64_t count, std::int64_t parts, std::int64_t part) {
   return part * (count / parts) + std::min(part, count % parts);
@@ -28,11 +29,25 @@ inline std::int64_t part_start(std::int64_t count, std::int64_t parts, std::int6
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t work, const Body& body) {
   if (count <= 0) return;
-  if (count == 1 || work < least_parallel_work) return body(std::int64_t{0}, count);
+  if (count == 1 || work < thresholds.least_parallel_work) return body(std::int64_t{0}, count);
   const auto call = [](const void* context, std::int64_t first, std::int64_t last) {
     (*static_cast<const Body*>(context))(first, last);
   };
   run_on_threads(count, work, call, &body);
 }
+
+// Readies this thread's OpenMP team for a library that opens regions of its own, and then puts the host's
+// settings back. Such a library divides its work by the count that it asks for, so that must be granted.
+class LibraryTeam : Pinned {
+ public:
+  explicit LibraryTeam(int wanted);
+  ~LibraryTeam();
+  int size() const { return size_; }
+
+ private:
+  int size_ = 1;
+  int host_threads_, host_dynamic_;
+  bool lent_float_mode_ = false;
+};
 
 }  // namespace tape::detail::cpu

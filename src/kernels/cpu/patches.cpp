@@ -2,6 +2,7 @@
 // result, so result = patches * filter, and the gradients are the transposes of that product.
 #include <algorithm>
 
+#include "kernels/common/long_sum.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/parallel.h"
@@ -9,10 +10,6 @@
 
 namespace tape::detail::cpu {
 namespace {
-
-// A block of patches stays in the cache, unless that would leave too few rows for an efficient product.
-constexpr std::int64_t patch_block_elements = std::int64_t{1} << 17;
-constexpr std::int64_t least_patch_block_rows = 64;
 
 template <class T>
 class PatchConvolution {
@@ -47,13 +44,24 @@ class PatchConvolution {
   void write_image() const {
     const std::int64_t images = problem_.image.shape[0];
     const std::int64_t image_size = problem_.image.size / images;
+    // An element is a running sum over the taps.
+    const bool long_sums = patch_size_ / group_inputs_ > thresholds.longest_running_sum / 16;
     parallel_for(images, work_, [&](std::int64_t first, std::int64_t last) {
-      std::fill(image_ + first * image_size, image_ + last * image_size, T{0});
+      T* share = image_ + first * image_size;
+      const std::int64_t count = (last - first) * image_size;
+      const Scratch<LongSum<T>> totals(long_sums ? count : 0);
+      std::fill_n(share, count, T{0});
+      if (long_sums) std::fill_n(totals.data(), count, LongSum<T>());
       for_parts(first * (pixels_ / images), last * (pixels_ / images), [&](const Part& part, T* patches) {
         multiply(part.count, patch_size_, group_outputs_, matrix(result_of(part), outputs_, false),
                  matrix(filter_of(part), outputs_, true), patches, patch_size_);
-        fold(part, patches);
+        if (!long_sums) return fold(part, patches);
+        for_taps(part, patches, [&](const T* pixel, const T* tap) {
+          for (std::int64_t i = 0; pixel != nullptr && i < group_inputs_; ++i)
+            totals[pixel - share + i].add(tap[i]);
+        });
       });
+      for (std::int64_t i = 0; long_sums && i < count; ++i) share[i] = static_cast<T>(totals[i].value());
     });
   }
 
@@ -76,8 +84,11 @@ class PatchConvolution {
   // Calls body(part, room for its patches) for every group of pixels [first, last).
   template <class Body>
   void for_parts(std::int64_t first, std::int64_t last, Body body) const {
-    const std::int64_t rows =
-        std::min(last - first, std::max(patch_block_elements / patch_size_, least_patch_block_rows));
+    // Patches that are vast do without the least count of rows.
+    const std::int64_t block = thresholds.patch_block_elements;
+    const std::int64_t least_rows =
+        std::clamp<std::int64_t>(16 * block / patch_size_, 1, thresholds.least_patch_block_rows);
+    const std::int64_t rows = std::min(last - first, std::max(block / patch_size_, least_rows));
     const Tensor patches = workspace(rows, patch_size_);
     for (; first < last; first += rows) {
       for (std::int64_t group = 0; group < problem_.groups(); ++group)
@@ -144,7 +155,7 @@ class PatchConvolution {
 
   const ConvProblem& problem_;
   T* image_ = problem_.image.as<T>();
-  std::int64_t pixels_ = extent_product(problem_.result.shape, 0, 3);
+  std::int64_t pixels_ = problem_.pixels();
   std::int64_t patch_size_ = extent_product(problem_.filter.shape, 0, 3);
   std::int64_t outputs_ = problem_.filter.shape[3];
   std::int64_t group_inputs_ = problem_.filter.shape[2];

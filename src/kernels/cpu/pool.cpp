@@ -34,7 +34,7 @@ class Pooling {
   }
 
  private:
-  static constexpr std::int64_t most_lanes = 256;
+  static constexpr std::int64_t most_lanes = usual_thresholds.most_pooled_channels;
 
   // Some channels of one window.
   struct Patch {
@@ -114,15 +114,16 @@ class Pooling {
 
   template <class Body>
   void for_patches(const T* image, Body body) const {
+    const std::int64_t lanes = thresholds.most_pooled_channels;
     parallel_for(images_ * result_height_, work_, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t line = first; line < last; ++line) {
         const Covered rows(window_.height, line % result_height_, height_);
         const T* top = image + (line / result_height_ * height_ + rows.first) * width_ * channels_;
         for (std::int64_t j = 0; j < result_width_; ++j) {
           const Covered columns(window_.width, j, width_);
-          for (std::int64_t c = 0; c < channels_; c += most_lanes) {
+          for (std::int64_t c = 0; c < channels_; c += lanes) {
             body(Patch{top + columns.first * channels_ + c, rows.count, columns.count,
-                       std::min(most_lanes, channels_ - c), (line * result_width_ + j) * channels_ + c});
+                       std::min(lanes, channels_ - c), (line * result_width_ + j) * channels_ + c});
           }
         }
       }
@@ -173,13 +174,20 @@ class Pooling {
 
 void CpuBackend::pool(PoolOp op, const Window& window, Views inputs, const View& out) {
   if (out.size == 0) return;
-  const DenseInput x(*inputs[0], compute_dtype(inputs[0]->dtype));
+  const bool writes_image = op == PoolOp::unpick || op == PoolOp::spread;
+  // A gradient's pixel is a running sum over all the windows that cover it.
+  const auto covering = [&](const WindowAxis& axis, int along) {
+    return std::min(divide_up(axis.taps, axis.stride), inputs[0]->shape[along]);
+  };
+  const bool long_sums = writes_image && covering(window.height, 1) * covering(window.width, 2) >
+                                             thresholds.longest_running_sum / 16;
+  const DenseInput x(*inputs[0], long_sums ? DType::float64 : compute_dtype(inputs[0]->dtype));
   const std::optional<DenseInput> choices =
       inputs.size() > 1 ? std::make_optional<DenseInput>(*inputs[1]) : std::nullopt;
   const std::int32_t* chosen = choices ? (*choices)->as<std::int32_t>() : nullptr;
-  const Tensor widened = is_half(out.dtype) ? detail::allocate(out.with(DType::float32)) : Tensor();
+  const Tensor widened =
+      is_float(out.dtype) && out.dtype != x->dtype ? detail::allocate(out.with(x->dtype)) : Tensor();
   const View& written = widened.defined() ? impl_of(widened) : out;
-  const bool writes_image = op == PoolOp::unpick || op == PoolOp::spread;
   const View& image = writes_image ? out : *x;
   const View& result = writes_image ? *x : out;
   if (x->dtype == DType::float32) {

@@ -21,8 +21,8 @@ struct Folding {
 
 // Folds each chunk of the reduced axis into `wide`, and calls itself on the results until one chunk is left.
 void fold_chunks(Reduction reduction, const Folding& x, DType wide, std::byte* out) {
-  constexpr std::int64_t widest_tile = 512;
-  const std::int64_t chunk = x.inner == 1 ? 2048 : 128;
+  const std::int64_t widest_tile = thresholds.reduced_columns;
+  const std::int64_t chunk = x.inner == 1 ? thresholds.reduced_run : thresholds.reduced_rows;
   const std::int64_t chunks = divide_up(x.reduced, chunk);
   const std::int64_t tiles = divide_up(x.inner, widest_tile);
   const Scratch<std::byte> partials(chunks > 1 ? x.outer * chunks * x.inner * size_of(wide) : 0);
@@ -71,13 +71,11 @@ void CpuBackend::reduce(Reduction reduction, const View& x, AxisSet axes, const 
   }
   const std::optional<Dims> groups = grouped_extents(x.shape, axes);
   const Dims extents = groups ? *groups : Dims{out.size, x.size / out.size, 1};
-  Folding folding{x.data,     compute_dtype(x.dtype),  extents[0], extents[1],
-                  extents[2], extents[1] * extents[2], extents[2]};
+  Folding folding{x.data, x.dtype, extents[0], extents[1], extents[2], extents[1] * extents[2], extents[2]};
 
   Tensor copied;
-  if (!groups || !x.dense || is_half(x.dtype)) {
-    const auto strides =
-        groups && !is_half(x.dtype) ? reshaped_strides(x.shape, x.strides, extents) : std::nullopt;
+  if (!groups || !x.dense) {
+    const auto strides = groups ? reshaped_strides(x.shape, x.strides, extents) : std::nullopt;
     if (strides && (*strides)[folding.inner > 1 ? 2 : 1] == 1) {
       folding.outer_stride = (*strides)[0];
       folding.reduced_stride = (*strides)[1];

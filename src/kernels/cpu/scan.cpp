@@ -1,28 +1,10 @@
-#include <cmath>
-
+#include "kernels/common/long_sum.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
 namespace {
-
-// In double, with the rounding error of each addition carried along.
-template <class T>
-void running_sum(const T* x, T* out, std::int64_t width) {
-  double total = 0;
-  double lost = 0;
-  for (std::int64_t i = 0; i < width; ++i) {
-    const auto term = convert<double>(x[i]);
-    const double next = total + term;
-    if constexpr (std::same_as<T, double>) {
-      if (std::isfinite(next))
-        lost += std::abs(total) >= std::abs(term) ? (total - next) + term : (term - next) + total;
-    }
-    total = next;
-    out[i] = convert<T>(total + lost);
-  }
-}
 
 template <class T>
 void scan_row(Scan scan, const T* a, const T* b, T* out, std::int64_t width) {
@@ -33,7 +15,11 @@ void scan_row(Scan scan, const T* a, const T* b, T* out, std::int64_t width) {
       out[i] = static_cast<T>(total);
     }
   } else if (scan == Scan::sum) {
-    running_sum(a, out, width);
+    LongSum<T> total;
+    for (std::int64_t i = 0; i < width; ++i) {
+      total.add(convert<double>(a[i]));
+      out[i] = convert<T>(total.value());
+    }
   } else {
     double total = scan == Scan::product ? 1 : 0;
     for (std::int64_t i = 0; i < width; ++i) {

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/indices.h"
+#include "kernels/cpu/long_segments.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
@@ -11,8 +12,6 @@
 
 namespace tape::detail::cpu {
 namespace {
-
-constexpr std::int64_t shortest_vector_slice = 8;
 
 struct ScatterPlan {
   const ResolvedIndices& indices;
@@ -28,7 +27,8 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
   const std::int64_t* offsets = plan.indices.offsets.data();
   const std::int64_t inner = plan.inner;
   const std::int64_t span = plan.out.size / plan.outer;
-  if (plan.outer > 1 || plan.updates.size < least_parallel_work || (inner == 1 && available_threads() == 1)) {
+  if (plan.outer > 1 || plan.updates.size < thresholds.least_parallel_work ||
+      (inner == 1 && available_threads() == 1)) {
     return parallel_for(plan.outer, plan.updates.size, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t o = first; o < last; ++o) {
         T* out = plan.out.as<T>() + o * span;
@@ -44,10 +44,10 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
     });
   }
   parallel_for(span, plan.updates.size, [&, offsets, count, inner](std::int64_t low, std::int64_t high) {
-    constexpr std::int64_t batch = 512;
+    const std::int64_t batch = thresholds.scatter_batch;
     T* out = plan.out.as<T>();
     const T* updates = plan.updates.as<T>();
-    std::array<std::int64_t, batch> own;
+    std::array<std::int64_t, usual_thresholds.scatter_batch> own;
     for (std::int64_t first = 0; first < count; first += batch) {
       // Listing without a branch avoids a misprediction for every other update.
       std::int64_t listed = 0;
@@ -73,7 +73,8 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
 template <ElementOp op>
 void combine_updates(const ScatterPlan& plan) {
   const std::int64_t inner = plan.inner;
-  const ElementLoop loop = inner >= shortest_vector_slice ? host_element_loop(op, plan.out.dtype) : nullptr;
+  const ElementLoop loop =
+      inner >= thresholds.shortest_vector_slice ? host_element_loop(op, plan.out.dtype) : nullptr;
   if (loop != nullptr) {
     return visit_size(size_of(plan.out.dtype), [&]<class Bits>() {
       for_each_update<Bits>(plan, [=](Bits* out, const Bits* update) {
@@ -106,12 +107,21 @@ void CpuBackend::scatter(Combine combine, const View& base, const View& indices,
   // All that can throw comes before the first write.
   const ResolvedIndices resolved(out.shape, dense_strides(out.shape), indices, indexing);
   const DenseInput dense_updates(updates);
-  if (base.data != out.data) copy(base, out);
-  if (updates.size == 0) return;
   const ScatterPlan plan{resolved, *dense_updates, out, extent_product(out.shape, 0, resolved.first_axis),
                          extent_product(out.shape, resolved.last_axis, out.rank())};
+  std::optional<LongSegments> long_segments;
+  if (combine == Combine::sum && LongSegments::possible(indices, indexing, resolved, updates))
+    long_segments.emplace(resolved, out, plan.outer, plan.inner);
+  if (base.data != out.data) copy(base, out);
+  if (updates.size == 0) return;
+  if (long_segments) {
+    long_segments->add_up(*dense_updates);
+    if (!long_segments->hold_every_update()) combine_updates<ElementOp::add>(plan);
+    return long_segments->write();
+  }
   switch (combine) {
     case Combine::update: return overwrite(plan);
+    case Combine::sum:
     case Combine::add: return combine_updates<ElementOp::add>(plan);
     case Combine::subtract: return combine_updates<ElementOp::subtract>(plan);
     case Combine::minimum: return combine_updates<ElementOp::minimum>(plan);

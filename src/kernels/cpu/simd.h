@@ -44,7 +44,7 @@ struct Gemm {
   std::int64_t out_leading;
 };
 
-// The lookups give null where there is no loop. Only conversions and `where` take 16-bit floats.
+// The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.
 struct SimdKernels {
   const char* name;
   const char* eigen_version;

@@ -1,4 +1,5 @@
 #include "kernels/cpu/strided.h"
+#include "tape/core/thresholds.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -25,7 +26,7 @@ void stream_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {
   if (done < bytes) copy_bytes(from + done, to + done, bytes - done);
 }
 
-bool Stores::streams(const View& out) { return out.bytes() >= std::int64_t{16} << 20; }
+bool Stores::streams(const View& out) { return out.bytes() >= thresholds.least_streamed_bytes; }
 
 Stores::~Stores() {
 #ifdef __SSE2__
@@ -56,14 +57,13 @@ void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, s
       }
       for (; row < height; ++row) copy_row(row);
     };
-    constexpr std::int64_t shortest_streamed_row = 512;
     const std::int64_t count = columns;
     const std::int64_t from_step = from.column_step;
     const std::int64_t to_step = to.column_step;
     if (count == 1) {
       each_row([](const std::byte* source, std::byte* target) { std::memcpy(target, source, size); });
     } else if (from_step == size && to_step == size && stores.streamed() &&
-               count * size >= shortest_streamed_row) {
+               count * size >= thresholds.least_streamed_row_bytes) {
       each_row(
           [=](const std::byte* source, std::byte* target) { stream_bytes(source, target, count * size); });
     } else if (from_step == size && to_step == size) {
@@ -107,11 +107,10 @@ Tiling::Tiling(const View& out, Views inputs, std::int64_t tile_elements) {
   while (rank_ < 2) axes_[rank_++] = {1, 1, {}};
 
   // An operand that is transposed gets square tiles, so that each cache line is fetched once.
-  constexpr std::int64_t square_side = 32;
   std::int64_t widest = tile_elements;
   for (std::size_t i = 0; i < operands; ++i) {
     if (axes_[1].steps[i] != 0 && std::abs(axes_[1].steps[i]) < std::abs(axes_[0].steps[i]))
-      widest = square_side;
+      widest = std::min(thresholds.transposed_tile_side, tile_elements);
   }
   axes_[0].tile = std::min(axes_[0].extent, widest);
   axes_[1].tile = out.size <= tile_elements ? axes_[1].extent : tile_elements / axes_[0].tile;

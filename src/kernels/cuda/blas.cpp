@@ -47,19 +47,20 @@ cudaDataType cublas_type(DType dtype) {
 // cuBLAS is column-major, so it sees each matrix transposed, and is asked for out' = b' a'.
 template <class Scalar>
 cublasStatus_t call_gemm(cublasHandle_t handle, const Product& product, cublasComputeType_t arithmetic) {
-  const auto& [dtype, batches, m, n, k, a, b, out, accumulates] = product;
+  const auto& [dtype, out_dtype, batches, m, n, k, a, b, out, accumulates] = product;
   const auto operation = [](const Matrices& x) { return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const Scalar alpha = 1;
   const Scalar beta = accumulates ? 1 : 0;
   const cudaDataType type = cublas_type(dtype);
   if (batches == 1) {
     return cublas().gemm(handle, operation(b), operation(a), n, m, k, &alpha, b.data, type, b.leading, a.data,
-                         type, a.leading, &beta, out.data, type, out.leading, arithmetic,
+                         type, a.leading, &beta, out.data, cublas_type(out_dtype), out.leading, arithmetic,
                          CUBLAS_GEMM_DEFAULT);
   }
   return cublas().batched_gemm(handle, operation(b), operation(a), n, m, k, &alpha, b.data, type, b.leading,
-                               b.batch_step, a.data, type, a.leading, a.batch_step, &beta, out.data, type,
-                               out.leading, out.batch_step, batches, arithmetic, CUBLAS_GEMM_DEFAULT);
+                               b.batch_step, a.data, type, a.leading, a.batch_step, &beta, out.data,
+                               cublas_type(out_dtype), out.leading, out.batch_step, batches, arithmetic,
+                               CUBLAS_GEMM_DEFAULT);
 }
 
 bool multiplies_bfloat16(int device) {

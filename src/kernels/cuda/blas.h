@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/memory_pool.h"
+#include "tape/core/dtype.h"
 
 struct cublasContext;  // NOLINT(readability-identifier-naming)
 
@@ -20,6 +21,7 @@ struct Matrices {
 // out = a b, or out += a b, where a is m by k and b is k by n. No extent is 0, and out is not transposed.
 struct Product {
   DType dtype;
+  DType out_dtype;  // the same, or float32 for 16-bit factors
   std::int64_t batches, m, n, k;
   Matrices a, b, out;
   bool accumulates = false;
@@ -30,9 +32,9 @@ class Blas : Pinned {
  public:
   Blas(int device, cudaStream_t stream, MemoryPool& pool);
 
-  // The dtype in which cuBLAS can multiply floats of `dtype` on this device.
-  DType working_dtype(DType dtype) const {
-    return dtype == DType::bfloat16 && !has_bfloat16_ ? DType::float32 : dtype;
+  // Whether it has a product of these floats on this device.
+  bool takes(DType a, DType b, DType out) const {
+    return a == b && (out == a || out == compute_dtype(a)) && (a != DType::bfloat16 || has_bfloat16_);
   }
   void multiply(const Product& product);
 

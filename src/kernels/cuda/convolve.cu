@@ -1,14 +1,16 @@
 // A patch is what the window shows of one group's channels at one pixel of the result. So the result is the
 // patches times the filter, with the groups as a batch, and the gradients are the transposes of that product.
 // The patches of a bounded band of pixels are laid out at a time, as [pixel, group, tap, channel].
+#include "kernels/common/long_sum.h"
+#include "kernels/common/widening.h"
+#include "kernels/cuda/long_product.h"
 #include "kernels/cuda/move.cuh"
 #include "kernels/cuda/pixels.cuh"
 #include "tape/core/dense_input.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cuda {
 namespace {
-
-constexpr std::int64_t most_patch_bytes = std::int64_t{64} << 20;
 
 struct PatchBand {
   Window window;
@@ -62,7 +64,7 @@ __global__ void fold_patches_kernel(const __grid_constant__ FoldPlan plan, const
     const Pixels::Place place = band.image.place_of(plan.first + i);
     std::int64_t group = place.channel;
     const std::int64_t channel = plan.group_channels.split(group);
-    T total = image[plan.first + i];
+    LongSum<T> total{image[plan.first + i]};
     for (std::int64_t down = 0; down < band.taps_down.value(); ++down) {
       const std::int64_t y =
           output_through(band.window.height, plan.down_stride, down, place.y, band.result.height.value());
@@ -74,19 +76,20 @@ __global__ void fold_patches_kernel(const __grid_constant__ FoldPlan plan, const
         if (x < 0 || pixel < 0 || pixel >= band.count) continue;
         const std::int64_t patch = pixel * band.groups.value() + group;
         const std::int64_t tap = (patch * band.taps_down.value() + down) * band.taps_across.value() + across;
-        total += patches[tap * plan.group_channels.value() + channel];
+        total.add(patches[tap * plan.group_channels.value() + channel]);
       }
     }
-    image[plan.first + i] = total;
+    image[plan.first + i] = static_cast<T>(total.value());
   }
 }
 
-// The views are dense, not empty, and of one dtype.
+// The views are dense, not empty, and of one dtype, but that a wanted result may be wider.
 class LoweredConvolution {
  public:
-  LoweredConvolution(const Queue& queue, const Window& window, const View& image, const View& filter,
-                     const View& result)
-      : queue_(queue),
+  LoweredConvolution(Backend& backend, const Queue& queue, const Window& window, const View& image,
+                     const View& filter, const View& result)
+      : backend_(backend),
+        queue_(queue),
         image_(image),
         filter_(filter),
         result_(result),
@@ -100,25 +103,28 @@ class LoweredConvolution {
     const Matrices filter{filter_.data, outputs_, group_outputs};
     for (band_.first = 0; band_.first < pixels_; band_.first += band_pixels_) {
       band_.count = std::min(band_pixels_, pixels_ - band_.first);
-      const Matrices result{result_.data + band_.first * outputs_ * element_, outputs_, group_outputs};
+      const Matrices result{result_.data + band_.first * outputs_ * size_of(result_.dtype), outputs_,
+                            group_outputs};
       if (wanted == ConvPart::image) {
-        queue_->blas.multiply({image_.dtype, groups_, band_.count, patch_size_, group_outputs, result,
-                               flipped(filter), patches});
+        multiply({image_.dtype, result_.dtype, groups_, band_.count, patch_size_, group_outputs, result,
+                  flipped(filter), patches});
         fold();
       } else if (wanted == ConvPart::filter) {
         unfold();
-        queue_->blas.multiply({image_.dtype, groups_, patch_size_, group_outputs, band_.count,
-                               flipped(patches), result, filter, band_.first > 0});
+        multiply({image_.dtype, result_.dtype, groups_, patch_size_, group_outputs, band_.count,
+                  flipped(patches), result, filter, band_.first > 0});
       } else {
         unfold();
-        queue_->blas.multiply(
-            {image_.dtype, groups_, band_.count, group_outputs, patch_size_, patches, filter, result});
+        multiply({image_.dtype, result_.dtype, groups_, band_.count, group_outputs, patch_size_, patches,
+                  filter, result});
       }
     }
   }
 
  private:
   static Matrices flipped(Matrices x) { return {x.data, x.leading, x.batch_step, true}; }
+
+  void multiply(const Product& product) const { multiply_in_parts(backend_, queue_, product); }
 
   void unfold() const {
     const std::int64_t group_bytes = filter_.shape[2] * element_;
@@ -154,6 +160,7 @@ class LoweredConvolution {
     }
   }
 
+  Backend& backend_;
   const Queue& queue_;
   const View &image_, &filter_, &result_;
   std::int64_t element_ = size_of(image_.dtype);
@@ -162,7 +169,8 @@ class LoweredConvolution {
   std::int64_t pixels_ = result_.size / outputs_;
   std::int64_t patch_size_ = filter_.size / outputs_;
   std::int64_t pixel_bytes_ = groups_ * patch_size_ * element_;
-  std::int64_t band_pixels_ = std::clamp<std::int64_t>(most_patch_bytes / pixel_bytes_, 1, pixels_);
+  std::int64_t band_pixels_ =
+      std::clamp<std::int64_t>(thresholds.device_patch_bytes / pixel_bytes_, 1, pixels_);
   Workspace patches_ = queue_.workspace(band_pixels_ * pixel_bytes_);
   PatchBand band_;
 };
@@ -176,15 +184,13 @@ void CudaBackend::convolve(ConvPart wanted, const Window& window, const View& im
   if (image.size == 0 || filter.size == 0 || result.size == 0)
     return queue->stream.fill(out.data, 0, out.bytes());
   // The gradients are summed over several steps, which must not each round to 16 bits.
-  const DType dtype =
-      wanted == ConvPart::result ? queue->blas.working_dtype(out.dtype) : compute_dtype(out.dtype);
-  const Tensor wide = dtype == out.dtype ? Tensor() : detail::allocate(out.with(dtype));
-  const View& written = wide.defined() ? impl_of(wide) : out;
-  const DenseInput dense_image(wanted == ConvPart::image ? written : image, dtype);
-  const DenseInput dense_filter(wanted == ConvPart::filter ? written : filter, dtype);
-  const DenseInput dense_result(wanted == ConvPart::result ? written : result, dtype);
-  LoweredConvolution(queue, window, *dense_image, *dense_filter, *dense_result).write(wanted);
-  if (wide.defined()) copy(written, out);
+  const bool direct = wanted == ConvPart::result
+                          ? queue->blas.takes(image.dtype, filter.dtype, result.dtype)
+                          : !is_half(image.dtype) && !is_half(filter.dtype) && !is_half(result.dtype);
+  if (!direct)
+    return convolve_widened(*this, thresholds.device_widened_elements, wanted, window, image, filter, result);
+  LoweredConvolution(*this, queue, window, *DenseInput(image), *DenseInput(filter), *DenseInput(result))
+      .write(wanted);
 }
 
 }  // namespace tape::detail::cuda

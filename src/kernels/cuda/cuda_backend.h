@@ -14,9 +14,7 @@ class CudaBackend final : public Backend {
   void wait() { Queue(gpu_)->stream.wait(); }
 
   std::string description() override;
-  Storage* allocate(std::int64_t bytes) override {
-    return gpu_.pool.allocate(bytes, MemoryPool::Use::tensor);
-  }
+  Storage* allocate(std::int64_t bytes) override { return gpu_.pool.allocate(bytes, MemoryPool::Use::op); }
   MemoryStats memory_stats() override { return gpu_.pool.stats(); }
   void reset_peak_memory() override { gpu_.pool.reset_peak(); }
   void release_cached_memory() override { gpu_.pool.release(); }

@@ -23,7 +23,12 @@ struct DeviceMath {
 #undef TAPE_UNARY
   TAPE_ANY_DEVICE static T round(T x) { return std::rint(x); }
   // clang-format on
-  TAPE_ANY_DEVICE static T pow(T x, T y) { return std::pow(x, y); }
+  TAPE_ANY_DEVICE static bool any(int mask) { return mask != 0; }
+  // CUDA's pow(3.0, 1.0) is just under 3, which a cast would make 2.
+  TAPE_ANY_DEVICE static T pow(T x, T y) {
+    const T power = y == 1 ? x : std::pow(x, y);
+    return y > 0 && round(y) == y && round(x) == x ? round(power) : power;
+  }
   TAPE_ANY_DEVICE static T atan2(T y, T x) { return std::atan2(y, x); }
 };
 

@@ -7,6 +7,7 @@
 #include "kernels/cuda/cuda_backend.h"
 #include "tape/core/access.h"
 #include "tape/core/fail.h"
+#include "tape/core/fork.h"
 
 namespace tape::detail::cuda {
 namespace {
@@ -23,23 +24,32 @@ struct GpuList {
   std::vector<std::atomic<CudaBackend*>> backends;
 };
 
+constinit std::atomic<std::uint64_t> starting_generation = 0;
+
 // Neither it nor the backends are ever destroyed: global tensors may die later, and CUDA itself earlier.
 GpuList& gpu_list() {
+  if (starting_generation == 0) starting_generation = process_generation();
   static auto* const list = new GpuList;
   return *list;
 }
 
 }  // namespace
 
+bool inherited_by_fork() noexcept {
+  return starting_generation != 0 && starting_generation != process_generation();
+}
+
 int device_count() noexcept {
   try {
-    return static_cast<int>(gpu_list().backends.size());
+    return inherited_by_fork() ? 0 : static_cast<int>(gpu_list().backends.size());
   } catch (...) {
     return 0;
   }
 }
 
 Backend& backend_of(Device device) {
+  if (inherited_by_fork())
+    fail<DeviceError>("{} cannot be used: CUDA was started before this process was forked", device);
   GpuList& list = gpu_list();
   if (list.status == cudaErrorInsufficientDriver) {
     fail<DeviceError>("{} cannot be used: there is no NVIDIA driver, or it is too old for CUDA {}", device,

@@ -8,6 +8,8 @@
 
 namespace tape::detail::cuda {
 
+// Whether CUDA was started by a process of which this one is a fork. It cannot be used then.
+bool inherited_by_fork() noexcept;
 int device_count() noexcept;
 // Starts the device on first use. Throws a DeviceError that says why if it cannot be used.
 Backend& backend_of(Device device);

@@ -12,17 +12,17 @@ constexpr auto last_arithmetic_op = static_cast<ElementOp>(static_cast<int>(Elem
 // A few instructions, so that a call would cost more than the work.
 constexpr bool is_light(ElementOp op) {
   using enum ElementOp;
-  return (op <= clip && op != pow) || op == leaky_relu || op == chain || op == tanh_grad ||
-         op == sigmoid_grad || op == relu_grad;
+  return (op <= clip && op != pow) || op == leaky_relu || op == chain || op == chain_ratio ||
+         op == tanh_grad || op == sigmoid_grad || op == relu_grad;
 }
 
 template <class T>
-__device__ __attribute__((noinline)) T evaluate_heavy(ElementOp chosen, T a, T b) {
+__device__ __attribute__((noinline)) T evaluate_heavy(ElementOp chosen, T a, T b, T c) {
   return select_case<first_element_op, last_arithmetic_op>(chosen, [=]<ElementOp op>() {
     if constexpr (is_light(op)) {
       return a;
     } else {
-      return DeviceFunctions<T>::template evaluate<op>(a, b, b);
+      return DeviceFunctions<T>::template evaluate<op>(a, b, c);
     }
   });
 }
@@ -33,11 +33,10 @@ struct HeavyArithmetic {
   ElementOp op;
 
   __device__ void operator()(const MapCursor<lanes>& at) const {
-    const Pack<T> a = at.template load<T>(1);
-    const Pack<T> b = at.template load<T>(2);
-    at.store(Pack<T>::of([&](int i) {
-      return convert<T>(evaluate_heavy(op, convert<Computed<T>>(a[i]), convert<Computed<T>>(b[i])));
-    }));
+    const auto a = at.template load_widened<T>(1);
+    const auto b = at.template load_widened<T>(2);
+    const auto c = at.template load_widened<T>(3);
+    at.store(Pack<T>::of([&](int i) { return convert<T>(evaluate_heavy(op, a[i], b[i], c[i])); }));
   }
 };
 
@@ -48,14 +47,10 @@ struct LightArithmetic {
   using Values = Pack<Computed<T>, lanes>;
   ElementOp chosen;
 
-  __device__ static Values widened(const Pack<T, lanes>& x) {
-    return Values::of([&](int i) { return convert<Computed<T>>(x[i]); });
-  }
-
   __device__ void operator()(const MapCursor<lanes>& at) const {
-    const Values a = widened(at.template load<T>(1));
-    const Values b = widened(at.template load<T>(2));
-    const Values c = widened(at.template load<T>(3));
+    const Values a = at.template load_widened<T>(1);
+    const Values b = at.template load_widened<T>(2);
+    const Values c = at.template load_widened<T>(3);
     const Values result = select_case<first_element_op, last_op>(chosen, [&]<ElementOp op>() {
       if constexpr (std::integral<T>) {
         return Values::of([&](int i) { return integer_function<op>(a[i], b[i], c[i]); });
@@ -76,8 +71,8 @@ struct Comparison {
   ElementOp chosen;
 
   __device__ void operator()(const MapCursor<lanes>& at) const {
-    const auto a = LightArithmetic<T>::widened(at.template load<T>(1));
-    const auto b = LightArithmetic<T>::widened(at.template load<T>(2));
+    const auto a = at.template load_widened<T>(1);
+    const auto b = at.template load_widened<T>(2);
     at.store(select_case<ElementOp::equal, ElementOp::less_equal>(chosen, [&]<ElementOp op>() {
       return Pack<std::uint8_t, lanes>::of([&](int i) { return compare_elements<op>(a[i], b[i]); });
     }));
@@ -105,7 +100,7 @@ void CudaBackend::elementwise(ElementOp op, Views inputs, const View& out) {
     return visit_size(size_of(out.dtype),
                       [&]<class Bits>() { map_packs(queue, out, inputs, Selection<Bits>{}); });
   }
-  visit_stored(inputs[0]->dtype, [&]<class T>() {
+  visit_stored(is_comparison(op) ? inputs[0]->dtype : out.dtype, [&]<class T>() {
     if (is_comparison(op)) return map_packs(queue, out, inputs, Comparison<T>{op});
     if constexpr (!std::integral<T>) {
       if (!is_light(op)) return map_packs(queue, out, inputs, HeavyArithmetic<T>{op});

@@ -15,7 +15,7 @@ constexpr std::size_t most_unchecked_calls = 1024;
 }  // namespace
 
 IndexFaults::IndexFaults(Stream& stream, MemoryPool& pool)
-    : stream_(stream), record_(pool, sizeof(FaultRecord)) {
+    : stream_(stream), record_(pool, sizeof(FaultRecord), MemoryPool::Use::backend) {
   clear_record();
 }
 

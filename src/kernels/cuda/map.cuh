@@ -18,6 +18,7 @@ struct MapPlan {
     std::byte* data = nullptr;
     std::int64_t step = 0;
     bool packed = false;
+    bool is_float32 = false;
   };
 
   MapPlan(const View& out, Views inputs, int lanes)
@@ -29,7 +30,8 @@ struct MapPlan {
       const std::int64_t step = walk.axes[0].steps[i];
       operands[i] = {
           view.data, step,
-          step == size_of(view.dtype) && alignment.bytes() >= std::min(step * lanes, widest_access)};
+          step == size_of(view.dtype) && alignment.bytes() >= std::min(step * lanes, widest_access),
+          view.dtype == DType::float32};
     }
     walk.axes[0].steps[column] = 1;
     walk.group(0, lanes);
@@ -59,6 +61,19 @@ class MapCursor {
     const MapPlan::Operand& operand = plan_.operands[i];
     if (operand.data == nullptr) return {};
     return Pack<T, lanes>::load(operand.data + offsets_[i], operand.step, count_, operand.packed);
+  }
+  // As Computed<T>. Beside 16-bit floats, the operand may be one float32.
+  template <class T>
+  __device__ __forceinline__ Pack<Computed<T>, lanes> load_widened(std::size_t i) const {
+    using Values = Pack<Computed<T>, lanes>;
+    if constexpr (HalfType<T>) {
+      if (plan_.operands[i].is_float32) {
+        const auto number = read_at<float>(plan_.operands[i].data);
+        return Values::of([=](int /*lane*/) { return number; });
+      }
+    }
+    const Pack<T, lanes> stored = load<T>(i);
+    return Values::of([&](int lane) { return convert<Computed<T>>(stored[lane]); });
   }
   template <class T>
   __device__ __forceinline__ void store(const Pack<T, lanes>& pack, std::size_t i = 0) const {

@@ -2,9 +2,13 @@
 // those.
 #include <optional>
 
+#include "kernels/common/long_sum.h"
+#include "kernels/common/widening.h"
+#include "kernels/cuda/long_product.h"
 #include "kernels/cuda/walk.cuh"
 #include "tape/core/element_functions.h"
 #include "tape/core/tensor_impl.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cuda {
 namespace {
@@ -21,15 +25,19 @@ __global__ void dot_kernel(const __grid_constant__ DotPlan plan, T* out) {
   for (const std::int64_t at : thread_share(plan.count)) {
     if (std::floating_point<T> && out[at] == out[at]) continue;
     const auto starts = plan.starts(at);
-    T total = 0;
+    T wrapped = 0;
+    LongSum<T> sum;
 #pragma unroll 1
-    for (std::int64_t i = 0; i < plan.length && total == total; ++i) {
+    for (std::int64_t i = 0; i < plan.length && sum.total == sum.total; ++i) {
       const T a = read_at<T>(plan.a + starts[0] + i * plan.a_step);
       const T b = read_at<T>(plan.b + starts[1] + i * plan.b_step);
-      if (a != 0 && b != 0)
-        total = combine_elements<ElementOp::add>(total, combine_elements<ElementOp::multiply>(a, b));
+      if constexpr (std::integral<T>) {
+        wrapped = combine_elements<ElementOp::add>(wrapped, combine_elements<ElementOp::multiply>(a, b));
+      } else if (a != 0 && b != 0) {
+        sum.add(a * b);
+      }
     }
-    out[at] = total;
+    out[at] = std::integral<T> ? wrapped : static_cast<T>(sum.value());
   }
 }
 
@@ -51,9 +59,9 @@ void launch_dots(const Queue& queue, const View& a, const View& b, const View& o
 // One side of a product, copied only if cuBLAS cannot read it where it lies, or would need many calls to.
 class Factor {
  public:
-  Factor(const View& x, DType dtype, const Shape& batch) {
-    if (x.dtype == dtype && adopt(x, batch)) return;
-    copy_ = copy_of(x, dtype);
+  Factor(const View& x, const Shape& batch) {
+    if (adopt(x, batch)) return;
+    copy_ = copy_of(x, x.dtype);
     adopt(impl_of(copy_), batch);
   }
 
@@ -83,10 +91,10 @@ class Factor {
 };
 
 // cuBLAS steps through one axis of batches, the longest. Others remain only where the factors broadcast.
-void multiply_batches(const Queue& queue, const View& a, const View& b, const View& out) {
+void multiply_batches(Backend& backend, const Queue& queue, const View& a, const View& b, const View& out) {
   const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
-  const Factor left(a, out.dtype, batch);
-  const Factor right(b, out.dtype, batch);
+  const Factor left(a, batch);
+  const Factor right(b, batch);
   Walk<3> walk(batch, {left.batch_strides(), right.batch_strides(), out.strides});
   auto* axes = walk.axes.data();
   std::iter_swap(axes, std::max_element(axes, axes + walk.rank, [](const auto& x, const auto& y) {
@@ -97,16 +105,19 @@ void multiply_batches(const Queue& queue, const View& a, const View& b, const Vi
     std::array<std::int64_t, 3> bytes{};
     for (std::int64_t axis = 1, rest = call; axis < walk.rank; rest /= axes[axis++].extent.value()) {
       for (std::size_t i = 0; i < bytes.size(); ++i)
-        bytes[i] += rest % axes[axis].extent.value() * axes[axis].steps[i] * size_of(out.dtype);
+        bytes[i] +=
+            rest % axes[axis].extent.value() * axes[axis].steps[i] * size_of(i < 2 ? a.dtype : out.dtype);
     }
-    queue->blas.multiply({out.dtype,
-                          batches,
-                          out.shape[-2],
-                          out.shape[-1],
-                          a.shape[-1],
-                          left.at(bytes[0], axes[0].steps[0]),
-                          right.at(bytes[1], axes[0].steps[1]),
-                          {out.data + bytes[2], out.shape[-1], axes[0].steps[2]}});
+    multiply_in_parts(backend, queue,
+                      {a.dtype,
+                       out.dtype,
+                       batches,
+                       out.shape[-2],
+                       out.shape[-1],
+                       a.shape[-1],
+                       left.at(bytes[0], axes[0].steps[0]),
+                       right.at(bytes[1], axes[0].steps[1]),
+                       {out.data + bytes[2], out.shape[-1], axes[0].steps[2]}});
   }
 }
 
@@ -117,11 +128,8 @@ void CudaBackend::matmul(const View& a, const View& b, const View& out) {
   const Queue queue(gpu_);
   if (a.shape[-1] == 0) return queue->stream.fill(out.data, 0, out.bytes());
   if (!is_float(out.dtype)) return launch_dots(queue, a, b, out);
-  const DType dtype = queue->blas.working_dtype(out.dtype);
-  if (dtype == out.dtype) return multiply_batches(queue, a, b, out);
-  const Tensor wide = detail::allocate(out.with(dtype));
-  multiply_batches(queue, a, b, impl_of(wide));
-  copy(impl_of(wide), out);
+  if (queue->blas.takes(a.dtype, b.dtype, out.dtype)) return multiply_batches(*this, queue, a, b, out);
+  multiply_widened(*this, thresholds.device_widened_elements, a, b, out);
 }
 
 void CudaBackend::mend_product(const View& a, const View& b, const View& out) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cuda/devices.h"
 #include "tape/core/fail.h"
 
 namespace tape::detail::cuda {
@@ -58,7 +59,7 @@ Storage* MemoryPool::allocate(std::int64_t bytes, Use use) {
   block->bytes = bytes;
   block->writable = true;
   block->updated_piecewise = false;
-  block->counted = use == Use::tensor ? bytes : 0;
+  block->counted = use == Use::op ? bytes : 0;
   lent_ += capacity;
   peak_lent_ = std::max(peak_lent_, lent_);
   stats_.live_bytes += block->counted;
@@ -82,7 +83,7 @@ MemoryPool::Block* MemoryPool::make_block(std::size_t capacity) {
     static_cast<void>(cudaGetLastError());
   }
   if (status == cudaErrorMemoryAllocation) {
-    fail<OutOfMemory>("cuda:{} is out of memory for {} bytes, with {} in tensors", device_, capacity,
+    fail<OutOfMemory>("cuda:{} is out of memory for {} bytes, with {} in use", device_, capacity,
                       stats_.live_bytes);
   }
   check(status, "allocate memory");
@@ -100,6 +101,7 @@ MemoryPool::Block* MemoryPool::make_block(std::size_t capacity) {
 }
 
 void MemoryPool::take_back(Block* block) noexcept {
+  if (inherited_by_fork()) return;  // the lock may be held by a thread that stayed in the parent
   const std::lock_guard lock(mutex_);
   block->next = std::exchange(block->bin->free, block);
   lent_ -= block->capacity;

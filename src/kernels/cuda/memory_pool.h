@@ -18,7 +18,10 @@ class MemoryPool : Pinned {
  public:
   MemoryPool(int device, cudaStream_t stream);
 
-  enum class Use : std::uint8_t { tensor, workspace };  // only tensors count as live bytes
+  enum class Use : std::uint8_t {
+    op,
+    backend
+  };  // what the backend keeps for itself is not in the live bytes
   // Throws OutOfMemory.
   Storage* allocate(std::int64_t bytes, Use use);
 
@@ -52,8 +55,8 @@ class MemoryPool : Pinned {
 // Uninitialised device memory for the kernels that are queued while it lives.
 class Workspace {
  public:
-  Workspace(MemoryPool& pool, std::int64_t bytes)
-      : storage_(pool.allocate(bytes, MemoryPool::Use::workspace)) {}
+  Workspace(MemoryPool& pool, std::int64_t bytes, MemoryPool::Use use = MemoryPool::Use::op)
+      : storage_(pool.allocate(bytes, use)) {}
 
   template <class T = std::byte>
   T* data() const {

@@ -2,6 +2,7 @@
 // atomics.
 #include <optional>
 
+#include "kernels/common/long_sum.h"
 #include "kernels/cuda/pixels.cuh"
 #include "tape/core/dense_input.h"
 #include "tape/core/kernel_rules.h"
@@ -74,7 +75,7 @@ __global__ void unpool_kernel(const __grid_constant__ PoolPlan plan) {
   using Real = Computed<T>;
   for (const std::int64_t at : thread_share(plan.count)) {
     const Pixels::Place place = plan.image.place_of(at);
-    Real total = 0;
+    LongSum<Real> total;
     for (const std::int64_t i :
          covering_windows(plan.window.height, plan.down_stride, place.y, plan.result.height.value())) {
       const Covered rows(plan.window.height, i, plan.image.height.value());
@@ -85,13 +86,13 @@ __global__ void unpool_kernel(const __grid_constant__ PoolPlan plan) {
         const std::int64_t window = plan.result.element_at({place.image, i, j, place.channel});
         const auto value = convert<Real>(reinterpret_cast<const T*>(plan.x)[window]);
         if (plan.op == PoolOp::spread) {
-          total += value / static_cast<Real>(rows.count * columns.count);
+          total.add(value / static_cast<Real>(rows.count * columns.count));
         } else if (plan.choices[window] == (place.y - rows.first) * columns.count + place.x - columns.first) {
-          total += value;
+          total.add(value);
         }
       }
     }
-    reinterpret_cast<T*>(plan.out)[at] = convert<T>(total);
+    reinterpret_cast<T*>(plan.out)[at] = convert<T>(total.value());
   }
 }
 

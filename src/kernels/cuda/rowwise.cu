@@ -53,7 +53,9 @@ class TeamRow {
     const T gradient = valid ? reinterpret_cast<const T*>(plan_.inputs[2])[row_] : 0;
     const T scale = e.scale();
     fill([&](std::int64_t i) {
-      return chain(gradient, std::exp(first(i) - e.shift) * scale - (i == label ? 1 : 0));
+      const T gap = first(i) - e.shift;
+      return chain(gradient, i == label && gap == 0 ? static_cast<T>(-e.excess) * scale
+                                                    : std::exp(gap) * scale - (i == label ? 1 : 0));
     });
   }
 
@@ -61,10 +63,14 @@ class TeamRow {
   // A row that is all -inf gets a shift of 0 and a total of 0, so that its probabilities are 0 and not NaN.
   struct Exponentials {
     T top, shift;
-    double total;
+    double excess;  // the total less the maximum's 1, which would round a clear winner's rivals away
 
-    __device__ T scale() const { return total == 0 ? 0 : static_cast<T>(1 / total); }
-    __device__ T log_total() const { return total == 0 ? 0 : static_cast<T>(std::log(total)); }
+    __device__ T scale() const { return excess == -1 ? 0 : static_cast<T>(1 / (1 + excess)); }
+    __device__ T log_total() const { return excess == -1 ? 0 : static_cast<T>(std::log1p(excess)); }
+  };
+
+  struct SplitSum {
+    double chosen, others;
   };
 
   // The mean is held in two parts, so that data far from 0 keeps its precision.
@@ -93,9 +99,16 @@ class TeamRow {
     const auto dot = static_cast<T>(sum([&](std::int64_t i) { return chain(first(i), second(i)); }));
     fill([&](std::int64_t i) { return chain(first(i) - dot, second(i)); });
   }
+  // For a class that leads, g - p (g + others) would cancel, so it is g (1 - p) - p others.
   __device__ void log_softmax_grad() const {
-    const auto total = static_cast<T>(sum([&](std::int64_t i) { return first(i); }));
-    fill([&](std::int64_t i) { return first(i) - chain(total, std::exp(second(i))); });
+    const auto leads = [&](std::int64_t i) { return second(i) > static_cast<T>(leading_log_probability); };
+    const SplitSum sums = split_sum(leads, [&](std::int64_t i) { return first(i); });
+    const auto others = static_cast<T>(sums.others);
+    const auto total = static_cast<T>(sums.chosen + sums.others);
+    fill([&](std::int64_t i) {
+      const T kept = leads(i) ? chain(first(i), -std::expm1(second(i))) : first(i);
+      return kept - chain(leads(i) ? others : total, std::exp(second(i)));
+    });
   }
   __device__ void normalize() const { fill(standardized(input(0))); }
   __device__ void normalize_grad() const {
@@ -111,7 +124,9 @@ class TeamRow {
     const auto top =
         static_cast<T>(team_.combine(double{own}, [](double a, double b) { return larger(a, b); }));
     const T shift = top == -infinity ? 0 : top;
-    return {top, shift, sum([&](std::int64_t i) { return std::exp(first(i) - shift); })};
+    const auto [ties, rivals] = split_sum([&](std::int64_t i) { return first(i) - shift == 0; },
+                                          [&](std::int64_t i) { return std::exp(first(i) - shift); });
+    return {top, shift, rivals + (ties - 1)};
   }
 
   __device__ Standardized standardized(const T* x) const {
@@ -141,6 +156,18 @@ class TeamRow {
 #pragma unroll 2
     for (const std::int64_t i : columns()) own += term(i);
     return team_.combine(own, [](double a, double b) { return a + b; });
+  }
+  template <class Choice, class Term>
+  __device__ SplitSum split_sum(Choice is_chosen, Term term) const {
+    SplitSum own{};
+#pragma unroll 2
+    for (const std::int64_t i : columns()) {
+      const double value = term(i);
+      own =
+          is_chosen(i) ? SplitSum{own.chosen + value, own.others} : SplitSum{own.chosen, own.others + value};
+    }
+    return team_.combine(
+        own, [](SplitSum a, SplitSum b) { return SplitSum{a.chosen + b.chosen, a.others + b.others}; });
   }
   template <class Term>
   __device__ double mean(Term term) const {

@@ -2,12 +2,14 @@
 // applies them in index order. So there are no float atomics, and the bits are those of the plain loop.
 #include <optional>
 
+#include "kernels/common/long_sum.h"
 #include "kernels/cuda/indices.cuh"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/pair_sorter.cuh"
 #include "kernels/cuda/walk.cuh"
 #include "tape/core/dense_input.h"
 #include "tape/core/element_functions.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cuda {
 namespace {
@@ -129,6 +131,7 @@ struct ScatterWork {
   bool by_slot;
   Divisor packs, candidates;
   std::int64_t threads;
+  std::int64_t longest_plain_run;
   const std::byte* updates;
   std::byte* out;
 };
@@ -163,6 +166,19 @@ __global__ void scatter_kernel(const __grid_constant__ SlotFinder finder, Runs s
       continue;
     }
     Values total = Values::load(target);
+    if constexpr (std::floating_point<T>) {
+      if (end - first > work.longest_plain_run) {
+        auto sums = Pack<LongSum<T>, lanes>::of([&](int i) { return LongSum<T>{total[i]}; });
+#pragma unroll 4
+        for (std::int64_t place = first; place < end; ++place) {
+          const Values update = Values::load(updates + runs.positions[place] * slice_bytes);
+#pragma unroll
+          for (int i = 0; i < lanes; ++i) sums[i].add(update[i]);
+        }
+        Values::of([&](int i) { return static_cast<T>(sums[i].value()); }).store(target);
+        continue;
+      }
+    }
     select_case<Combine::add, Combine::maximum>(work.combine, [&]<Combine combine>() {
       constexpr int unrolled = combine == Combine::add ? 4 : 1;  // for loads in flight, where speed matters
       static_cast<void>(unrolled);
@@ -206,11 +222,12 @@ void CudaBackend::scatter(Combine combine, const View& base, const View& indices
     constexpr int widest = std::min(lanes_of<T>, 4);
     const bool packed = alignment >= widest * std::int64_t{sizeof(T)};
     const std::int64_t packs = packed ? inner / widest : inner;
-    const ScatterWork work{combine,
+    const ScatterWork work{combine == Combine::sum ? Combine::add : combine,
                            by_slot,
                            Divisor(packs),
                            Divisor(candidates),
                            outer * candidates * packs,
+                           combine == Combine::sum ? thresholds.longest_plain_segment : INT64_MAX,
                            dense_updates->data,
                            out.data};
     queue.launch(packed ? scatter_kernel<T, widest> : scatter_kernel<T, 1>, sorted.grid(work.threads), finder,

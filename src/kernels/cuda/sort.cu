@@ -82,8 +82,6 @@ void find_least(const Queue& queue, KeyReader keys, const Candidate* earlier, st
 }
 
 // For short rows: an element's place is the count of those that go before it.
-constexpr std::int64_t widest_counted_row = 64;
-
 __global__ void rank_by_counting_kernel(KeyReader keys, std::int64_t count, Divisor width,
                                         std::int64_t wanted, std::int64_t* out) {
   for (const std::int64_t i : thread_share(count)) {
@@ -145,7 +143,7 @@ void CudaBackend::rank_elements(Ordering ordering, const View& x, const View& ou
   const KeyReader keys{values->data, x.dtype, ordering};
   const std::int64_t width = x.shape[-1];
   if (out.shape[-1] == 1) return find_least(queue, keys, nullptr, width, out);
-  if (width > widest_counted_row) return rank_by_sorting(queue, keys, x.size, width, out);
+  if (width > thresholds.device_counted_row) return rank_by_sorting(queue, keys, x.size, width, out);
   queue.launch(rank_by_counting_kernel, grid_for(x.size), keys, x.size, Divisor(width), out.shape[-1],
                out.as<std::int64_t>());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/device_code.cuh"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cuda {
 
@@ -8,8 +9,7 @@ namespace tape::detail::cuda {
 class Team {
  public:
   static int size_for(std::int64_t width) {
-    constexpr std::int64_t widest_for_a_warp = 1024;
-    if (width > widest_for_a_warp) return block_threads;
+    if (width > thresholds.device_warp_row) return block_threads;
     return std::min(warp_threads,
                     static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(divide_up(width, 4)))));
   }

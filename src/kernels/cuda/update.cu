@@ -17,7 +17,7 @@ class OptimizerStep {
       : rule_(step.rule),
         rate_(static_cast<T>(step.learning_rate / step.first_correction)),
         weight_decay_(static_cast<T>(step.weight_decay)),
-        shrink_(static_cast<T>(1 - step.learning_rate * step.weight_decay)),
+        shrinkage_(static_cast<T>(step.learning_rate * step.weight_decay)),
         first_{static_cast<T>(step.first_decay),
                static_cast<T>(rule_ == Rule::adam ? 1 - step.first_decay : 1)},
         second_{static_cast<T>(step.second_decay), static_cast<T>(1 - step.second_decay)},
@@ -55,17 +55,17 @@ class OptimizerStep {
           rule_ == Rule::adam ? second_.advance(other_moment, squared) : second_.advance(moment, squared);
       if (rule_ == Rule::adam) direction = first_.advance(moment, first_.gain * direction);
       if (direction != 0) direction /= std::sqrt(second) * second_scale_ + epsilon_;
-      weight *= shrink_;
+      weight -= shrinkage_ != 0 ? rate_ * direction + shrinkage_ * weight : rate_ * direction;
     } else {
       direction += DeviceFunctions<T>::chain(weight_decay_, weight);
       if (rule_ == Rule::momentum) direction = first_.advance(moment, direction);
       if (rule_ == Rule::nesterov) direction += first_.decay * first_.advance(moment, direction);
+      weight -= rate_ * direction;
     }
-    weight -= rate_ * direction;
   }
 
   Rule rule_;
-  T rate_, weight_decay_, shrink_;
+  T rate_, weight_decay_, shrinkage_;
   Average first_, second_;
   T second_scale_, epsilon_;
 };

@@ -1,4 +1,5 @@
 #include "tape/autodiff/backward_sweep.h"
+#include "ops/support.h"
 
 namespace tape::detail {
 namespace {
@@ -10,15 +11,36 @@ bool has_gradient(Entry& entry) {
   return false;
 }
 
+// The terms that a 16-bit broadcast sums could vanish or overflow one by one, so they are made in float32.
+[[gnu::noinline]] Tensor wide_term(Entry& entry, std::size_t input, Tensor g) {
+  SmallVector<Edge, 3> edges(entry.inputs().data(), entry.inputs().data() + entry.input_count);
+  Slot output(entry.outputs()[0].spec, &entry);
+  output.value = entry.outputs()[0].value;
+  const auto widen = [&](Tensor& saved) {
+    if (!saved.defined() || !is_half(saved.dtype())) return;
+    saved = widened(saved);
+    g = widened(g);
+  };
+  for (Edge& edge : edges) widen(edge.saved);
+  widen(output.value);
+  return entry.type->times_partial(entry.attributes(), input, std::move(g),
+                                   {{edges.begin(), edges.end()}, {&output, 1}});
+}
+
 // The one place where broadcasting is undone. The last input that needs the gradient may reuse its buffer.
-void pull_back_elementwise(OpRef op, Pullback& pull) {
+void pull_back_elementwise(Entry& entry, Pullback& pull) {
+  const OpRef op = entry.op();
+  const bool half = is_half(pull.output_spec().dtype);
   Tensor g = pull.take_gradient();
   std::size_t last = pull.input_count() - 1;
   while (!pull.needs(last)) --last;
   for (std::size_t i = 0; i <= last; ++i) {
     if (!pull.needs(i)) continue;
     // NOLINTNEXTLINE(bugprone-use-after-move): moved only in the last round
-    Tensor term = op.type->times_partial(op.attributes, i, i == last ? std::move(g) : Tensor(g), pull);
+    Tensor factor = i == last ? std::move(g) : Tensor(g);
+    Tensor term = half && pull.input_spec(i).shape != pull.output_spec().shape
+                      ? wide_term(entry, i, std::move(factor))
+                      : op.type->times_partial(op.attributes, i, std::move(factor), pull);
     if (term.defined()) pull.add_broadcast(i, std::move(term));
   }
 }
@@ -47,7 +69,7 @@ void backward_sweep(const BackpropPlan& plan, bool release) {
       const RuleScope scope(&entry.site);
       Pullback pull(entry.inputs(), entry.outputs());
       if (entry.type->rule_class == RuleClass::elementwise) {
-        pull_back_elementwise(entry.op(), pull);
+        pull_back_elementwise(entry, pull);
       } else {
         entry.type->vjp(entry.attributes(), pull);
       }

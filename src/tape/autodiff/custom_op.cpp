@@ -5,6 +5,7 @@
 #include "ops/support.h"
 #include "tape/api/gradient_tape.h"
 #include "tape/api/transforms.h"
+#include "tape/core/fork.h"
 #include "tape/dispatch/observer.h"
 
 namespace tape {
@@ -15,9 +16,9 @@ namespace {
 // not kept, and errors say "custom_op".
 const char* lasting_name(std::string_view name) {
   constexpr std::size_t most_names = 4096;
-  static std::mutex mutex;
-  static auto* const names = new std::set<std::string, std::less<>>;
-  const std::lock_guard lock(mutex);
+  static constinit std::set<std::string, std::less<>>* names = nullptr;
+  const std::lock_guard lock(process_mutex(ProcessLock::op_names));
+  if (names == nullptr) names = new std::set<std::string, std::less<>>;
   if (const auto known = names->find(name); known != names->end()) return known->c_str();
   return names->size() < most_names ? names->emplace(name).first->c_str() : "custom_op";
 }

@@ -1,4 +1,5 @@
-// A 16-bit slot sums in float32 from its second term on, and is rounded once, when it is taken.
+// A 16-bit slot sums in float32 from its second term on, and is rounded once, when it is taken. Rules
+// that only move a gradient pass it on unrounded, so a loop of scatters widens it once and not at every step.
 #include "tape/autodiff/gradient_accumulator.h"
 
 #include "ops/indexing.h"
@@ -8,7 +9,7 @@ namespace tape::detail {
 namespace {
 
 [[gnu::noinline]] void add_widened(Tensor& total, const Tensor& gradient) {
-  total = widened(total) + widened(gradient);
+  total = add_terms(is_half(total.dtype()) ? widened(total) : std::move(total), widened(gradient));
 }
 
 void add_to_total(Slot& slot, Tensor&& gradient) {
@@ -30,7 +31,7 @@ void add_to_total(Slot& slot, Tensor&& gradient) {
 
 void accumulate(Slot& slot, Tensor gradient) {
   const TensorSpec& given = spec_of(gradient);
-  if (given != slot.spec) {
+  if (given != slot.spec && given != slot.spec.with(compute_dtype(slot.spec.dtype))) {
     fail<GradientError>("the rule gave {} {} on {} for an input that is {} {} on {}", given.dtype,
                         given.shape, given.device, slot.spec.dtype, slot.spec.shape, slot.spec.device);
   }
@@ -49,18 +50,23 @@ bool Pullback::starts_finite() const {
 
 Tensor Pullback::take_gradient(std::size_t output) { return take_total(outputs_[output]); }
 
-void Pullback::audit(const Tensor& gradient) const {
-  if (audited_ && !all_finite(gradient))
+Tensor Pullback::take_unrounded_gradient() {
+  Slot& slot = outputs_[0];
+  return slot.is_source ? slot.derivative : std::move(slot.derivative);
+}
+
+void Pullback::audit(const Tensor& gradient, std::size_t input) const {
+  if (audited_ && !all_finite(narrowed(detached(gradient), input_spec(input).dtype)))
     fail<NumericsError>("finite inputs gave NaN or inf, in a gradient of shape {}", gradient.shape());
 }
 
 // In these three the sum is audited too, because finite terms can overflow together.
 void Pullback::add(std::size_t input, Tensor gradient) {
-  audit(gradient);
+  audit(gradient, input);
   Slot& slot = *inputs_[input].slot;
   const bool sum_audited = audited_ && all_finite(slot.derivative);
   accumulate(slot, std::move(gradient));
-  if (sum_audited) audit(slot.derivative);
+  if (sum_audited) audit(slot.derivative, input);
 }
 
 void Pullback::add_broadcast(std::size_t input, Tensor&& gradient) {
@@ -69,13 +75,15 @@ void Pullback::add_broadcast(std::size_t input, Tensor&& gradient) {
   add(input, sum_to_shape(std::move(gradient), slot.spec.shape));
 }
 
-// The sum that a part is added into. A 16-bit sum that exists is not widened, which would cost its whole
-// size.
+// The sum that a part is added into.
 Tensor& Pullback::partial_sum(std::size_t input, Tensor& part) {
-  audit(part);
+  audit(part, input);
   Slot& slot = *inputs_[input].slot;
   if (!slot.derivative.defined()) slot.derivative = filled(slot.spec.with(compute_dtype(slot.spec.dtype)), 0);
-  if (slot.derivative.dtype() != slot.spec.dtype) part = widened(part);
+  if (is_half(slot.spec.dtype)) {
+    slot.derivative = widened(slot.derivative);
+    part = widened(part);
+  }
   return slot.derivative;
 }
 
@@ -83,14 +91,14 @@ void Pullback::add_at_slice(std::size_t input, const Slice& slice, Tensor gradie
   Tensor& total = partial_sum(input, gradient);
   const bool sum_audited = audited_ && all_finite(total);
   total = add_to_slice(std::move(total), slice, gradient);
-  if (sum_audited) audit(total);
+  if (sum_audited) audit(total, input);
 }
 
 void Pullback::add_at_indices(std::size_t input, Indexing indexing, const Tensor& indices, Tensor gradient) {
   Tensor& total = partial_sum(input, gradient);
   const bool sum_audited = audited_ && all_finite(total);
-  total = scatter(Combine::add, indexing, std::move(total), indices, gradient);
-  if (sum_audited) audit(total);
+  total = scatter(Combine::sum, indexing, std::move(total), indices, gradient);
+  if (sum_audited) audit(total, input);
 }
 
 bool SavedValues::saved_values_are_finite() const {

@@ -6,7 +6,9 @@ namespace tape::detail {
 namespace {
 
 void release_chunk(TapeChunk* chunk) noexcept {
-  if (chunk != nullptr && --chunk->holders == 0) free_block(chunk, chunk->capacity);
+  if (chunk == nullptr || --chunk->holders > 0) return;
+  tape_arena_bytes.fetch_sub(chunk->capacity, std::memory_order_relaxed);
+  free_block(chunk, chunk->capacity);
 }
 
 void destroy_entry(Entry& entry) noexcept {
@@ -23,6 +25,7 @@ void OpTape::start_chunk(std::size_t bytes) {
   constexpr std::size_t usual_capacity = 8192;
   const std::size_t capacity = std::max(usual_capacity, sizeof(TapeChunk) + bytes);
   release_chunk(std::exchange(chunk_, new (allocate_block(capacity)) TapeChunk{capacity}));
+  tape_arena_bytes.fetch_add(capacity, std::memory_order_relaxed);
 }
 
 void OpTape::erase(Entry& entry) noexcept {

@@ -19,6 +19,12 @@ Tensor checked_value(const TensorSpec& spec, Operand& x) {
   return tensor_of(x);
 }
 
+// A number stays one, so that it is not rounded to 16 bits.
+Operand checked_delta(const TensorSpec& spec, Operand& x) {
+  if (!Access::is_number(x)) checked_value(spec, x);
+  return x;
+}
+
 // `change` takes the old value as an operand, which it may reuse, and gives the new one.
 template <class Change>
 void write(const Variable& variable, const Call& call, Change change) {
@@ -75,13 +81,13 @@ void Variable::assign(Operand value) {
 void Variable::assign_add(Operand delta) {
   const detail::Call call("assign_add", delta, Operand(cell_->value));
   detail::write(*this, call,
-                [&](Operand old) { return std::move(old) + detail::checked_value(cell_->spec, delta); });
+                [&](Operand old) { return std::move(old) + detail::checked_delta(cell_->spec, delta); });
 }
 
 void Variable::assign_sub(Operand delta) {
   const detail::Call call("assign_sub", delta, Operand(cell_->value));
   detail::write(*this, call,
-                [&](Operand old) { return std::move(old) - detail::checked_value(cell_->spec, delta); });
+                [&](Operand old) { return std::move(old) - detail::checked_delta(cell_->spec, delta); });
 }
 
 void Variable::scatter_add(Operand rows, Operand updates) {

@@ -9,8 +9,12 @@
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "tape/api/tensor.h"
+#include "tape/core/fork.h"
 #include "tape/core/thread_cache.h"
 
 namespace tape::detail {
@@ -37,7 +41,7 @@ class SharedPool {
  public:
   void* take(std::size_t index) {
     const std::size_t bytes = class_bytes(index);
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex());
     last_used_[index] = ++clock_;
     void* block = nullptr;
     if (!lists_[index].empty()) {
@@ -63,7 +67,7 @@ class SharedPool {
 
   void give(void* block, std::size_t index) {
     const std::size_t bytes = class_bytes(index);
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex());
     lent_ -= bytes;
     if (bytes > shared_cache_limit) return std::free(block);
     trim(shared_cache_limit - bytes);
@@ -72,18 +76,18 @@ class SharedPool {
   }
 
   void release() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex());
     trim(0);
     peak_lent_ = lent_;
   }
 
   void enrol(ThreadCache& cache) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex());
     cache.next = std::exchange(threads_, &cache);
     cache.room.set(thread_cache_limit);
   }
   void withdraw(ThreadCache& cache) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex());
     ThreadCache** link = &threads_;
     while (*link != &cache) link = &(*link)->next;
     *link = cache.next;
@@ -91,9 +95,21 @@ class SharedPool {
     reported_live_bytes += cache.unreported_live_bytes.get();
     cache.unreported_live_bytes.set(0);
   }
+  // The threads' own blocks stay lent, since their lists may be half written.
+  void keep_only(ThreadCache& own) {
+    const std::lock_guard lock(mutex());
+    for (const ThreadCache* cache = std::exchange(threads_, nullptr); cache != nullptr; cache = cache->next) {
+      if (cache == &own) {
+        threads_ = &own;
+      } else {
+        reported_live_bytes += cache->unreported_live_bytes.get();
+      }
+    }
+    own.next = nullptr;
+  }
 
   MemoryStats stats() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(mutex());
     std::int64_t live = reported_live_bytes;
     std::size_t cached = cached_;
     for (const ThreadCache* cache = threads_; cache != nullptr; cache = cache->next) {
@@ -102,11 +118,14 @@ class SharedPool {
     }
     live = std::max<std::int64_t>(live, 0);
     const std::int64_t peak = std::max(live, peak_live_bytes.load());
-    return {static_cast<std::size_t>(live), static_cast<std::size_t>(peak), cached, system_allocations_};
+    return {static_cast<std::size_t>(live), static_cast<std::size_t>(peak), cached, system_allocations_,
+            tape_arena_bytes.load(std::memory_order_relaxed)};
   }
 
  private:
   static constexpr std::size_t classes = size_class(largest_block) + 1;
+
+  static std::mutex& mutex() { return process_mutex(ProcessLock::host_pool); }
 
   // Frees blocks of the classes that were asked for longest ago.
   void trim(std::size_t limit) {
@@ -121,7 +140,6 @@ class SharedPool {
     }
   }
 
-  std::mutex mutex_;
   std::array<FreeList, classes> lists_;
   std::array<std::uint64_t, classes> last_used_{};
   std::uint64_t clock_ = 0;
@@ -129,15 +147,12 @@ class SharedPool {
   ThreadCache* threads_ = nullptr;
 };
 
-// Never destroyed, because global tensors may die after it would be.
-SharedPool& shared_pool() {
-  static auto* const pool = new SharedPool;
-  return *pool;
-}
+// It has no destructor to run, so global tensors may die at any time.
+constinit SharedPool shared_pool;
 
 void flush_thread_cache() {
   for (std::size_t index = 0; index < thread_cache.lists.size(); ++index) {
-    while (!thread_cache.lists[index].empty()) shared_pool().give(thread_cache.lists[index].pop(), index);
+    while (!thread_cache.lists[index].empty()) shared_pool.give(thread_cache.lists[index].pop(), index);
   }
   if (thread_cache.phase == ThreadCache::Phase::open) thread_cache.room.set(thread_cache_limit);
 }
@@ -146,13 +161,13 @@ void flush_thread_cache() {
 void open_thread_cache() {
   struct Lifetime : Pinned {
     Lifetime() {
-      shared_pool().enrol(thread_cache);
+      shared_pool.enrol(thread_cache);
       thread_cache.phase = ThreadCache::Phase::open;
     }
     ~Lifetime() {
       thread_cache.phase = ThreadCache::Phase::closed;
       flush_thread_cache();
-      shared_pool().withdraw(thread_cache);
+      shared_pool.withdraw(thread_cache);
     }
   };
   if (thread_cache.phase != ThreadCache::Phase::unused) return;
@@ -167,7 +182,7 @@ void free_block(void* block, std::size_t bytes) noexcept { give_block(block, byt
 
 void* take_shared_block(std::size_t bytes) {
   open_thread_cache();
-  void* block = bytes <= largest_block ? shared_pool().take(size_class(bytes)) : nullptr;
+  void* block = bytes <= largest_block ? shared_pool.take(size_class(bytes)) : nullptr;
   if (block == nullptr) fail_to_allocate(bytes, 1);
   ASAN_POISON_MEMORY_REGION(block, class_bytes(size_class(bytes)));
   ASAN_UNPOISON_MEMORY_REGION(block, bytes);
@@ -175,7 +190,7 @@ void* take_shared_block(std::size_t bytes) {
 }
 
 void give_shared_block(void* block, std::size_t bytes) noexcept {
-  shared_pool().give(block, size_class(bytes));
+  shared_pool.give(block, size_class(bytes));
 }
 
 void report_live_bytes(std::int64_t change) noexcept {
@@ -191,13 +206,18 @@ void settle_live_bytes() noexcept {
   if (thread_cache.unreported_live_bytes.get() != 0) report_live_bytes(0);
 }
 
-MemoryStats host_memory_stats() { return shared_pool().stats(); }
+MemoryStats host_memory_stats() { return shared_pool.stats(); }
 
 void reset_host_peak() { peak_live_bytes = static_cast<std::int64_t>(host_memory_stats().live_bytes); }
 
 void release_host_cache() {
   flush_thread_cache();
-  shared_pool().release();
+  shared_pool.release();
+#ifdef __GLIBC__
+  malloc_trim(0);  // free() alone keeps whatever lies below a block that is in use
+#endif
 }
+
+void forget_other_threads() noexcept { shared_pool.keep_only(thread_cache); }
 
 }  // namespace tape::detail

@@ -27,7 +27,8 @@ class Backend : Pinned {
 
   // Broadcasts and converts. `out` may be strided.
   virtual void copy(const View& x, const View& out) = 0;
-  // Broadcasts. `out` may be strided, and may be one of the inputs.
+  // Broadcasts. `out` may be strided, and may be one of the inputs. Where arithmetic gives 16-bit floats, an
+  // input may be one float32.
   virtual void elementwise(ElementOp op, Views inputs, const View& out) = 0;
   // start, start + step, ... as int64.
   virtual void ramp(std::int64_t start, std::int64_t step, const View& out) = 0;
@@ -47,6 +48,7 @@ class Backend : Pinned {
   virtual void last_duplicates(const Shape& shape, const View& indices, Indexing indexing,
                                const View& out) = 0;
 
+  // A float result may be wider than x.
   virtual void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) = 0;
   // Along the last axis, as are the next two. Only Scan::recurrence has a second input.
   virtual void scan(Scan scan, Views inputs, const View& out) = 0;
@@ -55,7 +57,8 @@ class Backend : Pinned {
   // float32 and float64 only.
   virtual void rowwise(RowOp op, Views inputs, double epsilon, const View& out) = 0;
 
-  // [..., m, k] times [..., k, n], with batches broadcast.
+  // [..., m, k] times [..., k, n], with batches broadcast. Here and in convolve, 16-bit floats of one
+  // dtype may mix with float32.
   virtual void matmul(const View& a, const View& b, const View& out) = 0;
   // Where matmul has left NaN in `out`, sums again without the terms that have a factor of 0. float32 and
   // float64 only.

@@ -12,7 +12,7 @@ namespace tape::detail {
 
 constexpr int arity_of(ElementOp op) {
   using enum ElementOp;
-  if (op == clip || op == where) return 3;
+  if (op == clip || op == where || op == chain_ratio || op == pow_grad) return 3;
   return (op >= add && op <= minimum) || op >= leaky_relu ? 2 : 1;
 }
 constexpr bool takes_integers(ElementOp op) { return op <= ElementOp::clip || op >= ElementOp::equal; }
@@ -81,7 +81,7 @@ constexpr T combine_elements(T a, T b) {
 }
 
 // `Math` gives the type (`Value`: an `Element`, or a SIMD vector of them) and the library functions. The code
-// selects and never branches, so that it serves both.
+// selects, and branches only on `Math::any`, so that it serves both.
 template <class Math>
 struct FloatFunctions {
   using V = typename Math::Value;
@@ -93,6 +93,28 @@ struct FloatFunctions {
   TAPE_ANY_DEVICE static V chain(V a, V b) { return (a == 0) | (b == 0) ? V{} : a * b; }
   TAPE_ANY_DEVICE static V chain_divide(V a, V b) {
     return (a == 0) | (Math::abs(b) == std::numeric_limits<T>::infinity()) ? V{} : a / b;
+  }
+
+  // Whether a value has overflowed, or has lost bits towards 0.
+  TAPE_ANY_DEVICE static auto out_of_range(V x) {
+    return (Math::abs(x) < std::numeric_limits<T>::min()) | (Math::abs(x) > std::numeric_limits<T>::max());
+  }
+  // a b / c. If the product is out of range, the factor that is to blame is divided first.
+  TAPE_ANY_DEVICE static V chain_ratio(V a, V b, V c) {
+    const V product = chain(a, b);
+    const auto apart = out_of_range(product);
+    const auto a_first = (Math::abs(a) > Math::abs(b)) == (Math::abs(product) > 1);
+    return chain(chain_divide(apart ? (a_first ? a : b) : product, c), apart ? (a_first ? b : a) : all(1));
+  }
+  // g e x^(e - 1). A power that is out of range is taken in two halves, with g between them.
+  TAPE_ANY_DEVICE static V pow_grad(V g, V x, V e) {
+    const V power = Math::pow(x, e - 1);
+    const V slope = chain(e, power);
+    const auto apart = (out_of_range(power) | out_of_range(slope)) & (x != 0) & (e != 0);
+    if (!Math::any(apart)) return chain(g, slope);
+    const V half = Math::pow(Math::abs(x), (e - 1) / 2);
+    const V by_halves = chain(chain(chain(g, half), e), (power < 0) | (1 / power < 0) ? -half : half);
+    return apart ? by_halves : chain(g, slope);
   }
 
   // Only exp of a negative number is taken, so nothing overflows and small results keep their precision.
@@ -162,6 +184,8 @@ struct FloatFunctions {
     // In these, `a` is the gradient and `b` what the forward op saved.
     if constexpr (op == Op::chain) return chain(a, b);
     if constexpr (op == Op::chain_divide) return chain_divide(a, b);
+    if constexpr (op == Op::chain_ratio) return chain_ratio(a, b, c);
+    if constexpr (op == Op::pow_grad) return pow_grad(a, b, c);
     if constexpr (op == Op::tanh_grad) return chain(a, (1 - b) * (1 + b));
     if constexpr (op == Op::sigmoid_grad) return chain(a, b * (1 - b));
     if constexpr (op == Op::relu_grad) return b <= 0 ? V{} : a;

@@ -17,8 +17,8 @@ enum class ElementOp : std::uint8_t {
   sqrt, rsqrt, reciprocal, exp, expm1, log, log1p, sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, erf,
   floor, ceil, round, sigmoid, softplus, elu, gelu, silu, leaky_relu, divide, atan2, sigmoid_cross_entropy,
   // Floats, for derivative rules.
-  chain, chain_divide, tanh_grad, sigmoid_grad, relu_grad, elu_grad, gelu_grad, silu_grad, maximum_share,
-  minimum_share,
+  chain, chain_divide, chain_ratio, tanh_grad, sigmoid_grad, relu_grad, elu_grad, gelu_grad, pow_grad,
+  silu_grad, maximum_share, minimum_share,
   // Any type, with a boolean result.
   equal, not_equal, less, less_equal,
   // Any type, after a boolean condition.
@@ -57,7 +57,9 @@ struct Indexing {
   int axis = 0;
 };
 
-enum class Combine : std::uint8_t { update, add, subtract, minimum, maximum };
+// `add` gives the bits of the plain loop. `sum`, which takes no 16-bit floats, does so where a slot has up to
+// Thresholds::longest_plain_segment updates, and keeps a LongSum for the others.
+enum class Combine : std::uint8_t { update, sum, add, subtract, minimum, maximum };
 
 enum class Reduction : std::uint8_t { sum, mean, product, maximum, minimum };
 
@@ -82,6 +84,9 @@ enum class RowOp : std::uint8_t {
   cross_entropy,       // logits, class ids; one result a row
   cross_entropy_grad,  // logits, class ids, one gradient a row
 };
+
+// At most one class of a row is above it. Only there can 1 - p cancel.
+inline constexpr double leading_log_probability = -0.5;
 
 struct UpdateStep {
   enum class Rule : std::uint8_t {

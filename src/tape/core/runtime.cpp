@@ -2,16 +2,12 @@
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
-#include <thread>
-
-#ifdef __linux__
-#include <sched.h>
-#endif
 
 #include "tape/core/backend.h"
+#include "tape/core/cpu_quota.h"
 #include "tape/core/cpu_share.h"
 #include "tape/core/fail.h"
+#include "tape/core/fork.h"
 #include "tape/core/thread_state.h"
 
 namespace tape {
@@ -21,46 +17,39 @@ namespace {
 constexpr int most_threads = 1024;
 constinit std::atomic<int> chosen_threads = 0;
 
-int usable_cpus(int on_same_cpus = 1, [[maybe_unused]] int on_same_host = 1) {
-  std::int64_t cpus = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cpus = CPU_COUNT(&allowed);
-#endif
-  cpus /= on_same_cpus;
-#ifdef __linux__
+int usable_cpus(int on_same_cpus = 1, int on_same_host = 1) {
+  std::int64_t cpus = static_cast<std::int64_t>(allowed_cpus().count()) / on_same_cpus;
   // A container's quota limits the time, and leaves the affinity mask alone.
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0) {
-    cpus = std::min(cpus, divide_up(quota, period) / on_same_host);
-  }
-#endif
+  if (const auto quota = cpu_quota()) cpus = std::min(cpus, *quota / on_same_host);
   return static_cast<int>(std::clamp<std::int64_t>(cpus, 1, most_threads));
 }
 
-std::string_view threads_setting() {
-  const char* setting = std::getenv("TAPE_NUM_THREADS");
-  return setting != nullptr ? setting : "";
+// 0 if the environment asks for none.
+int requested_threads() {
+  if (const char* setting = std::getenv("TAPE_NUM_THREADS"); setting != nullptr && *setting != 0) {
+    const char* end = setting + std::string_view(setting).size();
+    int count = 0;
+    if (std::from_chars(setting, end, count).ptr != end || count < 1 || count > most_threads)
+      fail("TAPE_NUM_THREADS is '{}', but must be a number from 1 to {}", setting, most_threads);
+    return count;
+  }
+  // It may list a count for each level of nesting. A bad value is for OpenMP to complain of.
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  return setting == nullptr
+             ? 0
+             : static_cast<int>(std::clamp<long>(std::strtol(setting, nullptr, 10), 0, most_threads));
 }
 
 int default_threads() {
-  const std::string_view text = threads_setting();
-  if (text.empty()) return usable_cpus();
-  int count = 0;
-  const char* end = text.data() + text.size();
-  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `end` bounds it
-  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > most_threads) {
-    fail("TAPE_NUM_THREADS is '{}', but must be a number from 1 to {}", text, most_threads);
-  }
-  return count;
+  const int requested = requested_threads();
+  return requested > 0 ? requested : usable_cpus();
 }
 
 }  // namespace
 
 void share_cpus(int on_same_cpus, int on_same_host) {
   int unchosen = 0;
-  if (threads_setting().empty())
+  if (requested_threads() == 0)
     chosen_threads.compare_exchange_strong(unchosen, usable_cpus(on_same_cpus, on_same_host));
 }
 
@@ -91,8 +80,7 @@ void set_num_threads(detail::Integer count) {
 
 int num_threads() {
   if (const int chosen = detail::chosen_threads.load(std::memory_order_relaxed); chosen > 0) return chosen;
-  static const int fallback = detail::default_threads();
-  return fallback;
+  return detail::made_once<detail::default_threads>();
 }
 
 MemoryStats memory_stats(Device device) { return detail::backend_for(device).memory_stats(); }

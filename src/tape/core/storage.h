@@ -30,5 +30,8 @@ struct Storage {
 };
 
 Storage* allocate_host_storage(std::int64_t bytes);
+using StorageSource = Storage* (*)(std::int64_t bytes);
+// If a test sets it, every tensor buffer and workspace on the host comes from here.
+inline constinit StorageSource substitute_host_storage = nullptr;
 
 }  // namespace tape::detail

@@ -2,6 +2,7 @@
 #include "tape/core/fail.h"
 #include "tape/core/tensor_impl.h"
 #include "tape/core/thread_cache.h"
+#include "tape/core/thresholds.h"
 
 namespace tape {
 namespace detail {
@@ -21,7 +22,8 @@ template <class... Arguments>
 // The dtype and up to four extents, none of them 0. Tensors this small are never worth a second thread.
 std::uint64_t small_key_of(const View& view) {
   constexpr int extent_bits = 14;
-  if (view.size == 0 || view.size >> extent_bits != 0 || !view.dense || view.rank() > 4 ||
+  static_assert(usual_thresholds.most_small_elements >> extent_bits == 0);
+  if (view.size == 0 || view.size > thresholds.most_small_elements || !view.dense || view.rank() > 4 ||
       view.dtype < DType::float32 || view.device != Device::cpu())
     return 0;
   std::uint64_t key = 0;
@@ -32,6 +34,8 @@ std::uint64_t small_key_of(const View& view) {
 // The header and the data are one block.
 [[gnu::always_inline]] inline Storage* new_host_storage(std::int64_t bytes) {
   static_assert(sizeof(Storage) <= block_alignment);
+  if (substitute_host_storage != nullptr) [[unlikely]]
+    return substitute_host_storage(bytes);
   auto* block = static_cast<std::byte*>(take_block(block_alignment + static_cast<std::size_t>(bytes)));
   auto* storage = new (block) Storage;
   storage->data = block + block_alignment;
@@ -139,7 +143,8 @@ Tensor constant(const Number& number, const TensorSpec& spec) {
 
 }  // namespace detail
 
-const Shape& Tensor::shape() const { return detail::impl_of(*this).shape; }
+const Shape& Tensor::shape() const& { return detail::impl_of(*this).shape; }
+Shape Tensor::shape() const&& { return detail::impl_of(*this).shape; }
 int Tensor::rank() const { return detail::impl_of(*this).rank(); }
 std::int64_t Tensor::dim(detail::Integer axis) const { return shape()[detail::resolve_axis(axis, shape())]; }
 std::int64_t Tensor::size() const { return detail::impl_of(*this).size; }

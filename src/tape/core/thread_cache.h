@@ -98,9 +98,9 @@ void report_live_bytes(std::int64_t change) noexcept;
   thread_cache.lists[index].push(block, class_bytes(index));
 }
 
-// Adds to MemoryStats::live_bytes, which counts tensor buffers and not the engine's bookkeeping. Small
-// changes gather per thread, so that threads do not fight over one counter. With several threads the peak may
-// therefore be off by `most_unreported` for each.
+// Adds to MemoryStats::live_bytes, which counts buffers and workspace, and not the engine's bookkeeping.
+// Small changes gather per thread, so that threads do not fight over one counter. With several threads the
+// peak may therefore be off by `most_unreported` for each.
 [[gnu::always_inline]] inline void count_live_bytes(std::int64_t change) noexcept {
   constexpr std::int64_t most_unreported = std::int64_t{64} << 10;
   const std::int64_t unreported = thread_cache.unreported_live_bytes.get() + change;

@@ -3,19 +3,20 @@
 #include <mutex>
 
 #include "tape/core/fail.h"
+#include "tape/core/fork.h"
 
 namespace tape::detail {
 
 // Every live tracker of the process, for tensors that die away from their tracker's thread.
 struct Tracker::Registry {
-  std::mutex mutex;
   Tracker* trackers = nullptr;
   std::atomic<std::uint64_t> last_serial = 0;
 
-  // Never destroyed, because global tensors may die after it would be.
+  static std::mutex& mutex() { return process_mutex(ProcessLock::trackers); }
+  // It has no destructor to run, so global tensors may die at any time.
   static Registry& get() {
-    static auto* const registry = new Registry;
-    return *registry;
+    static constinit Registry registry;
+    return registry;
   }
 };
 
@@ -25,7 +26,7 @@ struct Tracker::ThreadExit : Pinned {
   ~ThreadExit() {
     for (bool finished = false; !finished;) {
       destroy_abandoned();
-      const std::lock_guard lock(Registry::get().mutex);
+      const std::lock_guard lock(Registry::mutex());
       Tracker*& first = this_thread.trackers;
       for (; first != nullptr && !first->abandoned_; first = first->next_) first->thread_ended_ = true;
       finished = first == nullptr;
@@ -41,14 +42,14 @@ Tracker::Tracker() {
   *link = this;
 
   Registry& registry = Registry::get();
-  const std::lock_guard lock(registry.mutex);
+  const std::lock_guard lock(Registry::mutex());
   birth_ = serial_ = ++registry.last_serial;
   next_registered_ = std::exchange(registry.trackers, this);
 }
 
 void Tracker::retire(Tracker* tracker) noexcept {
   if (on_this_thread(tracker->serial_) == nullptr) {
-    const std::lock_guard lock(Registry::get().mutex);
+    const std::lock_guard lock(Registry::mutex());
     tracker->abandoned_ = true;
     if (!tracker->thread_ended_) return;
   }
@@ -62,7 +63,7 @@ void Tracker::destroy() noexcept {
   if (*link == this) *link = next_;
   {
     Registry& registry = Registry::get();
-    const std::lock_guard lock(registry.mutex);
+    const std::lock_guard lock(Registry::mutex());
     link = &registry.trackers;
     while (*link != this) link = &(*link)->next_registered_;
     *link = next_registered_;
@@ -83,7 +84,7 @@ void Tracker::destroy_abandoned() noexcept {
 
 void Tracker::release_remotely(const Tag& tag) noexcept {
   Registry& registry = Registry::get();
-  const std::lock_guard lock(registry.mutex);
+  const std::lock_guard lock(Registry::mutex());
   Tracker* tracker = registry.trackers;
   while (tracker != nullptr && tracker->serial_ != tag.serial) tracker = tracker->next_registered_;
   if (tracker == nullptr) return;
@@ -115,7 +116,7 @@ void Tracker::forget() noexcept {
   forgetting_ = false;
 
   Registry& registry = Registry::get();
-  const std::lock_guard lock(registry.mutex);
+  const std::lock_guard lock(Registry::mutex());
   serial_ = ++registry.last_serial;
   remote_releases_.clear();
   has_remote_releases_ = false;
@@ -135,7 +136,7 @@ void Tracker::drain_unused() noexcept {
 void Tracker::drain_remote_releases() noexcept {
   std::vector<Record*> records;
   {
-    const std::lock_guard lock(Registry::get().mutex);
+    const std::lock_guard lock(Registry::mutex());
     records.swap(remote_releases_);
     has_remote_releases_ = false;
   }

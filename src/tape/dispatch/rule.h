@@ -81,6 +81,14 @@ class Pullback : public SavedValues {
 
   // Once for each output. The rule owns the result, so its buffer can be reused.
   Tensor take_gradient(std::size_t output = 0);
+  // For a rule that only moves or sums it. A 16-bit output's gradient may then be float32.
+  Tensor take_unrounded_gradient();
+  // The spec in which to compute an input's term: wider than 16 bits if other terms will join it.
+  TensorSpec term_spec(std::size_t input) const {
+    const Slot& slot = *inputs_[input].slot;
+    return slot.spec.with(slot.consumers > 1 ? compute_dtype(slot.spec.dtype) : slot.spec.dtype);
+  }
+  // In all of these, a 16-bit input's gradient may be float32.
   void add(std::size_t input, Tensor gradient);
   // For a gradient that still has the shape which the input was broadcast to.
   void add_broadcast(std::size_t input, Tensor&& gradient);
@@ -89,7 +97,7 @@ class Pullback : public SavedValues {
 
  private:
   bool starts_finite() const;
-  void audit(const Tensor& gradient) const;
+  void audit(const Tensor& gradient, std::size_t input) const;
   Tensor& partial_sum(std::size_t input, Tensor& part);
 
   bool audited_;

@@ -1,13 +1,11 @@
 #include "tape/distributed/communicator.h"
 
 #include <mpi.h>
-#ifdef __linux__
-#include <sched.h>
-#endif
 
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <vector>
 
 #include "tape/core/cpu_share.h"
 #include "tape/core/fail.h"
@@ -55,20 +53,12 @@ void share_host(MPI_Comm world) {
   int neighbours = 1;
   check(MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host));
   check(MPI_Comm_size(host, &neighbours));
-  int rivals = neighbours;
-#ifdef __linux__
-  cpu_set_t own{};
-  const bool known = sched_getaffinity(0, sizeof own, &own) == 0;
-  std::vector<cpu_set_t> all(neighbours);
+  const CpuSet own = allowed_cpus();
+  std::vector<CpuSet> all(neighbours);
   check(MPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, host));
-  const auto overlaps = [&](cpu_set_t other) {
-    CPU_AND(&other, &other, &own);
-    return CPU_COUNT(&other) > 0;
-  };
-  if (known) rivals = static_cast<int>(std::ranges::count_if(all, overlaps));
-#endif
+  const auto rivals = std::ranges::count_if(all, [&](const CpuSet& other) { return (other & own).any(); });
   check(MPI_Comm_free(&host));
-  share_cpus(rivals, neighbours);
+  share_cpus(std::max(static_cast<int>(rivals), 1), neighbours);
 }
 
 }  // namespace

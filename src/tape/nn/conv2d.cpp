@@ -1,3 +1,4 @@
+#include "ops/conv.h"
 #include "tape/nn/layer_builder.h"
 
 namespace tape {
@@ -37,8 +38,7 @@ Tensor Conv2d::operator()(Operand nhwc) const {
   const Variable& kernel = call.variable(0);
   // conv2d itself would take a multiple of the channels for groups.
   const Tensor& x = layer_input(nhwc, kernel.shape()[2], kernel);
-  return call.result(
-      narrowed(conv2d(widened(x), widened(kernel), convolution_) + widened(call.variable(1)), x.dtype()));
+  return call.result(narrowed(wide_conv2d(x, kernel, convolution_) + widened(call.variable(1)), x.dtype()));
 }
 
 }  // namespace nn

@@ -1,3 +1,5 @@
+#include "ops/matmul.h"
+#include "tape/core/thresholds.h"
 #include "tape/nn/layer_builder.h"
 
 namespace tape {
@@ -34,18 +36,21 @@ Tensor Lstm::operator()(Operand batch_time_features) const {
   const Variable& kernel = call.variable(0);
   const Tensor& x = layer_input(batch_time_features, kernel.shape()[0], kernel);
   if (x.rank() != 3) fail("the input has shape {}, but must be [batch, time, features]", x.shape());
-  const Tensor recurrent_kernel = widened(call.variable(1));
+  // Every step reads it, so it is widened once if that takes little memory.
+  Tensor recurrent_kernel = call.variable(1);
+  if (recurrent_kernel.size() <= thresholds.most_widened_elements)
+    recurrent_kernel = widened(recurrent_kernel);
   const std::int64_t hidden = recurrent_kernel.dim(0);
 
   // The input's share of the gates is one product for all steps.
-  const Tensor drive = linear(widened(x), widened(kernel), widened(call.variable(2)));
-  if (x.dim(1) == 0) return call.result(narrowed(matmul(drive, transpose(recurrent_kernel)), x.dtype()));
+  const Tensor drive = wide_matmul(x, kernel) + widened(call.variable(2));
+  if (x.dim(1) == 0) return call.result(narrowed(wide_matmul(drive, transpose(recurrent_kernel)), x.dtype()));
 
   Tensor output = filled(spec_of(drive).with(Shape{x.dim(0), hidden}), 0);
   Tensor cell = output;
   Tensors outputs;
   for (const Tensor& step : unstack(drive, 1)) {
-    const Tensors gates = split(matmul(output, recurrent_kernel) + step, lstm_gates, 1);
+    const Tensors gates = split(wide_matmul(output, recurrent_kernel) + step, lstm_gates, 1);
     cell = sigmoid(gates[1]) * cell + sigmoid(gates[0]) * tanh(gates[2]);
     output = sigmoid(gates[3]) * tanh(cell);
     outputs.push_back(output);

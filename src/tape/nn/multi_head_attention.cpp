@@ -1,3 +1,4 @@
+#include "ops/matmul.h"
 #include "tape/nn/layer_builder.h"
 
 namespace tape {
@@ -38,8 +39,8 @@ Tensor MultiHeadAttention::operator()(Operand x, AttentionOptions options) const
     fail("the input has shape {}, but must be [batch, positions, features]", input.shape());
 
   const auto project = [&](const Tensor& from, std::size_t part) {
-    const Tensor kernel = reshape(widened(call.variable(2 * part)), {features, features});
-    return linear(from, kernel, reshape(widened(call.variable(2 * part + 1)), {features}));
+    const Tensor kernel = reshape(call.variable(2 * part), {features, features});
+    return wide_matmul(from, kernel) + reshape(widened(call.variable(2 * part + 1)), {features});
   };
   Dims by_head(input.shape().begin(), input.shape().end() - 1);
   by_head.push_back(layout[1]);

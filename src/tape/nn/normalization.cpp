@@ -1,3 +1,4 @@
+#include "ops/moments.h"
 #include "tape/autodiff/variable_cell.h"
 #include "tape/nn/layer_builder.h"
 
@@ -38,33 +39,27 @@ struct BatchNormRun {
   Variable gamma = call.variable(0), beta = call.variable(1);
   Variable moving_mean = call.variable(2), moving_variance = call.variable(3);
 
-  Tensor scale_for(const Tensor& variance) const {
-    return widened(gamma) * rsqrt(variance + batch_norm_epsilon);
-  }
-
   Tensor with_moving_statistics(const Tensor& x) const {
     const Tensor center = moving_mean;
-    const Tensor scale = scale_for(moving_variance);
-    return call.result(narrowed(widened(x) * scale + (widened(beta) - center * scale), x.dtype()));
+    const Tensor scale = widened(gamma) * rsqrt(moving_variance + batch_norm_epsilon);
+    // The derivative of a subtraction would negate the whole gradient, and only then sum it.
+    return call.result(narrowed((widened(x) + -center) * scale + widened(beta), x.dtype()));
   }
 
   Tensor with_batch_statistics(const Tensor& x) {
     Dims leading;
     for (int axis = 0; axis + 1 < x.rank(); ++axis) leading.push_back(axis);
-    const Tensor wide = widened(x);
-    const Tensor center = mean(wide, leading);
-    // The derivative of a subtraction would negate the whole gradient, and only then sum it.
-    Tensor centered = wide + -center;
-    const Tensor variance = mean(square(centered), leading);
-    const Tensor scale = scale_for(variance);
-    Tensor output = call.result(narrowed(std::move(centered) * scale + widened(beta), x.dtype()));
+    const Moments batch(widened(x), leading);
+    const Tensor scale = widened(gamma);
+    Tensor output =
+        call.result(narrowed(batch.normalized(batch_norm_epsilon, scale, widened(beta)), x.dtype()));
 
     const NoRecording unrecorded;
     const auto moved = [](const Variable& moving, const Tensor& target) {
-      return moving * batch_norm_momentum + target * (1 - batch_norm_momentum);
+      return moving * batch_norm_momentum + reshape(target, moving.shape()) * (1 - batch_norm_momentum);
     };
-    const Tensor next_mean = moved(moving_mean, center);
-    const Tensor next_variance = moved(moving_variance, variance);
+    const Tensor next_mean = moved(moving_mean, batch.mean());
+    const Tensor next_variance = moved(moving_variance, batch.variance());
     moving_mean.assign(next_mean);
     moving_variance.assign(next_variance);
     return output;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tape/core/fork.h"
 #include "tape/io/diagnostics.h"
 
 namespace tape::detail::importer {
@@ -132,16 +133,22 @@ void OpSpec::check_counts(const GraphNode& node) const {
     fail("it has {} outputs, but gives at most {}", node.outputs.size(), outputs);
 }
 
+namespace {
+
+std::map<std::string_view, const OpSpec*> list_built_ins() {
+  std::map<std::string_view, const OpSpec*> ops;
+  for (const auto table :
+       {activation_ops(), arithmetic_ops(), convolution_ops(), creation_ops(), indexing_ops(), layout_ops(),
+        loss_ops(), normalization_ops(), pooling_ops(), recurrent_ops(), reduction_ops(), resize_ops()}) {
+    for (const OpSpec& op : table) ops[op.type] = &op;
+  }
+  return ops;
+}
+
+}  // namespace
+
 const OpSpec* find_built_in(const OpName& name) {
-  static const auto by_type = [] {
-    std::map<std::string_view, const OpSpec*> ops;
-    for (const auto table :
-         {activation_ops(), arithmetic_ops(), convolution_ops(), creation_ops(), indexing_ops(), layout_ops(),
-          loss_ops(), normalization_ops(), pooling_ops(), recurrent_ops(), reduction_ops(), resize_ops()}) {
-      for (const OpSpec& op : table) ops[op.type] = &op;
-    }
-    return ops;
-  }();
+  const auto& by_type = made_once<list_built_ins>();
   const auto entry = by_type.find(name.type);
   return name.domain.empty() && entry != by_type.end() ? entry->second : nullptr;
 }

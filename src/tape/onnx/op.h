@@ -141,6 +141,11 @@ template <auto function>
 Kernel plain(NodeReader& /*node*/) {
   return function;
 }
+// Floats as float64, for a norm whose powers may be out of range where its result is not.
+inline Tensor with_room_for_powers(const Tensor& x) {
+  return is_float(x.dtype()) ? narrowed(x, DType::float64) : x;
+}
+
 Kernel unary_kernel(Tensor (*function)(Operand));
 Kernel binary_kernel(Tensor (*function)(Operand, Operand));
 template <Tensor (*function)(Operand)>

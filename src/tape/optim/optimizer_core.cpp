@@ -6,6 +6,7 @@
 #include "ops/support.h"
 #include "tape/autodiff/tensor_tape.h"
 #include "tape/autodiff/variable_cell.h"
+#include "tape/core/thresholds.h"
 #include "tape/dispatch/interceptor.h"
 
 namespace tape::detail {
@@ -23,6 +24,28 @@ std::vector<const char*> moment_names(UpdateStep::Rule rule) {
 }
 
 std::string state_key(std::size_t variable, const char* name) { return fmt::format("{}/{}", variable, name); }
+
+// A step on 16-bit weights, a block at a time. The two rows of `room` hold a block and its gradient in
+// float32.
+void update_widened(const UpdateStep& step, const View& gradient, const View& weights, const Tensors& moments,
+                    const View& room) {
+  Backend& backend = backend_for(weights.device);
+  const std::int64_t most = room.shape[1];
+  for (std::int64_t first = 0; first < weights.size; first += most) {
+    const auto block = [count = std::min(most, weights.size - first)](const View& x, std::int64_t start) {
+      return View(x.with(Shape{count}), x.data + start * size_of(x.dtype));
+    };
+    const auto moment = [&](std::size_t i) {
+      return block(i < moments.size() ? impl_of(moments[i]) : weights, first);
+    };
+    const std::array blocks = {moment(0), moment(1)};
+    const std::array views = {&blocks[0], &blocks[1]};
+    backend.copy(block(weights, first), block(room, 0));
+    backend.copy(block(gradient, first), block(room, most));
+    backend.update(step, block(room, most), block(room, 0), Views(views).first(moments.size()));
+    backend.copy(block(room, 0), block(weights, first));
+  }
+}
 
 }  // namespace
 
@@ -86,9 +109,10 @@ void OptimizerCore::apply(std::span<const Tensor> gradients) {
   struct Prepared {
     std::size_t index;
     Tensor gradient;
-    Tensor wide_weights;  // for a 16-bit variable
+    Tensor room;  // for a 16-bit variable
   };
   SmallVector<Prepared, 8> updates;
+  Tensor room;
   for (std::size_t i = 0; i < variables_.size(); ++i) {
     if (!gradients[i].defined()) continue;
     require_derivative_of(variables_[i], gradients[i], "gradient");
@@ -97,9 +121,10 @@ void OptimizerCore::apply(std::span<const Tensor> gradients) {
     make_writable(weights);
     for (Tensor& moment : histories_[i].moments) make_writable(moment);
     const TensorImpl& g = impl_of(gradients[i]);
-    const bool half = is_half(g.dtype);
-    updates.push_back({i, g.dense && !half ? gradients[i] : copy_of(g, compute_dtype(g.dtype)),
-                       half ? copy_of(impl_of(weights), DType::float32) : Tensor()});
+    const std::int64_t block = is_half(g.dtype) ? std::min(g.size, thresholds.most_widened_elements) : 0;
+    if (block > 0 && (!room.defined() || room.device() != g.device || room.dim(1) < block))
+      room = allocate({{2, block}, DType::float32, g.device});
+    updates.push_back({i, g.dense ? gradients[i] : copy_of(g, g.dtype), block > 0 ? room : Tensor()});
   }
 
   for (const Prepared& update : updates) {
@@ -111,10 +136,12 @@ void OptimizerCore::apply(std::span<const Tensor> gradients) {
       step.second_correction = 1 - std::pow(step.second_decay, history.steps);
     }
     const TensorImpl& weights = impl_of(Access::cell(variables_[update.index]).value);
-    const TensorImpl& stepped = update.wide_weights.defined() ? impl_of(update.wide_weights) : weights;
-    Backend& backend = backend_for(weights.device);
-    backend.update(step, impl_of(update.gradient), stepped, InputList(history.moments).inputs().views());
-    if (&stepped != &weights) backend.copy(stepped, weights);
+    if (update.room.defined()) {
+      update_widened(step, impl_of(update.gradient), weights, history.moments, impl_of(update.room));
+    } else {
+      backend_for(weights.device)
+          .update(step, impl_of(update.gradient), weights, InputList(history.moments).inputs().views());
+    }
   }
 }
 

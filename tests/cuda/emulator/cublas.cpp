@@ -58,25 +58,26 @@ struct ColumnMajor {
   static std::int64_t size_of(DType dtype) { return detail::size_of(dtype); }
 };
 
-template <class T>
+template <class T, class Out>
 void multiply(const ColumnMajor& a, const ColumnMajor& b, const ColumnMajor& c, std::int64_t batch,
               double alpha, double beta) {
+  // As a GPU may, it keeps one running sum in the compute type.
+  using Sum = std::conditional_t<std::same_as<T, double>, double, float>;
   const auto read = [&](const ColumnMajor& x, std::int64_t row, std::int64_t column) {
-    return convert<double>(static_cast<const T*>(x.data)[x.at(batch, row, column)]);
+    return convert<Sum>(static_cast<const T*>(x.data)[x.at(batch, row, column)]);
   };
-  std::vector<double> left(a.rows * a.columns);
+  std::vector<Sum> left(a.rows * a.columns);
   for (std::int64_t i = 0; i < std::ssize(left); ++i) left[i] = read(a, i % a.rows, i / a.rows);
-  std::vector<double> totals(c.rows);
+  std::vector<Sum> totals(c.rows);
   for (std::int64_t column = 0; column < c.columns; ++column) {
-    std::ranges::fill(totals, 0.0);
+    std::ranges::fill(totals, Sum{0});
     for (std::int64_t k = 0; k < a.columns; ++k) {
-      const double factor = read(b, k, column);
+      const Sum factor = read(b, k, column);
       for (std::int64_t row = 0; row < c.rows; ++row) totals[row] += left[k * a.rows + row] * factor;
     }
     for (std::int64_t row = 0; row < c.rows; ++row) {
-      const double kept = beta == 0 ? 0 : beta * read(c, row, column);
-      static_cast<T*>(const_cast<void*>(c.data))[c.at(batch, row, column)] =
-          convert<T>(alpha * totals[row] + kept);
+      Out& element = static_cast<Out*>(const_cast<void*>(c.data))[c.at(batch, row, column)];
+      element = convert<Out>(alpha * totals[row] + (beta == 0 ? 0 : beta * convert<double>(element)));
     }
   }
 }
@@ -108,7 +109,7 @@ cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// Sums are in double whatever the mode.
+// The mode changes nothing.
 cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) {
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -139,7 +140,8 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   const ColumnMajor left{a, a_type, transa, m, k, lda, stride_a};
   const ColumnMajor right{b, b_type, transb, k, n, ldb, stride_b};
   const ColumnMajor out{c, c_type, CUBLAS_OP_N, m, n, ldc, stride_c};
-  if (a_type != c_type || b_type != c_type || !supports(c_type, compute_type))
+  const bool widens = (a_type == CUDA_R_16F || a_type == CUDA_R_16BF) && c_type == CUDA_R_32F;
+  if (a_type != b_type || (a_type != c_type && !widens) || !supports(a_type, compute_type))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   // The real one accepts an extent of 0, but what it then writes must not be relied on.
   if (std::min({m, n, k, batches}) <= 0 || !left.is_valid(batches) || !right.is_valid(batches) ||
@@ -152,10 +154,10 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
                                               : *static_cast<const float*>(value);
   };
   const auto work = [=, product_scale = scalar(alpha), kept_scale = scalar(beta)] {
-    tape::detail::visit_dtype(dtype_named(c_type), [&]<class T>() {
+    tape::detail::visit_dtype(dtype_named(a_type), [&]<class T>() {
       if constexpr (!std::integral<T>) {
         for (std::int64_t batch = 0; batch < batches; ++batch)
-          multiply<T>(left, right, out, batch, product_scale, kept_scale);
+          (widens ? multiply<T, float> : multiply<T, T>)(left, right, out, batch, product_scale, kept_scale);
       }
     });
   };

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "kernels/cpu/simd/loops.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
@@ -27,7 +28,7 @@ class BlockedProduct {
     // Packing pays only if the block is used often, or lies badly for the caches.
     const std::int64_t b_bytes = product.k * product.b.leading * element;
     const bool in_place =
-        !product.b.transposed && b_bytes <= (product.m <= 8 * height ? block_bytes : block_bytes / 8);
+        !product.b.transposed && b_bytes <= (product.m <= 8 * height ? block_bytes() : block_bytes() / 8);
     const Matrix a(product.a);
     const Matrix b(product.b);
     for (std::int64_t column = 0; column < product.n; column += most_columns) {
@@ -57,8 +58,7 @@ class BlockedProduct {
   static constexpr int tile_vectors = sizeof(Packet) == 64 ? 4 : 2;
   static constexpr int width = tile_vectors * lanes;
   // The depth fixes the order of the sums, so it is the same for every instruction set.
-  static constexpr std::int64_t deepest_block = 1280 / element;
-  static constexpr std::int64_t block_bytes = tile_vectors * (std::int64_t{128} << 10);
+  static constexpr std::int64_t deepest_block = usual_thresholds.product_depth_bytes / element;
 
   struct Matrix {
     explicit Matrix(const MatrixOperand& x)
@@ -97,9 +97,12 @@ class BlockedProduct {
   static std::int64_t even_share(std::int64_t count, std::int64_t most) {
     return count <= most ? count : divide_up(count, divide_up(count, most));
   }
-  static std::int64_t block_depth(std::int64_t k) { return even_share(k, deepest_block); }
+  static std::int64_t block_depth(std::int64_t k) {
+    return even_share(k, thresholds.product_depth_bytes / element);
+  }
+  static std::int64_t block_bytes() { return tile_vectors * thresholds.product_block_bytes; }
   static std::int64_t widest_block(std::int64_t depth) {
-    return block_bytes / element / width / depth * width;
+    return std::max<std::int64_t>(block_bytes() / element / width / depth, 1) * width;
   }
 
   static Packet zeros() { return Eigen::internal::pset1<Packet>(0); }

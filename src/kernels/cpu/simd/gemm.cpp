@@ -17,14 +17,21 @@ void matrix_times_vector(const MatrixOperand& matrix, std::int64_t rows, std::in
       left * Eigen::Map<const Vector>(reinterpret_cast<const T*>(x), columns);
 }
 
+bool has_one_dense_row(const Gemm& product) {
+  return product.m == 1 && (!product.a.transposed || product.a.leading == 1);
+}
+bool has_one_dense_column(const Gemm& product) {
+  return product.n == 1 && (product.b.transposed || product.b.leading == 1) && product.out_leading == 1;
+}
+
 template <class T>
 void float_gemm(const Gemm& product, std::byte* workspace) {
   const auto& [dtype, m, n, k, a, b, out, out_leading] = product;
   constexpr auto by_rows = matrix_times_vector<T, Eigen::RowMajor>;
   constexpr auto by_columns = matrix_times_vector<T, Eigen::ColMajor>;
-  if (m == 1 && (!a.transposed || a.leading == 1)) {
-    (b.transposed ? by_rows : by_columns)(b, n, k, a.data, out);
-  } else if (n == 1 && (b.transposed || b.leading == 1) && out_leading == 1) {
+  if (has_one_dense_row(product)) {
+    (b.transposed || (n == 1 && b.leading == 1) ? by_rows : by_columns)(b, n, k, a.data, out);
+  } else if (has_one_dense_column(product)) {
     (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out);
   } else {
     BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
@@ -52,6 +59,7 @@ void integer_gemm(const Gemm& product) {
 }  // namespace
 
 std::int64_t product_workspace(const Gemm& product) {
+  if (has_one_dense_row(product) || has_one_dense_column(product)) return 0;
   switch (product.dtype) {
     case DType::float32: return BlockedProduct<float>::workspace_bytes(product);
     case DType::float64: return BlockedProduct<double>::workspace_bytes(product);

@@ -9,11 +9,11 @@ namespace {
 template <ElementOp op, class T, class Wide>
 void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
                Wide* __restrict totals) {
-  std::copy_n(x, columns, totals);
+  for (std::int64_t column = 0; column < columns; ++column) totals[column] = convert<Wide>(x[column]);
   for (std::int64_t row = 1; row < rows; ++row) {
     x += row_stride;
     for (std::int64_t column = 0; column < columns; ++column)
-      totals[column] = combine_elements<op, Wide>(totals[column], x[column]);
+      totals[column] = combine_elements<op, Wide>(totals[column], convert<Wide>(x[column]));
   }
 }
 
@@ -21,7 +21,7 @@ void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int6
 template <ElementOp op, class T, class Wide>
 Wide fold_run(const T* x, std::int64_t count) {
   constexpr std::int64_t width = 16;
-  Wide total = x[0];
+  Wide total = convert<Wide>(x[0]);
   std::int64_t done = 1;
   if (count >= width) {
     std::array<Wide, width> totals;
@@ -32,14 +32,14 @@ Wide fold_run(const T* x, std::int64_t count) {
     total = totals[0];
     done = count / width * width;
   }
-  for (; done < count; ++done) total = combine_elements<op, Wide>(total, x[done]);
+  for (; done < count; ++done) total = combine_elements<op, Wide>(total, convert<Wide>(x[done]));
   return total;
 }
 
 template <ElementOp op, class T>
 [[gnu::flatten]] void reduce_loop(const void* x, std::int64_t rows, std::int64_t row_stride,
                                   std::int64_t columns, void* out) {
-  using Wide = std::conditional_t<std::floating_point<T>, double, T>;
+  using Wide = std::conditional_t<std::integral<T>, T, double>;
   if (columns == 1 && row_stride == 1) {
     *static_cast<Wide*>(out) = fold_run<op, T, Wide>(static_cast<const T*>(x), rows);
   } else {
@@ -52,14 +52,12 @@ template <ElementOp op, class T>
 ReduceLoop find_reduce_loop(Reduction reduction, DType dtype) {
   return visit_dtype(dtype, [reduction]<class Stored>() -> ReduceLoop {
     using T = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;
-    if constexpr (!HalfType<T>) {
-      switch (reduction) {
-        case Reduction::sum:
-        case Reduction::mean: return reduce_loop<ElementOp::add, T>;
-        case Reduction::product: return reduce_loop<ElementOp::multiply, T>;
-        case Reduction::maximum: return reduce_loop<ElementOp::maximum, T>;
-        case Reduction::minimum: return reduce_loop<ElementOp::minimum, T>;
-      }
+    switch (reduction) {
+      case Reduction::sum:
+      case Reduction::mean: return reduce_loop<ElementOp::add, T>;
+      case Reduction::product: return reduce_loop<ElementOp::multiply, T>;
+      case Reduction::maximum: return reduce_loop<ElementOp::maximum, T>;
+      case Reduction::minimum: return reduce_loop<ElementOp::minimum, T>;
     }
     return nullptr;
   });

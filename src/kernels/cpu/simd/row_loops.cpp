@@ -1,5 +1,6 @@
 // Softmax, cross entropy and normalisation: a few passes over one row, while it is in the cache.
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cpu/simd/vector_math.h"
 
@@ -40,10 +41,17 @@ class RowFunctions {
     return finite_log_total(x, shift) - (x[label] - shift);
   }
 
+  // The label's p - 1 is taken as minus the other probabilities, which does not cancel.
   void cross_entropy_grad(const T* x, std::int64_t label, T gradient, T* out) const {
-    softmax(x, out);
-    out[label] -= 1;
-    map(out, [=](V slope) { return Functions::chain(Math::all(gradient), slope); }, out);
+    const T shift = shift_of(x);
+    map(out, [=](V v) { return Math::exp(v - shift); }, x);
+    const T own = std::exchange(out[label], T{0});
+    const double others = sum([](V e) { return e; }, out);
+    const double total = others + own;
+    const T scale = total == 0 ? 0 : static_cast<T>(1 / total);
+    map(out, [=](V e) { return Functions::chain(Math::all(gradient), e * scale); }, out);
+    out[label] = Functions::chain(Math::all(gradient),
+                                  Math::all(total == 0 ? -1 : static_cast<T>(-others / total)))[0];
   }
 
   void softmax_grad(const T* gradient, const T* y, T* out) const {
@@ -51,9 +59,20 @@ class RowFunctions {
     map(out, [=](V g, V p) { return Functions::chain(g - dot, p); }, gradient, y);
   }
 
+  // For a class that leads, g - p (g + others) would cancel, so it is g (1 - p) - p others.
   void log_softmax_grad(const T* gradient, const T* y, T* out) const {
-    const V total = Math::all(static_cast<T>(sum([](V g) { return g; }, gradient)));
-    map(out, [=](V g, V log_p) { return g - Functions::chain(total, Math::exp(log_p)); }, gradient, y);
+    static constexpr auto leads = static_cast<T>(leading_log_probability);
+    const double others = sum([](V g, V log_p) { return log_p > leads ? V{} : g; }, gradient, y);
+    const V top = Math::all(maximum(y));
+    const double own =
+        top[0] > leads ? sum([](V g, V log_p) { return log_p > leads ? g : V{}; }, gradient, y) : 0;
+    const V leader = Functions::chain(Math::all(static_cast<T>(own)), -Math::expm1(top)) -
+                     Functions::chain(Math::all(static_cast<T>(others)), Math::exp(top));
+    const V total = Math::all(static_cast<T>(own + others));
+    map(
+        out,
+        [=](V g, V log_p) { return log_p > leads ? leader : g - Functions::chain(total, Math::exp(log_p)); },
+        gradient, y);
   }
 
   void normalize(const T* x, T* out) const { map(out, standardizer(x), x); }
@@ -78,8 +97,8 @@ class RowFunctions {
   };
 
   Standardizer standardizer(const T* x) const {
-    Standardizer standard{static_cast<T>(mean([](V v) { return v; }, x)), 0, 1};
-    standard.residue = static_cast<T>(mean(standard, x));
+    Standardizer standard{mean_in_range([](V v) { return v; }, x), 0, 1};
+    standard.residue = mean_in_range(standard, x);
     const auto squared = [&](V v) { return standard(v) * standard(v); };
     double variance = mean(squared, x);
     if (std::isinf(variance)) {
@@ -107,9 +126,11 @@ class RowFunctions {
     const T top = maximum(x);
     return top == -Math::infinity ? 0 : top;
   }
+  // The maximum's 1 stays out of the sum, which would round a clear winner's rivals away.
   T finite_log_total(const T* x, T shift) const {
-    const double total = sum([=](V v) { return Math::exp(v - shift); }, x);
-    return total == 0 ? 0 : static_cast<T>(std::log(total));
+    const double rivals = sum([=](V v) { return v - shift == 0 ? V{} : Math::exp(v - shift); }, x);
+    const double ties = sum([=](V v) { return v - shift == 0 ? Math::all(1) : V{}; }, x);
+    return rivals + ties == 0 ? 0 : static_cast<T>(std::log1p(rivals + (ties - 1)));
   }
 
   template <class Function, class... Rows>
@@ -137,6 +158,14 @@ class RowFunctions {
   template <class Function, class... Rows>
   double mean(Function function, const Rows*... rows) const {
     return sum(function, rows...) / static_cast<double>(width_);
+  }
+
+  // For terms that may be so large that their sum overflows.
+  template <class Function>
+  T mean_in_range(Function function, const T* x) const {
+    const double plain = mean(function, x);
+    if (std::isfinite(plain)) return static_cast<T>(plain);
+    return static_cast<T>(mean([=](V v) { return function(v) * T(0x1p-64); }, x) * 0x1p64);
   }
 
   std::int64_t width_;

@@ -13,7 +13,8 @@ template <UpdateStep::Rule rule, class T>
   const auto all = [](double value) { return Math::all(static_cast<T>(value)); };
   const V rate = all(step.learning_rate / step.first_correction);
   const V weight_decay = all(step.weight_decay);
-  const V shrink = all(1 - step.learning_rate * step.weight_decay);
+  const V shrinkage = all(step.learning_rate * step.weight_decay);
+  const bool decays = shrinkage[0] != 0;
   const V first_decay = all(step.first_decay);
   const V first_gain = all(rule == Rule::adam ? 1 - step.first_decay : 1);
   const V second_decay = all(step.second_decay);
@@ -32,21 +33,22 @@ template <UpdateStep::Rule rule, class T>
       Math::store(at, Math::abs(value) < std::numeric_limits<T>::min() ? V{} : value, n);
       return value;
     };
-    V w = Math::load(weights + i, n);
+    const V w = Math::load(weights + i, n);
     V direction = Math::load(gradient + i, n);
     if constexpr (rule == Rule::adam || rule == Rule::rms_prop) {
       const V second =
           advance(moments[rule == Rule::adam ? 1 : 0], second_decay, second_gain * direction * direction);
       if constexpr (rule == Rule::adam) direction = advance(moments[0], first_decay, first_gain * direction);
       direction = direction == 0 ? V{} : direction / (Math::sqrt(second) * second_scale + epsilon);
-      w *= shrink;
+      // The decay joins the step, or one below half an ulp would be rounded away.
+      Math::store(weights + i, w - (decays ? rate * direction + shrinkage * w : rate * direction), n);
     } else {
       direction += FloatFunctions<Math>::chain(weight_decay, w);
       if constexpr (rule == Rule::momentum) direction = advance(moments[0], first_decay, direction);
       if constexpr (rule == Rule::nesterov)
         direction += first_decay * advance(moments[0], first_decay, direction);
+      Math::store(weights + i, w - rate * direction, n);
     }
-    Math::store(weights + i, w - rate * direction, n);
   });
 }
 

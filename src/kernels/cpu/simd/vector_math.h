@@ -47,6 +47,12 @@ struct VectorMath {
     return position < static_cast<Bits>(count);
   }
 
+  static bool any(Mask mask) {
+    Bits set = 0;
+    for (int i = 0; i < lanes; ++i) set |= mask[i];
+    return set != 0;
+  }
+
   // A short tail goes through a whole register too, so no result depends on an element's position.
   static V load(const T* from, std::int64_t count) {
     V x{};

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include "ops/matmul.h"
 #include "tape/onnx/ops/integers.h"
 
 namespace tape::detail::importer {
@@ -123,12 +124,15 @@ Kernel build_gemm(NodeReader& node) {
           flips_b = node.flag("transB")](Arguments& in) {
     if (in[0].rank() != 2 || in[1].rank() != 2)
       fail("needs two matrices, but got shapes {} and {}", in[0].shape(), in[1].shape());
-    Tensor y = matmul(flips_a ? transpose(in[0]) : in[0], flips_b ? transpose(in[1]) : in[1]);
+    const TensorSpec& spec = spec_of(in[0]);
+    require_same_dtype(spec, spec_of(in[1]));
+    Tensor y = wide_matmul(flips_a ? transpose(in[0]) : in[0], flips_b ? transpose(in[1]) : in[1]);
     if (alpha != 1) y *= alpha;
-    if (!in.has(2)) return y;
+    if (!in.has(2)) return narrowed(std::move(y), spec.dtype);
     if (!broadcasts_to(in[2].shape(), y.shape()))
       fail("a bias of shape {} does not fit a product of shape {}", in[2].shape(), y.shape());
-    return std::move(y) + (beta == 1 ? in[2] : in[2] * beta);
+    const Tensor bias = widened(in[2]);
+    return narrowed(std::move(y) + (beta == 1 ? bias : bias * beta), spec.dtype);
   };
 }
 
@@ -166,7 +170,7 @@ std::span<const OpSpec> arithmetic_ops() {
       {"Erf", "x", arithmetic, unary<erf>},
       {"Exp", "x", arithmetic, unary<exp>},
       {"Floor", "x", arithmetic, unary<floor>},
-      {"Gemm", "xx|x", composite, build_gemm},
+      {"Gemm", "xx|x", arithmetic, build_gemm},
       {"Greater", "xx", discrete, binary<greater>},
       {"GreaterOrEqual", "xx", discrete, binary<greater_equal>},
       {"IsInf", "x", discrete, build_is_inf},

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/conv.h"
 #include "tape/onnx/ops/sliding.h"
 
 namespace tape::detail::importer {
@@ -25,13 +26,20 @@ std::int64_t group_count(NodeReader& node) {
 }
 
 Tensor with_bias_and_channels_second(Tensor y, const Arguments& in) {
-  if (!in.has(2)) return channels_second(y);
+  const DType dtype = in[0].dtype();
+  if (!in.has(2)) return channels_second(narrowed(std::move(y), dtype));
   if (in[2].shape() != Shape{y.dim(-1)})
     fail("a bias of shape {} does not fit {} channels", in[2].shape(), y.dim(-1));
-  return channels_second(std::move(y) + in[2]);
+  if (is_half(y.dtype())) y = widened(y);
+  return channels_second(narrowed(std::move(y) + widened(in[2]), dtype));
 }
 
 using Convolver = Tensor (*)(Operand, Operand, ConvOptions);
+
+// 16-bit floats are rounded once, after the bias.
+Tensor unrounded_conv2d(Operand x, Operand filter, ConvOptions options) {
+  return wide_conv2d(tensor_of(x), tensor_of(filter), options);
+}
 
 // One spatial axis is an image of one row.
 Tensor in_two_dimensions(Convolver convolve, const Tensor& x, const Tensor& filter,
@@ -45,17 +53,17 @@ Tensor in_two_dimensions(Convolver convolve, const Tensor& x, const Tensor& filt
 
 // Beyond two spatial axes, the first joins the batch, once for each of its taps.
 Tensor convolve_padded(const Tensor& x, const Tensor& filter, std::span<const SlidingAxis> axes) {
-  if (axes.size() <= 2) return in_two_dimensions(conv2d, x, filter, axes, Padding::valid);
+  if (axes.size() <= 2) return in_two_dimensions(unrounded_conv2d, x, filter, axes, Padding::valid);
   const SlidingAxis& axis = axes.front();
   Tensor total;
   for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
     const std::int64_t first = tap * axis.dilation;
     const Tensor planes = slice(x, 1, first, first + (axis.windows - 1) * axis.stride + 1, axis.stride);
     const Tensor batch = reshape(planes, joined({x.dim(0) * axis.windows}, dims_from(x.shape(), 2)));
-    const Tensor part = widened(convolve_padded(batch, filter[tap], axes.subspan(1)));
+    const Tensor part = convolve_padded(batch, filter[tap], axes.subspan(1));
     total = tap == 0 ? part : std::move(total) + part;
   }
-  return narrowed(reshape(total, joined({x.dim(0), axis.windows}, dims_from(total.shape(), 1))), x.dtype());
+  return reshape(total, joined({x.dim(0), axis.windows}, dims_from(total.shape(), 1)));
 }
 
 // Whether Padding::same gives these windows, which saves a padded copy.
@@ -74,7 +82,7 @@ Kernel build_conv(NodeReader& node) {
     const Tensor x = channels_last(in[0]);
     const Tensor filter = taps_first(in[1]);
     Tensor y = axes.size() <= 2 && std::ranges::all_of(axes, is_same_padding)
-                   ? in_two_dimensions(conv2d, x, filter, axes, Padding::same)
+                   ? in_two_dimensions(unrounded_conv2d, x, filter, axes, Padding::same)
                    : convolve_padded(padded_for_windows(x, axes, 0), filter, axes);
     return with_bias_and_channels_second(std::move(y), in);
   };

@@ -1,3 +1,4 @@
+#include "ops/moments.h"
 #include "tape/onnx/op.h"
 
 namespace tape::detail::importer {
@@ -48,21 +49,24 @@ Kernel build_batch_norm(NodeReader& node) {
           momentum = node.real("momentum", 0.9F)](Arguments& in) {
     const Tensor x = in[0].rank() == 1 ? expand_dims(widened(in[0]), 1) : widened(in[0]);
     const auto parameter = [&](std::size_t i) { return along_channels(in[i], x, channel_count(x)); };
-    Tensor centre = parameter(3);
-    Tensor spread = parameter(4);
+    const Tensor centre = parameter(3);
+    const Tensor spread = parameter(4);
     Tensors outputs(1);
+    Tensor y;
     if (training) {
       Ints axes = {0};
       for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
-      const auto use_batch = [&](Tensor& statistic, const Tensor& current, const Tensor& stored) {
-        const Tensor running = statistic * momentum + current * (1 - momentum);
-        outputs.push_back(narrowed(reshape(running, stored.shape()), stored.dtype()));
-        statistic = current;
+      const auto running = [&](const Tensor& statistic, const Tensor& current, const Tensor& stored) {
+        return narrowed(reshape(statistic * momentum + current * (1 - momentum), stored.shape()),
+                        stored.dtype());
       };
-      use_batch(centre, mean(x, axes, true)[0], in[3]);
-      use_batch(spread, variance(x, axes, true)[0], in[4]);
+      const Moments batch(x, axes);
+      outputs.push_back(running(centre, batch.mean(), in[3]));
+      outputs.push_back(running(spread, batch.variance(), in[4]));
+      y = batch.normalized(epsilon, parameter(1), parameter(2));
+    } else {
+      y = (x - centre) * (parameter(1) * rsqrt(spread + epsilon)) + parameter(2);
     }
-    Tensor y = (x - centre) * (parameter(1) * rsqrt(spread + epsilon)) + parameter(2);
     outputs[0] = narrowed(reshape(std::move(y), in[0].shape()), in[0].dtype());
     return outputs;
   };
@@ -85,8 +89,9 @@ Kernel build_layer_norm(NodeReader& node) {
     if (!gives_statistics) return outputs;
     Ints axes;
     for (int i = axis; i < x.rank(); ++i) axes.push_back(i);
-    outputs.push_back(narrowed(mean(widened(x), axes, true), stash));
-    outputs.push_back(narrowed(rsqrt(variance(widened(x), axes, true) + epsilon), stash));
+    const Moments moments(widened(x), axes);
+    outputs.push_back(narrowed(moments.mean(), stash));
+    outputs.push_back(narrowed(moments.inverse_deviation(epsilon), stash));
     return outputs;
   };
 }
@@ -120,18 +125,18 @@ Kernel build_group_norm(NodeReader& node) {
 Kernel build_mean_variance_norm(NodeReader& node) {
   const auto* given = node.find<Ints>("axes");
   return [axes = given == nullptr ? Axes{0, 2, 3}
-                 : given->empty() ? Axes::all()
-                                  : Axes(*given)](Arguments& in) {
-    return (in[0] - mean(in[0], axes, true)) / (sqrt(variance(in[0], axes, true)) + 1e-9);
-  };
+                 : given->empty()
+                     ? Axes::all()
+                     : Axes(*given)](Arguments& in) { return Moments(in[0], axes).over_deviation(1e-9); };
 }
 
 Kernel build_lp_norm(NodeReader& node) {
   const std::int64_t order = node.integer("p", 2);
   if (order != 1 && order != 2) fail("the attribute 'p' is {}, but must be 1 or 2", order);
   return [order, axis = node.integer("axis", -1)](Arguments& in) {
-    const Tensor length = order == 1 ? sum(abs(in[0]), axis, true) : norm(in[0], axis, true);
-    return where(equal(length, 0), 0, in[0] / length);
+    const Tensor x = with_room_for_powers(in[0]);
+    const Tensor length = order == 1 ? sum(abs(x), axis, true) : norm(x, axis, true);
+    return narrowed(where(equal(length, 0), 0, x / length), in[0].dtype());
   };
 }
 
@@ -145,11 +150,13 @@ Kernel build_local_response_norm(NodeReader& node) {
     const std::int64_t after = std::min(size / 2, channels);
     Paddings widths(in[0].rank());
     widths[1] = {before, after};
-    const Tensor squares = pad(square(in[0]), widths);
+    const Tensor x = with_room_for_powers(in[0]);
+    const Tensor squares = pad(square(x), widths);
     Tensor total = slice(squares, 1, 0, channels);
     for (std::int64_t first = 1; first <= before + after; ++first)
       total += slice(squares, 1, first, first + channels);
-    return in[0] * pow(bias + std::move(total) * (alpha / static_cast<double>(size)), -beta);
+    return narrowed(x * pow(bias + std::move(total) * (alpha / static_cast<double>(size)), -beta),
+                    in[0].dtype());
   };
 }
 

@@ -117,9 +117,9 @@ std::int64_t norm_order(NodeReader& node) {
 Kernel build_lp_pool(NodeReader& node) {
   return [window = PoolWindow(node), order = norm_order(node)](Arguments& in) {
     const SlidingAxes axes = window.over(in[0]);
-    Tensor sums = window_means(pow(abs(channels_last(in[0])), order), axes);
+    Tensor sums = window_means(pow(abs(channels_last(with_room_for_powers(in[0]))), order), axes);
     for (const SlidingAxis& axis : axes) sums *= axis.taps;
-    return channels_second(pow(std::move(sums), 1 / static_cast<double>(order)));
+    return narrowed(channels_second(pow(std::move(sums), 1 / static_cast<double>(order))), in[0].dtype());
   };
 }
 
@@ -135,7 +135,8 @@ Results run_global_max_pool(Arguments& in) { return max(in[0], spatial_axes(in[0
 
 Kernel build_global_lp_pool(NodeReader& node) {
   return [order = norm_order(node)](Arguments& in) {
-    return pow(sum(pow(abs(in[0]), order), spatial_axes(in[0]), true), 1 / static_cast<double>(order));
+    const Tensor total = sum(pow(abs(with_room_for_powers(in[0])), order), spatial_axes(in[0]), true);
+    return narrowed(pow(total, 1 / static_cast<double>(order)), in[0].dtype());
   };
 }
 

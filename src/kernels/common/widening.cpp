@@ -1,0 +1,105 @@
+#include "kernels/common/widening.h"
+
+#include <array>
+#include <utility>
+
+#include "tape/core/dense_input.h"
+
+namespace tape::detail {
+namespace {
+
+// Counted from the end. It is 1 where the view has no such axis.
+std::int64_t extent_from_end(const View& x, int axis) { return -axis <= x.rank() ? x.shape[axis] : 1; }
+
+// The first or the second half of an axis that is made of `units`. An axis that broadcasts stays whole.
+View half_of(const View& x, int axis, int which, std::int64_t units) {
+  const std::int64_t extent = extent_from_end(x, axis);
+  if (extent == 1) return x;
+  const std::int64_t middle = units / 2 * (extent / units);
+  return x.sliced(x.rank() + axis, which == 0 ? 0 : middle, which == 0 ? middle : extent - middle);
+}
+
+// A transposed matrix stays so, which keeps the conversion to one straight pass.
+class WidenedMatrix : Pinned {
+ public:
+  explicit WidenedMatrix(const View& x) : view_(x) {
+    if (!is_half(x.dtype)) return;
+    const int last = x.rank() - 1;
+    Dims order = moved_to_end({}, x.rank());
+    if (x.strides[last - 1] == 1 && x.strides[last] != 1) std::swap(order[last - 1], order[last]);
+    copy_ = copy_of(x.permuted(order), DType::float32);
+    view_ = impl_of(copy_).permuted(order);
+  }
+  const View& operator*() const { return view_; }
+
+ private:
+  Tensor copy_;
+  View view_;
+};
+
+// Calls write(room), where the room is dense and float32, and ends up in `out`.
+template <class Write>
+void write_widened(Backend& backend, const View& out, const Write& write) {
+  if (out.dense && out.dtype == DType::float32) return write(out);
+  const Tensor room = allocate(out.with(DType::float32));
+  write(impl_of(room));
+  backend.copy(impl_of(room), out);
+}
+
+}  // namespace
+
+// Halves the longest axis of whichever operand is too large, batches first.
+void multiply_widened(Backend& backend, std::int64_t most_elements, const View& a, const View& b,
+                      const View& out) {
+  const auto recurse = [&](const View& left, const View& right, const View& to) {
+    multiply_widened(backend, most_elements, left, right, to);
+  };
+  const View& largest = out.size > most_elements ? out : a.size > b.size ? a : b;
+  if (largest.size <= most_elements)
+    return write_widened(
+        backend, out, [&](const View& room) { backend.matmul(*WidenedMatrix(a), *WidenedMatrix(b), room); });
+
+  int axis = -largest.rank();
+  while (axis < -2 && largest.shape[axis] == 1) ++axis;
+  if (axis == -2 && largest.shape[-1] > largest.shape[-2]) axis = -1;
+  const std::int64_t extent = largest.shape[axis];
+  if ((&largest == &a && axis == -1) || (&largest == &b && axis == -2)) {
+    return write_widened(backend, out, [&](const View& room) {
+      recurse(half_of(a, -1, 0, extent), half_of(b, -2, 0, extent), room);
+      const Tensor rest = allocate(room);
+      recurse(half_of(a, -1, 1, extent), half_of(b, -2, 1, extent), impl_of(rest));
+      backend.elementwise(ElementOp::add, std::array<const View*, 2>{&room, &impl_of(rest)}, room);
+    });
+  }
+  for (const int which : {0, 1}) {
+    const auto half = [&](const View& x) { return half_of(x, axis, which, extent); };
+    recurse(axis == -1 ? a : half(a), axis == -2 ? b : half(b), half(out));
+  }
+}
+
+// Halves the groups, or else the channels that are not summed over.
+void convolve_widened(Backend& backend, std::int64_t most_elements, ConvPart wanted, const Window& window,
+                      const View& image, const View& filter, const View& result) {
+  const std::int64_t groups = image.shape[-1] / filter.shape[-2];
+  const bool by_inputs = groups == 1 && wanted == ConvPart::image;
+  const std::int64_t units = groups > 1 ? groups : filter.shape[by_inputs ? -2 : -1];
+  if (is_half(filter.dtype) && filter.size > most_elements && units > 1) {
+    for (const int which : {0, 1}) {
+      convolve_widened(backend, most_elements, wanted, window,
+                       groups > 1 || by_inputs ? half_of(image, -1, which, units) : image,
+                       half_of(filter, by_inputs ? -2 : -1, which, units),
+                       by_inputs ? result : half_of(result, -1, which, units));
+    }
+    return;
+  }
+  const View& out = wanted == ConvPart::image ? image : wanted == ConvPart::filter ? filter : result;
+  write_widened(backend, out, [&](const View& room) {
+    const auto wide = [&](ConvPart part, const View& x) {
+      return DenseInput(part == wanted ? room : x, DType::float32);
+    };
+    backend.convolve(wanted, window, *wide(ConvPart::image, image), *wide(ConvPart::filter, filter),
+                     *wide(ConvPart::result, result));
+  });
+}
+
+}  // namespace tape::detail

@@ -1,0 +1,70 @@
+// Every size at which a kernel changes its path. Tests shrink them, so that small inputs reach every path.
+#pragma once
+
+#include <cstdint>
+
+namespace tape::detail {
+
+// Some also size a buffer on the stack, so none may be raised. All but the first are at least 1.
+struct Thresholds {
+  // Tensors whose elementwise ops skip the general checks.
+  std::int64_t most_small_elements = (1 << 14) - 1;
+  // In elements copied. Below it, waking threads costs more than they save.
+  std::int64_t least_parallel_work = 1 << 16;
+
+  // Outputs that are written past the caches.
+  std::int64_t least_streamed_bytes = 16 << 20;
+  std::int64_t least_streamed_row_bytes = 512;
+  std::int64_t streamed_piece_bytes = 512;  // a power of two, from 8 up
+
+  // Tiles of strided operands.
+  std::int64_t tile_elements = 1024;
+  std::int64_t copy_tile_elements = 16384;
+  std::int64_t transposed_tile_side = 32;
+  std::int64_t shortest_unpacked_row = 32;
+  std::int64_t concat_band_bytes = 16384;
+  std::int64_t least_concat_band_rows = 8;
+  std::int64_t most_pooled_channels = 256;
+
+  // The trees of reductions. The first two are at least 2.
+  std::int64_t reduced_run = 2048;
+  std::int64_t reduced_rows = 128;
+  std::int64_t reduced_columns = 512;
+
+  std::int64_t shortest_vector_slice = 8;
+  std::int64_t scatter_batch = 512;
+  // Candidates that top_k gathers beyond k, before it drops the worst.
+  std::int64_t spare_candidates = 1024;
+
+  // Sums with more terms are split, or kept wider.
+  std::int64_t longest_running_sum = 4096;
+  std::int64_t longest_plain_segment = 64;
+
+  // The blocks of our own products: of b's rows, from 8 bytes up, and of b for each vector of a tile.
+  std::int64_t product_depth_bytes = 1280;
+  std::int64_t product_block_bytes = 128 << 10;
+  // The most that is widened from 16 bits at a time, of each operand of a product or an optimizer's step.
+  std::int64_t most_widened_elements = 1 << 20;
+
+  // In multiplications. oneDNN allocates in every call, and below the first our products are as fast. Below
+  // the second, making a primitive would cost more than it could ever save.
+  std::int64_t least_onednn_product = 1 << 27;
+  std::int64_t least_onednn_convolution = 1 << 12;
+  std::int64_t least_threaded_convolution = 1 << 19;
+  // A block of patches stays in the cache, unless that would leave too few rows for an efficient product.
+  std::int64_t patch_block_elements = 1 << 17;
+  std::int64_t least_patch_block_rows = 64;
+
+  // CUDA.
+  std::int64_t device_patch_bytes = 64 << 20;
+  std::int64_t device_running_sum = 8192;
+  std::int64_t device_widened_elements = 1 << 24;
+  std::int64_t device_counted_row = 64;  // the widest that is sorted by counting
+  std::int64_t device_warp_row = 1024;   // the widest that one warp takes
+};
+
+inline constexpr Thresholds usual_thresholds;
+// Only tests write it, while no op runs.
+extern constinit Thresholds thresholds;
+
+}  // namespace tape::detail
