@@ -75,5 +75,15 @@ if(BUILD_SHARED_LIBS)
 endif()
 tape_add_tests(tape_tests ${sources})
 # On a processor with AVX-512, neither of those runs reaches the AVX2 products.
-add_test(NAME tape_tests_avx2 COMMAND tape_tests "[product]")
-set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;OMP_WAIT_POLICY=passive")
+add_test(NAME tape_tests_avx2 COMMAND tape_tests "[product],[library]")
+set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;ONEDNN_MAX_CPU_ISA=AVX2;OMP_WAIT_POLICY=passive")
+
+# The op table and the random programs again, so that their small inputs reach every path. Only a static library
+# lets the tests shrink its thresholds.
+if(NOT BUILD_SHARED_LIBS)
+  foreach(run IN ITEMS "0;TAPE_TEST_GUARD=end;TAPE_TEST_PROGRAMS=10" "1;TAPE_TEST_PROGRAMS=40")
+    list(POP_FRONT run seed)
+    add_test(NAME tape_tests_shrunk_${seed} COMMAND tape_tests "[table],[property],[windows]")
+    set_tests_properties(tape_tests_shrunk_${seed} PROPERTIES ENVIRONMENT "TAPE_TEST_SHRINK=${seed};${run};OMP_WAIT_POLICY=passive")
+  endforeach()
+endif()

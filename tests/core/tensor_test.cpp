@@ -118,3 +118,10 @@ TEST_CASE("the runtime reports and checks its settings", "[product]") {
   CHECK(throws<InvalidArgument>([] { set_num_threads(0); }));
   CHECK(num_threads() == 3);
 }
+
+TEST_CASE("the shape of a temporary outlives it") {
+  std::vector<std::int64_t> extents;
+  for (const std::int64_t extent : concat({ones({2, 3}), ones({2, 3})}, 0).shape())
+    extents.push_back(extent + ones({9, 9}).rank());
+  CHECK(extents == std::vector<std::int64_t>{6, 5});
+}

@@ -13,7 +13,7 @@ tape_add_cuda_program(tape_cuda_tests arithmetic_test.cpp device_test.cpp indexi
 set_target_properties(tape_cuda_tests PROPERTIES UNITY_BUILD ON)
 
 # The other tests are slow on the emulator, or expect an IndexError at once. benchmarks/gpu/run has the same list.
-set(selection "[table],[awkward],[accuracy],[einsum],[random],[#attention_test],[#conv_test],[#pool_test]")
+set(selection "[table],[awkward],[accuracy],[plain],[einsum],[random],[#attention_test],[#conv_test],[#pool_test]")
 
 function(tape_add_device_runs suffix)
   add_test(NAME cuda_kernels${suffix} COMMAND tape_cuda_tests)
@@ -26,6 +26,10 @@ endfunction()
 if(tape_cuda STREQUAL "EMULATED")
   tape_add_device_runs(_forward TAPE_EMULATOR_ORDER=forward)
   tape_add_device_runs(_reverse TAPE_EMULATOR_ORDER=reverse TAPE_CUDA_POOL=exact)
+  if(NOT BUILD_SHARED_LIBS)
+    add_test(NAME cuda_ops_shrunk COMMAND tape_tests "[table],[windows]")
+    set_tests_properties(cuda_ops_shrunk PROPERTIES ENVIRONMENT "TAPE_TEST_DEVICE=cuda;TAPE_TEST_SHRINK=1;OMP_WAIT_POLICY=passive")
+  endif()
   tape_add_cuda_program(tape_emulator_tests emulator_test.cpp)
   tape_link_internals(tape_emulator_tests)
   target_include_directories(tape_emulator_tests PRIVATE emulator/include)

@@ -1,3 +1,5 @@
+#include <sys/wait.h>
+#include <unistd.h>
 #include <numeric>
 #include <span>
 #include <thread>
@@ -83,4 +85,19 @@ TEST_CASE("threads share the devices", "[cuda]") {
     }
   }
   CHECK(totals == std::vector<int>{0, 3840, 7680, 11520});
+}
+
+TEST_CASE("a forked child is told that it cannot use its parent's device", "[fork]") {
+  const DeviceScope scope(Device::cuda());
+  Tensor x = ones({3});
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool told = static_cast<bool>(throws<DeviceError>([&] { return x + x; }, {"forked"}));
+    x = Tensor();
+    _exit(told && cuda_device_count() == 0 ? 0 : 1);
+  }
+  int status = 1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
+  CHECK(near(x + x, {2, 2, 2}));
 }

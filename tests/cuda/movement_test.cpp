@@ -40,6 +40,13 @@ TEST_CASE("functions of special values agree with the CPU's", "[cuda]") {
   }
 }
 
+TEST_CASE("whole powers of whole numbers are whole, and a first power is its base", "[cuda]") {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    CHECK(agrees([&] { return pow(arange(-30, 31, 1, dtype), expand_dims(arange(0, 5, 1, dtype), 1)); }));
+    CHECK(agrees([&] { return pow(fractions({1000}, dtype), 1); }));
+  }
+}
+
 TEST_CASE("transposed copies take whole and partial tiles", "[cuda]") {
   for (const DType dtype : every_width) {
     INFO(dtype);

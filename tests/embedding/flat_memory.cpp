@@ -1,21 +1,11 @@
 // Resident memory stays flat over 100,000 training steps whose shapes keep changing.
 #include <malloc.h>
-#include <unistd.h>
 
-#include <fstream>
 #include <random>
 
 #include "embedding/host.h"
 
 namespace {
-
-double resident_megabytes() {
-  long all_pages = 0;
-  long resident_pages = 0;
-  expect(static_cast<bool>(std::ifstream("/proc/self/statm") >> all_pages >> resident_pages),
-         "statm is readable");
-  return static_cast<double>(resident_pages * sysconf(_SC_PAGESIZE)) / 1e6;
-}
 
 double heap_megabytes() {
 #ifdef __GLIBC__

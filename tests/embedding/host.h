@@ -2,15 +2,25 @@
 #pragma once
 
 #include <tape/tape.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 
 inline void expect(bool holds, const char* what) {
   if (holds) return;
   std::fprintf(stderr, "not true: %s\n", what);
   std::_Exit(1);
+}
+
+inline double resident_megabytes() {
+  long all_pages = 0;
+  long resident_pages = 0;
+  expect(static_cast<bool>(std::ifstream("/proc/self/statm") >> all_pages >> resident_pages),
+         "statm is readable");
+  return static_cast<double>(resident_pages * sysconf(_SC_PAGESIZE)) / 1e6;
 }
 
 // Runs each family of kernels forwards and backwards, on inputs that are large enough for threads and oneDNN.

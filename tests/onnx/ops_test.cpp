@@ -32,6 +32,21 @@ TEST_CASE("ONNX scatters reduce duplicates, and take negative indices") {
   CHECK(near(slope(product, tensor({5, 1, 0, 6})), {0, 2, 120, 0}));
 }
 
+TEST_CASE("ONNX norms keep their precision far from 0, and with huge values") {
+  const Tensor one = ones({1}), zero = zeros({1}), steps = reshape(tensor({0, 1}), {1, 1, 1, 2});
+  for (const Tensor& x : {steps + 1e7, steps * 1e30}) {
+    CHECK(near(run_node("MeanVarianceNormalization", {x}), {-1, 1}));
+    CHECK(near(run_node("InstanceNormalization", {x, one, zero}), {-1, 1}, 1e-4));
+    CHECK(near(run_node("BatchNormalization<training_mode = 1>", {x, one, zero, zero, one}, 21, 3)[0],
+               {-1, 1}, 1e-4));
+  }
+  const Tensor huge = reshape(tensor({3e30, 4e30}), {1, 1, 1, 2});
+  CHECK(near(run_node("LayerNormalization", {huge, ones({2})}, 21, 3)[2], {2e-30}));
+  CHECK(near(run_node("GlobalLpPool", {huge}), {5e30}));
+  CHECK(near(run_node("LpPool<kernel_shape = [1, 2]>", {huge}), {5e30}));
+  CHECK(near(run_node("LRN<size = 1, alpha = 1.0, beta = 0.5>", {huge}), {1, 1}));
+}
+
 TEST_CASE("ONNX gathers take batches and smaller indices") {
   CHECK(near(run_node("GatherND<batch_dims = 1>", {ramp({2, 3}), ints({{-1}, {0}})}), {3, 4}));
   CHECK(near(run_node("GatherElements<axis = 1>", {ramp({2, 3}), ints({{-1, 0}})}), {3, 1}));

@@ -48,7 +48,7 @@ Tensor pixel_row(const Values& values) { return from_span(values, {1, 1, values.
 
 }  // namespace
 
-TEST_CASE("pooling and its derivatives equal plain loops") {
+TEST_CASE("pooling and its derivatives equal plain loops", "[windows]") {
   Rng rng(1);
   for (const DType dtype : {DType::float32, DType::float64, DType::float16}) {
     for (int i = 0; i < 30; ++i) check_random_pooling(rng, dtype, i == 0 ? 300 : draw_between(rng, 1, 19));
@@ -96,7 +96,7 @@ TEST_CASE("pooling takes empty images and vast windows") {
   CHECK(near(max_pool2d(pixel_row({1, 5, 3}), everything), {5}));
   CHECK(
       near(slope([&](const Tensor& v) { return avg_pool2d(v, everything); }, pixel_row({1, 5})), {0.5, 0.5}));
-  CHECK(near(avg_pool2d(full({1, 1000, 1000, 1}, 0.1), everything), {0.1}, 1e-8));
+  CHECK(near(avg_pool2d(full({1, 1000, 1000, 1}, 0.1), everything), {0.1F}, 0));
 }
 
 TEST_CASE("pooling explains bad arguments") {

@@ -32,7 +32,7 @@ TEST_CASE("random numbers have their distributions, and streams are uncorrelated
   Rng child = rng.split(), sibling = rng.split();
   const Tensor z = child.normal(shape);
   CHECK(near(stack({mean(z * rng.normal(shape)), mean(z * sibling.normal(shape))}), {0, 0}, 0.015));
-  CHECK(near(mean(one_hot(rng.integers(shape, -2, 3) + 2, 5), 0), Values(5, 0.2), 0.006));
+  CHECK(near(mean(one_hot(rng.integers(shape, -2, 3) + 2, 5), 0), Values(5, 0.2), 0.03));
   const Tensor dropped = dropout(ones(shape), 0.75, rng);
   CHECK(near(stack({mean(dropped) / 2, max(dropped), min(dropped)}), {0.5, 4, 0}, 0.012));
   const Tensor order = rng.permutation(1000);

@@ -79,10 +79,13 @@ Tensors tangents(const OpCase& row, const Tensors& inputs, DType dtype) {
               [&](const Tensor& y) { return accumulator.jvp(y, Unconnected::zero); });
 }
 
+// With no tolerance, the bits must be equal.
 Verdict all_same(const Tensors& actual, const Tensors& expected, double tolerance = 0) {
   if (actual.size() != expected.size()) return {"the counts of tensors differ"};
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    if (const Verdict verdict = same(actual[i], expected[i], tolerance); !verdict)
+    if (const Verdict verdict =
+            tolerance == 0 ? same_bits(actual[i], expected[i]) : same(actual[i], expected[i], tolerance);
+        !verdict)
       return {"tensor " + std::to_string(i) + ": " + verdict.complaint};
   }
   return {};
@@ -96,11 +99,14 @@ Tensors floats_as(const Tensors& tensors, DType dtype) {
 }
 
 double rounding_of(DType dtype) {
-  return std::map<DType, double>{{DType::float16, 4e-3},
-                                 {DType::bfloat16, 3e-2},
+  return std::map<DType, double>{{DType::float16, 2e-3},
+                                 {DType::bfloat16, 1.6e-2},
                                  {DType::float32, 2e-6},
                                  {DType::float64, 1e-14}}[dtype];
 }
+
+// A small derivative may be the difference of larger terms. Those of 16-bit floats are mostly float32.
+double derivative_rounding_of(DType dtype) { return rounding_of(dtype) * (dtype >= DType::float32 ? 5 : 1); }
 
 // How often each function is declared, outside namespace detail and classes.
 std::map<std::string, int> declarations(const std::string& header) {
@@ -166,7 +172,7 @@ TEST_CASE("values and derivatives stay on their device, and match the CPU's", "[
       if (!takes(row, dtype)) continue;
       INFO(dtype);
       CHECK(all_same(everything(row, dtype, device), everything(row, dtype, Device::cpu()),
-                     device == Device::cpu() ? 0 : rounding_of(dtype)));
+                     device == Device::cpu() ? 0 : derivative_rounding_of(dtype)));
     }
     for (std::size_t i = 0; device != Device::cpu() && row.inputs.size() > 1 && i < row.inputs.size(); ++i) {
       Tensors apart = inputs_in(row, usual_dtype(row));
@@ -197,12 +203,13 @@ TEST_CASE("derivatives agree across float dtypes", "[ops][table]") {
     if (!differentiable(row)) return;
     for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32}) {
       INFO(dtype);
+      const double tolerance = derivative_rounding_of(dtype);
       const Tensors narrow = inputs_in(row, dtype);
       const Tensors wide = inputs_in(row, dtype, DType::float64);
       CHECK(all_same(gradients(row, narrow, dtype), floats_as(gradients(row, wide, DType::float64), dtype),
-                     rounding_of(dtype)));
+                     tolerance));
       CHECK(all_same(tangents(row, narrow, dtype), floats_as(tangents(row, wide, DType::float64), dtype),
-                     rounding_of(dtype)));
+                     tolerance));
     }
   });
 }

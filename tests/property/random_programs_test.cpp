@@ -77,16 +77,16 @@ TEST_CASE("reuse, bystanders and persistence change no bit of a random program, 
         return flat_vector(results);
       };
       const Tensor expected = run(false, false);
-      CHECK(same(run(true, false), expected));
-      CHECK(same(run(true, true), expected));
+      CHECK(same_bits(run(true, false), expected));
+      CHECK(same_bits(run(true, true), expected));
       CHECK(same(loss_of_results(RandomProgram::make(seed, steps, true)(RandomProgram::inputs(seed))),
                  expected[-1]));
       GradientTape bystander;
       bystander.watch(inputs[0]);
-      CHECK(same(run(true, false), expected));
+      CHECK(same_bits(run(true, false), expected));
       CHECK(bystander.recorded_ops() == 0);
       const ForwardAccumulator another(inputs[2], ones_like(inputs[2]));
-      CHECK(same(run(true, false), expected));
+      CHECK(same_bits(run(true, false), expected));
       CHECK(same_bits(flat_vector(inputs), flat_vector(RandomProgram::inputs(seed))));
     }
     CHECK(memory_stats().live_bytes == live);

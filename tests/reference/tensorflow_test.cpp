@@ -155,7 +155,11 @@ class ReferenceCase {
   // The derivatives come from finite differences, so they are less exact than the values.
   void expect(const char* key, std::size_t i, const Tensor& actual, double float64_tolerance = 2e-6) const {
     INFO(key << ' ' << i);
-    CHECK(same(actual, decode(json_.at(key).at(i)), dtype_ == DType::float32 ? 1e-4 : float64_tolerance));
+    Tensor expected = decode(json_.at(key).at(i));
+    // A derivative that is nothing but their noise has no scale to follow.
+    if (expected.dtype() >= DType::float32 && all(abs(expected) < 1e-9).item<bool>())
+      expected = zeros_like(expected);
+    CHECK(same(actual, expected, dtype_ == DType::float32 ? 1e-4 : float64_tolerance));
   }
 
   const Json& json_;

@@ -15,10 +15,14 @@ Verdict near(const Tensor& actual, const Values& expected, double tolerance) {
   const Values values = actual.to_vector<double>();
   if (values.size() != expected.size())
     return {fmt::format("has {} elements, not {}", values.size(), expected.size())};
+  double scale = 0;
+  for (const double e : expected)
+    scale = std::isfinite(e) ? std::fmax(scale, std::fmin(std::abs(e), 1)) : scale;
   for (std::size_t i = 0; i < values.size(); ++i) {
     const double a = values[i];
     const double e = expected[i];
-    const bool close = std::isfinite(e) && std::abs(a - e) <= tolerance * std::fmax(std::abs(e), 1);
+    const bool close =
+        std::isfinite(e) && std::abs(a - e) <= tolerance * std::fmax(std::abs(e), scale > 0 ? scale : 1);
     if (!close && a != e && !(std::isnan(a) && std::isnan(e)))
       return {fmt::format("element {} is {}, not {}", i, a, e)};
   }

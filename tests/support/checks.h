@@ -23,7 +23,8 @@ struct Verdict {
 };
 std::ostream& operator<<(std::ostream& out, const Verdict& verdict);
 
-// Each element within tolerance * max(|expected|, 1). Infinities and NaN must match exactly.
+// Each element within tolerance * max(|expected|, scale). The scale is the largest expected magnitude, up to
+// 1, or 1 if all are 0. Infinities and NaN must match exactly.
 Verdict near(const Tensor& actual, const Values& expected, double tolerance = 1e-6);
 // The same, and equal shapes and dtypes. By default the values must be equal.
 Verdict same(const Tensor& actual, const Tensor& expected, double tolerance = 0);

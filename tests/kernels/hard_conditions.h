@@ -1,0 +1,100 @@
+// Conditions under which small tests find what would otherwise take large inputs, or luck.
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <random>
+
+#include "tape/core/fail.h"
+#include "tape/core/thread_cache.h"
+#include "tape/core/thread_state.h"
+#include "tape/core/thresholds.h"
+
+namespace tape::testing {
+
+// Seed 0 gives the least that works, for inputs of a few elements. Each other seed gives its own mixture.
+inline detail::Thresholds shrunk_thresholds(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto from = [&](std::int64_t least, std::int64_t most) {
+    return seed == 0 ? least : least + static_cast<std::int64_t>(random() % (most - least + 1));
+  };
+  const auto now_or_never = [&] { return from(0, 2) < 2 ? 1 : INT32_MAX; };
+  return {.most_small_elements = from(0, 4),
+          .least_parallel_work = from(1, 24),
+          .least_streamed_bytes = now_or_never(),
+          .least_streamed_row_bytes = from(1, 80),
+          .streamed_piece_bytes = std::int64_t{8} << from(0, 4),
+          .tile_elements = from(4, 70),
+          .copy_tile_elements = from(4, 200),
+          .transposed_tile_side = from(1, 5),
+          .shortest_unpacked_row = from(2, 6),
+          .concat_band_bytes = from(1, 200),
+          .least_concat_band_rows = from(1, 3),
+          .most_pooled_channels = from(1, 4),
+          .reduced_run = from(2, 40),
+          .reduced_rows = from(2, 5),
+          .reduced_columns = from(1, 6),
+          .shortest_vector_slice = from(1, 4),
+          .scatter_batch = from(1, 7),
+          .spare_candidates = from(1, 3),
+          .longest_running_sum = from(1, 20),
+          .longest_plain_segment = from(1, 4),
+          .product_depth_bytes = 8 * from(1, 6),
+          .product_block_bytes = from(1, 1000),
+          .most_widened_elements = from(2, 60),
+          .least_onednn_product = now_or_never(),
+          .least_onednn_convolution = now_or_never(),
+          .least_threaded_convolution = now_or_never(),
+          .patch_block_elements = from(1, 100),
+          .least_patch_block_rows = from(1, 5),
+          .device_patch_bytes = from(1, 2000),
+          .device_running_sum = from(1, 12),
+          .device_widened_elements = from(2, 60),
+          .device_counted_row = from(1, 8),
+          .device_warp_row = from(1, 40)};
+}
+
+class WithThresholds : detail::ScopedValue<detail::Thresholds> {
+ public:
+  explicit WithThresholds(const detail::Thresholds& values) : ScopedValue(detail::thresholds, values) {}
+};
+
+// A buffer that touches a protected page, on which even a library's generated code faults. It starts as NaN.
+template <bool at_end>
+detail::Storage* guarded_storage(std::int64_t bytes) {
+  struct Mapping : detail::Storage {
+    std::byte* first = nullptr;
+    std::int64_t length = 0;
+  };
+  const std::int64_t page = sysconf(_SC_PAGESIZE);
+  const std::int64_t inside = (bytes + page - 1) / page * page;
+  void* mapped = mmap(nullptr, inside + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) detail::fail<OutOfMemory>("no guarded memory for {} bytes", bytes);
+  auto* mapping = new Mapping;
+  mapping->first = static_cast<std::byte*>(mapped);
+  mapping->length = inside + 2 * page;
+  mapping->data = mapping->first + page + (at_end ? inside - bytes : 0);
+  mapping->bytes = bytes;
+  mapping->destroy = [](detail::Storage* storage) noexcept {
+    auto* self = static_cast<Mapping*>(storage);
+    detail::count_live_bytes(-self->bytes);
+    munmap(self->first, self->length);
+    delete self;
+  };
+  mprotect(mapping->first + page, inside, PROT_READ | PROT_WRITE);
+  std::memset(mapping->first + page, 0xff, inside);
+  detail::count_live_bytes(bytes);
+  return mapping;
+}
+
+// While it lives, every new buffer and workspace on the host ends, or starts, at a protected page.
+class GuardPages : detail::ScopedValue<detail::StorageSource> {
+ public:
+  explicit GuardPages(bool at_end)
+      : ScopedValue(detail::substitute_host_storage,
+                    at_end ? guarded_storage<true> : guarded_storage<false>) {}
+};
+
+}  // namespace tape::testing

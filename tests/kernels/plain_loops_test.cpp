@@ -1,0 +1,265 @@
+// Each family of kernels against plain loops, on random shapes, layouts and dtypes. Every round has its own
+// shrunk thresholds and count of threads, and some run under guard pages. TAPE_TEST_ROUNDS sets their count.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "kernels/hard_conditions.h"
+#include "ops/layouts.h"
+
+namespace {
+
+using Place = std::vector<std::int64_t>;
+
+// Calls body(coordinates) in row-major order.
+void for_each_place(const Place& extents, const std::function<void(const Place&)>& body) {
+  if (std::ranges::count(extents, 0) > 0) return;
+  Place at(extents.size());
+  for (std::size_t axis = 1; axis > 0;) {
+    body(at);
+    for (axis = at.size(); axis > 0 && ++at[axis - 1] == extents[axis - 1]; --axis) at[axis - 1] = 0;
+  }
+}
+
+Place with(Place place, std::size_t axis, std::int64_t value) {
+  place[axis] = value;
+  return place;
+}
+
+struct PlainArray {
+  PlainArray(Place of, const std::function<double(const Place&)>& element) : extents(std::move(of)) {
+    for_each_place(extents, [&](const Place& at) { values.push_back(element(at)); });
+  }
+  // An axis of extent 1 broadcasts.
+  std::size_t position(const Place& at) const {
+    std::size_t flat = 0;
+    for (std::size_t axis = 0; axis < at.size(); ++axis)
+      flat = flat * extents[axis] + at[axis] % extents[axis];
+    return flat;
+  }
+  double operator()(const Place& at) const { return values[position(at)]; }
+  Values along(std::size_t axis, const Place& at) const {
+    Values line;
+    for (std::int64_t i = 0; i < extents[axis]; ++i) line.push_back((*this)(with(at, axis, i)));
+    return line;
+  }
+
+  Place extents;
+  Values values;
+};
+
+class Round {
+ public:
+  explicit Round(unsigned seed) : random_(seed), dtype_(all_dtypes[1 + seed % 7]) {}
+
+  DType dtype() const { return dtype_; }
+  bool has_floats() const { return dtype_ >= DType::float16; }
+  std::int64_t below(std::size_t bound) { return static_cast<std::int64_t>(random_() % bound); }
+  std::int64_t extent() { return 1 + below(below(4) == 0 ? 37 : 6); }
+  Place extents(std::int64_t rank = 0) {
+    Place place(rank > 0 ? rank : 1 + below(3));
+    for (std::int64_t& value : place) value = extent();
+    return place;
+  }
+  Place broadcasting_to(Place place) {
+    for (std::int64_t& value : place) value = below(4) == 0 ? 1 : value;
+    return place;
+  }
+  // Small whole numbers, whose sums are exact in any order.
+  PlainArray array(const Place& place, std::int64_t bound = 4) {
+    return {place, [&](const Place& /*at*/) { return static_cast<double>(below(bound)); }};
+  }
+
+  // With its axes in any order in memory, and perhaps backwards or with gaps.
+  Tensor laid_out(const PlainArray& x, std::optional<DType> dtype = {}) {
+    Place order(x.extents.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (below(3) > 0) std::ranges::shuffle(order, random_);
+    Place inverse = order;
+    for (std::size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<std::int64_t>(i);
+    const Tensor dense = cast(from_span(x.values, x.extents), dtype.value_or(dtype_));
+    return transpose(layouts[below(2) == 0 ? 0 : below(layouts.size())](transpose(dense, order)), inverse);
+  }
+
+  Verdict gives(const Tensor& actual, PlainArray expected, std::optional<DType> dtype = {}) const {
+    for (double& value : expected.values)
+      value = dtype.value_or(dtype_) == DType::uint8 ? std::fmod(value, 256) : value;
+    return same(actual, cast(from_span(expected.values, expected.extents), dtype.value_or(dtype_)));
+  }
+
+ private:
+  std::mt19937 random_;
+  DType dtype_;
+};
+
+void for_each_round(const std::function<void(Round&)>& check) {
+  const char* setting = std::getenv("TAPE_TEST_ROUNDS");
+  const unsigned count = setting != nullptr ? std::stoul(setting) : 140;
+  for (unsigned seed = 0; seed < count; ++seed) {
+    INFO("seed " << seed);
+    const WithThresholds shrunk(shrunk_thresholds(seed));
+    const ThreadCount threads(1 + static_cast<int>(seed % 3));
+    std::optional<GuardPages> guard;
+    if (seed % 4 < 2) guard.emplace(seed % 4 == 0);
+    Round round(seed);
+    check(round);
+  }
+}
+
+double total_of(const Values& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
+
+}  // namespace
+
+TEST_CASE("elementwise ops and casts equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    const Place extents = round.extents();
+    const PlainArray a = round.array(extents, 100), b = round.array(round.broadcasting_to(extents), 100);
+    const PlainArray mask = round.array(round.broadcasting_to(extents), 2);
+    const Tensor x = round.laid_out(a), y = round.laid_out(b);
+    CHECK(round.gives(x + y, {extents, [&](const Place& at) { return a(at) + b(at); }}));
+    CHECK(round.gives(y * fresh_copy(x), {extents, [&](const Place& at) { return a(at) * b(at); }}));
+    CHECK(round.gives(relu(x), a));
+    if (round.has_floats())
+      CHECK(round.gives(2049 - x, {extents, [&](const Place& at) { return 2049 - a(at); }}));
+    CHECK(round.gives(x < y, {extents, [&](const Place& at) { return a(at) < b(at); }}, DType::boolean));
+    CHECK(round.gives(where(round.laid_out(mask, DType::boolean), y, x),
+                      {extents, [&](const Place& at) { return mask(at) != 0 ? b(at) : a(at); }}));
+    const DType other = all_dtypes[1 + round.below(7)];
+    CHECK(same(cast(x, other), cast(from_span(a.values, extents), other)));
+  });
+}
+
+TEST_CASE("concat and pad equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    const Place extents = round.extents();
+    const std::int64_t axis = round.below(extents.size()), length = extents[axis];
+    const std::int64_t before = round.extent(), after = round.extent();
+    const PlainArray a = round.array(extents, 100), b = round.array(with(extents, axis, after), 100);
+    const Tensor x = round.laid_out(a);
+    CHECK(round.gives(concat({x, round.laid_out(b)}, axis),
+                      {with(extents, axis, length + after), [&](const Place& at) {
+                         return at[axis] < length ? a(at) : b(with(at, axis, at[axis] - length));
+                       }}));
+    Paddings widths(extents.size());
+    widths[axis] = {before, after};
+    const Place padded = with(extents, axis, before + length + after);
+    CHECK(round.gives(pad(x, widths, 7), {padded, [&](const Place& at) {
+                                            return at[axis] < before || at[axis] >= before + length
+                                                       ? 7
+                                                       : a(with(at, axis, at[axis] - before));
+                                          }}));
+    CHECK(round.gives(
+        pad(x, widths, PadMode::wrap),
+        {padded, [&](const Place& at) { return a(with(at, axis, at[axis] + before * (length - 1))); }}));
+  });
+}
+
+TEST_CASE("reductions, scans and order equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    const Place extents = round.extents();
+    const std::int64_t axis = round.below(extents.size());
+    const PlainArray a = round.array(extents, 9);
+    const Tensor x = round.laid_out(a);
+    const Place reduced = with(extents, axis, 1);
+    CHECK(round.gives(sum(x, axis, true),
+                      {reduced, [&](const Place& at) { return total_of(a.along(axis, at)); }}));
+    CHECK(round.gives(sum(x), {{}, [&](const Place& /*at*/) { return total_of(a.values); }}));
+    CHECK(round.gives(max(x, axis, true),
+                      {reduced, [&](const Place& at) { return std::ranges::max(a.along(axis, at)); }}));
+    CHECK(round.gives(cumsum(x, axis), {extents, [&](const Place& at) {
+                                          Values line = a.along(axis, at);
+                                          line.resize(at[axis] + 1);
+                                          return total_of(line);
+                                        }}));
+
+    const auto ranked = [&](std::int64_t along, std::int64_t count, auto goes_first) {
+      return PlainArray(with(extents, along, count), [&](const Place& at) {
+        const Values line = a.along(along, at);
+        Place order(line.size());
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(order, goes_first, [&](std::int64_t i) { return line[i]; });
+        return static_cast<double>(order[at[along]]);
+      });
+    };
+    const std::int64_t k = 1 + round.below(std::min<std::int64_t>(extents.back(), 5));
+    CHECK(round.gives(expand_dims(argmax(x, axis), axis), ranked(axis, 1, std::greater()), DType::int64));
+    CHECK(round.gives(argsort(x, axis), ranked(axis, extents[axis], std::less()), DType::int64));
+    CHECK(round.gives(top_k(x, k).indices, ranked(x.rank() - 1, k, std::greater()), DType::int64));
+  });
+}
+
+TEST_CASE("gathers, scatters and segments equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    const Place extents = round.extents();
+    const std::int64_t count = round.extent();
+    for (const std::int64_t axis : {std::int64_t{0}, round.below(extents.size())}) {
+      const Place picked = with(extents, axis, count);
+      const PlainArray base = round.array(extents), updates = round.array(picked);
+      const PlainArray ids = round.array({count}, 1 + round.below(extents[axis]));
+      const auto target = [&](const Place& at) { return with(at, axis, std::llround(ids.values[at[axis]])); };
+      PlainArray added = base, replaced = base, summed = round.array(extents, 1);
+      for_each_place(picked, [&](const Place& at) {
+        added.values[base.position(target(at))] += updates(at);
+        summed.values[base.position(target(at))] += updates(at);
+        replaced.values[base.position(target(at))] = updates(at);
+      });
+      const Tensor x = round.laid_out(base), u = round.laid_out(updates);
+      const Tensor indices = round.laid_out(ids, round.below(2) == 0 ? DType::int32 : DType::int64);
+      const auto pick = [&](const Tensor& from) { return gather(from, indices, axis); };
+      CHECK(round.gives(pick(x), {picked, [&](const Place& at) { return base(target(at)); }}));
+      if (round.has_floats()) CHECK(round.gives(vjp(pick, x, u).second, summed));
+      if (axis != 0) continue;
+      CHECK(round.gives(scatter_add(x, indices, u), added));
+      CHECK(round.gives(scatter_update(x, indices, u), replaced));
+      CHECK(round.gives(segment_sum(u, indices, extents[0]), summed));
+    }
+  });
+}
+
+TEST_CASE("products and their gradients equal plain loops", "[plain][product]") {
+  for_each_round([](Round& round) {
+    const Place batch = {1 + round.below(2), 1 + round.below(3)};
+    const Place left = round.broadcasting_to(batch), right = round.broadcasting_to(batch);
+    const std::int64_t m = round.extent(), n = round.extent(), k = round.extent();
+    const PlainArray a = round.array({left[0], left[1], m, k}), b = round.array({right[0], right[1], k, n});
+    const PlainArray g = round.array({std::max(left[0], right[0]), std::max(left[1], right[1]), m, n});
+    PlainArray product = round.array(g.extents, 1), by_a = round.array(a.extents, 1),
+               by_b = round.array(b.extents, 1);
+    for_each_place(g.extents, [&](const Place& at) {
+      for (std::int64_t i = 0; i < k; ++i) {
+        const std::size_t in_a = a.position(with(at, 3, i)), in_b = b.position(with(at, 2, i));
+        product.values[g.position(at)] += a.values[in_a] * b.values[in_b];
+        by_a.values[in_a] += g(at) * b.values[in_b];
+        by_b.values[in_b] += g(at) * a.values[in_a];
+      }
+    });
+    const Tensor x = round.laid_out(a), y = round.laid_out(b), seed = round.laid_out(g);
+    CHECK(round.gives(matmul(x, y), product));
+    CHECK(round.gives(linear(x, y, 0), product));
+    if (!round.has_floats()) return;
+    CHECK(round.gives(vjp([&](const Tensor& v) { return matmul(v, y); }, x, seed).second, by_a));
+    CHECK(round.gives(vjp([&](const Tensor& v) { return linear(x, v, 0); }, y, seed).second, by_b));
+  });
+}
+
+TEST_CASE("row kernels and optimizer steps equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    if (!round.has_floats()) return;
+    const Place extents = round.extents();
+    const std::int64_t axis = round.below(extents.size());
+    const PlainArray a = round.array(extents), g = round.array(extents);
+    const PlainArray logs(extents, [&](const Place& at) {
+      double total = 0;
+      for (const double value : a.along(axis, at)) total += std::exp(value);
+      return a(at) - std::log(total);
+    });
+    CHECK(near(log_softmax(round.laid_out(a), axis), logs.values,
+               round.dtype() < DType::float32 ? 4e-3 : 1e-6));
+
+    const Variable weights(round.laid_out(a));
+    optim::Sgd sgd({weights}, {.learning_rate = 2, .momentum = 0.5});
+    for (int step = 0; step < 2; ++step) sgd.apply({round.laid_out(g)});
+    CHECK(round.gives(weights.value(), {extents, [&](const Place& at) { return a(at) - 5 * g(at); }}));
+  });
+}
