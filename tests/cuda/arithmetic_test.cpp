@@ -125,6 +125,7 @@ TEST_CASE("a large convolution works in bands", "[cuda]") {
       1e-10));
 }
 
+// The device sums a gradient in float64, and the CPU one of so few windows in float32.
 TEST_CASE("pooling and its gradients agree with the CPU's", "[cuda]") {
   const std::vector<PoolOptions> settings = {
       {}, {{3, 2}, {2, 1}, Padding::same}, {2, 3}, {12, 1, Padding::same}};
@@ -134,7 +135,7 @@ TEST_CASE("pooling and its gradients agree with the CPU's", "[cuda]") {
           [&] {
             return with_slope([&](const Tensor& x) { return pool(x, options); }, whole_numbers({2, 9, 8, 5}));
           },
-          1e-6));
+          5e-6));
     }
   }
 }
