@@ -9,21 +9,21 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # The folders whose headers each layer may include, beside its own and the public ones.
 CORE = ["tape/core"]
-ENGINE = [*CORE, "tape/dispatch", "ops", "tape/autodiff"]
+ENGINE = [*CORE, "kernels/common", "tape/dispatch", "ops", "tape/autodiff"]
 LAYERS = {
     "tape/core": [],
     "kernels/common": CORE,
     "kernels/cpu": [*CORE, "kernels/common"],
     "kernels/cuda": [*CORE, "kernels/common"],
     "kernels": [*CORE, "kernels/cpu", "kernels/cuda"],
-    "tape/dispatch": CORE,
-    "ops": [*CORE, "tape/dispatch"],
+    "tape/dispatch": [*CORE, "kernels/common"],
+    "ops": [*CORE, "kernels/common", "tape/dispatch"],
     "tape/autodiff": ENGINE,
     "tape/distributed": ENGINE,
     "tape/optim": ENGINE,
-    "tape/nn": [*ENGINE, "tape/optim"],
+    "tape/nn": ENGINE,
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],
-    "tape/onnx": [*ENGINE, "tape/optim", "tape/nn", "tape/io"],
+    "tape/onnx": [*ENGINE, "tape/nn", "tape/io"],
 }
 KERNEL_LIBRARIES = re.compile(r"(unsupported/)?Eigen/|oneapi/|dnnl|omp\.h|immintrin|cuda|cublas")
 BRIDGES = {"tape/eigen.h": "Eigen/Core", "tape/dlpack.h": "dlpack/dlpack.h", "tape/format.h": "fmt/format.h"}

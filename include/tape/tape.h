@@ -7,6 +7,7 @@
 #include "tape/api/errors.h"
 #include "tape/api/forward_accumulator.h"
 #include "tape/api/gradient_tape.h"
+#include "tape/api/indexing.h"
 #include "tape/api/lbfgs.h"
 #include "tape/api/operand.h"
 #include "tape/api/ops.h"

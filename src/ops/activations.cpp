@@ -29,62 +29,54 @@ struct Activation : Elementwise<kernel> {
 };
 
 struct TanhGrad : TimesSlope<TanhGrad, ElementOp::tanh_grad> {
-  static constexpr const char* name = "tanh_grad";
   static Tensor curvature(const Tensor& y) { return -2 * y; }
 };
-struct Tanh : Activation<ElementOp::tanh, TanhGrad, true> {
-  static constexpr const char* name = "tanh";
-};
+struct Tanh : Activation<ElementOp::tanh, TanhGrad, true> {};
 
 struct SigmoidGrad : TimesSlope<SigmoidGrad, ElementOp::sigmoid_grad> {
-  static constexpr const char* name = "sigmoid_grad";
   static Tensor curvature(const Tensor& y) { return 1 - 2 * y; }
 };
-struct Sigmoid : Activation<ElementOp::sigmoid, SigmoidGrad, true> {
-  static constexpr const char* name = "sigmoid";
-};
+struct Sigmoid : Activation<ElementOp::sigmoid, SigmoidGrad, true> {};
 
 struct ReluGrad : TimesSlope<ReluGrad, ElementOp::relu_grad> {
-  static constexpr const char* name = "relu_grad";
   static Tensor curvature(const Tensor& /*y*/) { return {}; }
 };
-struct Relu : Activation<ElementOp::relu, ReluGrad, true> {
-  static constexpr const char* name = "relu";
-};
+struct Relu : Activation<ElementOp::relu, ReluGrad, true> {};
 
 struct EluGrad : TimesSlope<EluGrad, ElementOp::elu_grad> {
-  static constexpr const char* name = "elu_grad";
   static Tensor curvature(const Tensor& x) { return where(x > 0, 0, exp(x)); }
 };
-struct Elu : Activation<ElementOp::elu, EluGrad, false> {
-  static constexpr const char* name = "elu";
-};
+struct Elu : Activation<ElementOp::elu, EluGrad, false> {};
 
 struct GeluGrad : TimesSlope<GeluGrad, ElementOp::gelu_grad> {
-  static constexpr const char* name = "gelu_grad";
   static Tensor curvature(const Tensor& x) {
     const Tensor squared = square(x);
     return chain(exp(-0.5 * squared) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2), 2 - squared);
   }
 };
-struct Gelu : Activation<ElementOp::gelu, GeluGrad, false> {
-  static constexpr const char* name = "gelu";
+struct Gelu : Activation<ElementOp::gelu, GeluGrad, false> {};
+
+struct GeluTanhGrad : TimesSlope<GeluTanhGrad, ElementOp::gelu_tanh_grad> {
+  static Tensor curvature(const Tensor& x) {
+    const Tensor cubic = gelu_cubic * square(x);
+    const Tensor logit = x * (gelu_linear + cubic);
+    const Tensor on = sigmoid(logit);
+    const Tensor off = sigmoid(-logit);
+    return chain(on * off, 2 * gelu_linear + 12 * cubic + x * square(gelu_linear + 3 * cubic) * (off - on));
+  }
 };
+struct GeluTanh : Activation<ElementOp::gelu_tanh, GeluTanhGrad, false> {};
 
 struct SiluGrad : TimesSlope<SiluGrad, ElementOp::silu_grad> {
-  static constexpr const char* name = "silu_grad";
   static Tensor curvature(const Tensor& x) {
     const Tensor on = sigmoid(x);
     const Tensor off = sigmoid(-x);
     return chain(on * off, 2 + x * (off - on));
   }
 };
-struct Silu : Activation<ElementOp::silu, SiluGrad, false> {
-  static constexpr const char* name = "silu";
-};
+struct Silu : Activation<ElementOp::silu, SiluGrad, false> {};
 
 struct Softplus : Elementwise<ElementOp::softplus> {
-  static constexpr const char* name = "softplus";
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
     return in_compute_dtype(times_slope, std::move(g), v.input(0));
@@ -92,9 +84,15 @@ struct Softplus : Elementwise<ElementOp::softplus> {
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), sigmoid(x)); }
 };
 
+struct LogSigmoid : Elementwise<ElementOp::log_sigmoid> {
+  static constexpr Saves saves = saves_inputs;
+  static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
+    return in_compute_dtype(Softplus::times_slope, std::move(g), -v.input(0));
+  }
+};
+
 // The second input is the slope, which is a constant.
 struct LeakyRelu : Elementwise<ElementOp::leaky_relu> {
-  static constexpr const char* name = "leaky_relu";
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
     return chain(std::move(g), where(v.input(0) <= 0, v.input(1), 1));
@@ -109,6 +107,8 @@ Tensor sigmoid(Operand x) { return detail::call_elementwise(detail::Sigmoid{}, x
 Tensor relu(Operand x) { return detail::call_elementwise(detail::Relu{}, x); }
 Tensor elu(Operand x) { return detail::call_elementwise(detail::Elu{}, x); }
 Tensor gelu(Operand x) { return detail::call_elementwise(detail::Gelu{}, x); }
+Tensor gelu_tanh(Operand x) { return detail::call_elementwise(detail::GeluTanh{}, x); }
+Tensor log_sigmoid(Operand x) { return detail::call_elementwise(detail::LogSigmoid{}, x); }
 Tensor silu(Operand x) { return detail::call_elementwise(detail::Silu{}, x); }
 Tensor softplus(Operand x) { return detail::call_elementwise(detail::Softplus{}, x); }
 

@@ -6,12 +6,10 @@ namespace detail {
 namespace {
 
 struct Add : Elementwise<ElementOp::add> {
-  static constexpr const char* name = "add";
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& /*v*/) { return g; }
 };
 
 struct Subtract : Elementwise<ElementOp::subtract> {
-  static constexpr const char* name = "subtract";
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& /*v*/) {
     return input == 0 ? std::move(g) : -std::move(g);
   }
@@ -22,12 +20,8 @@ struct Product : Elementwise<kernel> {
   static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v);
 };
-struct Multiply : Product<ElementOp::multiply> {
-  static constexpr const char* name = "multiply";
-};
-struct Chain : Product<ElementOp::chain> {
-  static constexpr const char* name = "chain";
-};
+struct Multiply : Product<ElementOp::multiply> {};
+struct Chain : Product<ElementOp::chain> {};
 template <ElementOp kernel>
 Tensor Product<kernel>::times_partial(std::size_t input, Tensor g, const SavedValues& v) {
   return apply(Chain{}, std::move(g), v.input(1 - input));
@@ -43,16 +37,11 @@ struct Quotient : Elementwise<kernel> {
     return -chain_ratio(std::move(g), v.output(), v.input(1));
   }
 };
-struct Divide : Quotient<ElementOp::divide> {
-  static constexpr const char* name = "divide";
-};
-struct ChainDivide : Quotient<ElementOp::chain_divide> {
-  static constexpr const char* name = "chain_divide";
-};
+struct Divide : Quotient<ElementOp::divide> {};
+struct ChainDivide : Quotient<ElementOp::chain_divide> {};
 
 // a b / c.
 struct ChainRatio : Elementwise<ElementOp::chain_ratio> {
-  static constexpr const char* name = "chain_ratio";
   static constexpr Saves saves(InputMask needs) {
     return {.inputs = saves_other_factor(needs).inputs | input_bit(2), .output = has_input(needs, 2)};
   }
@@ -72,7 +61,6 @@ Tensor pow_by_exponent(Tensor g, const Tensor& base, const Tensor& exponent, con
 
 // factor exponent base^(exponent - 1).
 struct PowGrad : Elementwise<ElementOp::pow_grad> {
-  static constexpr const char* name = "pow_grad";
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
     if (input == 0) return apply(PowGrad{}, std::move(g), v.input(1), v.input(2));
@@ -92,7 +80,6 @@ struct PowGrad : Elementwise<ElementOp::pow_grad> {
 
 // Neither partial divides by the base, so both are right at 0, at every order.
 struct Pow : Elementwise<ElementOp::pow> {
-  static constexpr const char* name = "pow";
   static constexpr Saves saves(InputMask needs) {
     return {.inputs = every_input, .output = has_input(needs, 1)};
   }
@@ -103,7 +90,6 @@ struct Pow : Elementwise<ElementOp::pow> {
 };
 
 struct Atan2 : Elementwise<ElementOp::atan2> {
-  static constexpr const char* name = "atan2";
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
     if (input == 0) return in_compute_dtype(by_y, std::move(g), v.input(0), v.input(1));

@@ -17,6 +17,7 @@ struct MaskedMatMul {
   static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
   bool zeros_absorb = true;  // in the product itself too
 
+  void attributes(AttributeList& list) const { list("zeros_absorb", zeros_absorb); }
   static TensorSpec infer(Inputs in) {
     const Shape batch = broadcast_shapes(attention_batch(in[0].shape), attention_batch(in[1].shape));
     return in[0].with(joined(dims_of(batch), {in[0].shape[-2], in[1].shape[-1]}));

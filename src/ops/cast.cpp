@@ -10,6 +10,7 @@ struct Cast {
   static constexpr RuleClass rule_class = RuleClass::linear;
   DType dtype;
 
+  void attributes(AttributeList& list) const { list("dtype", dtype); }
   TensorSpec infer(Inputs in) const { return in[0].with(dtype); }
   std::optional<View> view(const TensorImpl& x, const TensorSpec& /*out*/) const {
     return x.dtype == dtype ? std::optional<View>(x) : std::nullopt;
@@ -30,12 +31,26 @@ struct StopGradient {
   static View view(const TensorImpl& x, const TensorSpec& /*out*/) { return x; }
 };
 
+struct Checked {
+  static constexpr const char* name = "checked";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  const char* complaint;
+
+  void attributes(AttributeList& list) const { list.identity(complaint); }
+  static TensorSpec infer(Inputs in) { return in[0]; }
+  Tensor evaluate(Inputs in) const {
+    if (!all(in.tensor(1)).item<bool>()) fail("{}", complaint);
+    return in.tensor(0);
+  }
+};
+
 struct Transfer {
   static constexpr const char* name = "to";
   static constexpr RuleClass rule_class = RuleClass::linear;
   static constexpr bool crosses_devices = true;
   Device device;
 
+  void attributes(AttributeList& list) const { list("device", device); }
   TensorSpec infer(Inputs in) const { return {in[0].shape, in[0].dtype, device}; }
   static void compute(Backend& backend, Inputs in, const View& out) {
     const Scratch<std::byte> staged(out.bytes());
@@ -50,6 +65,10 @@ struct Transfer {
 Tensor identity(Operand x) {
   const DType dtype = tensor_of(x).dtype();
   return apply(Cast{dtype}, std::move(x));
+}
+
+Tensor checked(const Tensor& x, const Tensor& holds, const char* complaint) {
+  return apply(Checked{complaint}, x, holds);
 }
 
 Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? apply(Cast{DType::float32}, x) : x; }

@@ -9,7 +9,6 @@ namespace {
 
 template <ElementOp kernel>
 struct Predicate : Elementwise<kernel> {
-  static constexpr const char* name = "predicate";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
 };
 
@@ -20,12 +19,11 @@ Tensor compare(const char* name, Operand& a, Operand& b, bool mirrored = false) 
   return apply(Predicate<kernel>{}, std::move(mirrored ? b : a), std::move(mirrored ? a : b));
 }
 
-template <ElementOp kernel>
-Tensor combine_booleans(const char* name, Operand& a, Operand& b) {
+Tensor combine_booleans(const char* name, Tensor (*combine)(Operand, Operand), Operand& a, Operand& b) {
   const Call call(name, a, b);
   const Device device = device_among({&a, &b});
   for (Operand* x : {&a, &b}) require_boolean(tensor_or(*x, DType::boolean, device).dtype());
-  return apply(Predicate<kernel>{}, std::move(a), std::move(b));
+  return combine(std::move(a), std::move(b));
 }
 
 }  // namespace
@@ -46,22 +44,24 @@ Tensor greater_equal(Operand a, Operand b) {
   return detail::compare<detail::ElementOp::less_equal>("greater_equal", a, b, true);
 }
 
+Tensor operator==(Operand a, Operand b) { return equal(std::move(a), std::move(b)); }
+Tensor operator!=(Operand a, Operand b) { return not_equal(std::move(a), std::move(b)); }
 Tensor operator<(Operand a, Operand b) { return less(std::move(a), std::move(b)); }
 Tensor operator<=(Operand a, Operand b) { return less_equal(std::move(a), std::move(b)); }
 Tensor operator>(Operand a, Operand b) { return greater(std::move(a), std::move(b)); }
 Tensor operator>=(Operand a, Operand b) { return greater_equal(std::move(a), std::move(b)); }
 
-Tensor logical_and(Operand a, Operand b) {
-  return detail::combine_booleans<detail::ElementOp::minimum>("logical_and", a, b);
-}
-Tensor logical_or(Operand a, Operand b) {
-  return detail::combine_booleans<detail::ElementOp::maximum>("logical_or", a, b);
-}
+Tensor logical_and(Operand a, Operand b) { return detail::combine_booleans("logical_and", minimum, a, b); }
+Tensor logical_or(Operand a, Operand b) { return detail::combine_booleans("logical_or", maximum, a, b); }
 
 Tensor logical_not(Operand x) {
   Operand no = false;
-  return detail::combine_booleans<detail::ElementOp::equal>("logical_not", x, no);
+  return detail::combine_booleans("logical_not", equal, x, no);
 }
+
+Tensor operator&(Operand a, Operand b) { return logical_and(std::move(a), std::move(b)); }
+Tensor operator|(Operand a, Operand b) { return logical_or(std::move(a), std::move(b)); }
+Tensor operator!(Operand x) { return logical_not(std::move(x)); }
 
 Tensor is_nan(Operand x) {
   const detail::Call call("is_nan", x);

@@ -10,6 +10,7 @@ struct Concat {
   int axis;
   Dims extents;  // of each piece, along the axis
 
+  void attributes(AttributeList& list) const { list("axis", axis)("extents", extents); }
   TensorSpec infer(Inputs in) const {
     const Shape& first = in[0].shape;
     std::int64_t total = 0;

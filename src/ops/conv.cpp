@@ -1,5 +1,6 @@
 #include "ops/conv.h"
 
+#include "ops/slice.h"
 #include "ops/window.h"
 
 namespace tape {
@@ -20,6 +21,7 @@ struct Convolution {
   Window window;
   TensorSpec spec;  // of the output
 
+  void attributes(AttributeList& list) const { list(window)(spec); }
   TensorSpec infer(Inputs /*in*/) const { return spec; }
 
   void compute(Backend& backend, Inputs in, const View& out) const {
@@ -43,67 +45,154 @@ struct Convolution {
   }
 };
 
-// The filter's height and width. `channel_axes` names its last two axes.
-Size2d checked_filter_taps(const TensorSpec& images, const TensorSpec& filter, const char* channel_axes) {
+// The kernels take padding only where every window holds a part of the image.
+bool kernel_pads(const PlacedAxis& axis) {
+  return axis.before >= 0 && std::max(axis.before, axis.after) < axis.span() &&
+         axis.before + axis.image - axis.reach() < (axis.result == 0 ? INT64_MAX : axis.stride);
+}
+
+// The positions of an unpadded axis 1 that one tap meets.
+Slice planes_of_tap(const PlacedAxis& axis, std::int64_t tap) {
+  return {1, axis.result == 0 ? 0 : tap * axis.dilation, axis.result, axis.stride};
+}
+
+// Beyond two axes, the first joins the batch, once for each of its taps.
+Tensor convolved(Tensor image, const Tensor& filter, Placement axes, DType dtype) {
+  if (axes.size() == 1)
+    return squeeze(convolved(expand_dims(image, 1), expand_dims(filter, 0), {PlacedAxis(), axes[0]}, dtype),
+                   1);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    PlacedAxis& axis = axes[i];
+    if (i + 2 >= axes.size() ? kernel_pads(axis) : axis.before + axis.after == 0) continue;
+    Paddings widths(image.rank());
+    widths[i + 1] = {std::exchange(axis.before, 0), std::exchange(axis.after, 0)};
+    image = pad(image, widths);
+    axis.image = image.dim(i + 1);
+  }
+  if (axes.size() == 2) {
+    const TensorSpec spec{
+        {image.dim(0), axes[0].result, axes[1].result, filter.dim(3)}, dtype, image.device()};
+    return apply(Convolution<ConvPart::result>{{axes[0], axes[1]}, spec}, image, filter);
+  }
+  const Tensor wide = widened(image);
+  Tensor total;
+  for (std::int64_t tap = 0; tap < axes[0].taps; ++tap) {
+    const Tensor planes = join_batch(apply(planes_of_tap(axes[0], tap), wide));
+    Tensor part = convolved(planes, filter[tap], {axes.begin() + 1, axes.end()}, wide.dtype());
+    total = tap == 0 ? std::move(part) : std::move(total) + part;
+  }
+  return narrowed(split_batch(total, image.dim(0), axes[0].result), dtype);
+}
+
+// An axis that the kernel cannot pad is made whole, and then cut or extended.
+Tensor convolved_back(const Tensor& x, const Tensor& filter, Placement axes, DType dtype) {
+  if (axes.size() == 1)
+    return squeeze(convolved_back(expand_dims(x, 1), expand_dims(filter, 0), {PlacedAxis(), axes[0]}, dtype),
+                   1);
+  Paddings widths;
+  Dims extents = {x.dim(0)};
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    PlacedAxis& axis = axes[i];
+    if (i + 2 < axes.size() || !kernel_pads(axis)) {
+      widths.resize(x.rank());
+      widths[i + 1] = {-axis.before, axis.before + axis.image - axis.reach()};
+      axis.before = axis.after = 0;
+      axis.image = axis.reach();
+    }
+    extents.push_back(axis.image);
+  }
+  extents.push_back(filter.dim(-2));
+  const TensorSpec spec{std::move(extents), axes.size() == 2 ? dtype : compute_dtype(dtype), x.device()};
+  Tensor image;
+  if (axes.size() == 2) {
+    image = apply(Convolution<ConvPart::image>{{axes[0], axes[1]}, spec}, filter, x);
+  } else {
+    const Tensor planes = join_batch(widened(x));
+    image = constant(0, spec);
+    for (std::int64_t tap = 0; tap < axes[0].taps; ++tap) {
+      const Tensor part = convolved_back(planes, filter[tap], {axes.begin() + 1, axes.end()}, spec.dtype);
+      image = add_to_region(std::move(image), {{planes_of_tap(axes[0], tap)}},
+                            split_batch(part, x.dim(0), x.dim(1)));
+    }
+  }
+  return narrowed(widths.empty() ? std::move(image) : pad(image, widths), dtype);
+}
+
+// The filter's extents along the image axes. `channel_axes` names its last two.
+Dims checked_filter_taps(int axes, const TensorSpec& images, const TensorSpec& filter,
+                         const char* channel_axes) {
   require_same_dtype(images, filter);
-  require_images(images);
-  if (filter.rank() != 4)
-    fail("the filter must be [height, width, {}], but got shape {}", channel_axes, filter.shape);
-  return {filter.shape[0], filter.shape[1]};
+  require_images(images, axes);
+  if (filter.rank() != axes + 2)
+    fail("the filter must be [{}, {}], but got shape {}", image_axis_names(axes), channel_axes, filter.shape);
+  return dims_of(filter.shape, 0, axes);
 }
 
-void check_conv_groups(const Shape& nhwc, const Shape& hwio) {
-  const std::int64_t channels = nhwc[3];
-  if (channels == hwio[2]) return;
-  if (channels == 0 || hwio[2] == 0 || channels % hwio[2] != 0) {
-    fail("images of shape {} have {} channels, but a filter of shape {} takes {} for each group", nhwc,
-         channels, hwio, hwio[2]);
+void check_conv_groups(const Shape& images, const Shape& filter) {
+  const std::int64_t channels = images[-1];
+  if (channels == filter[-2]) return;
+  if (channels == 0 || filter[-2] == 0 || channels % filter[-2] != 0) {
+    fail("images of shape {} have {} channels, but a filter of shape {} takes {} for each group", images,
+         channels, filter, filter[-2]);
   }
-  if (hwio[3] % (channels / hwio[2]) != 0) {
-    fail("images of shape {} and a filter of shape {} make {} groups, which cannot share {} outputs", nhwc,
-         hwio, channels / hwio[2], hwio[3]);
+  if (filter[-1] % (channels / filter[-2]) != 0) {
+    fail("images of shape {} and a filter of shape {} make {} groups, which cannot share {} outputs", images,
+         filter, channels / filter[-2], filter[-1]);
   }
 }
 
-Tensor convolved(const Tensor& image, const Tensor& filter, const ConvOptions& options, DType dtype) {
-  const Size2d taps = checked_filter_taps(spec_of(image), spec_of(filter), "inputs, outputs");
-  check_conv_groups(image.shape(), filter.shape());
-  const Placement at = place_on_image(image.shape(), taps, options);
-  const TensorSpec spec{
-      {image.dim(0), at.result_height, at.result_width, filter.dim(3)}, dtype, image.device()};
-  return apply(Convolution<ConvPart::result>{at.window, spec}, image, filter);
+Tensor checked_convolution(int axes, const Tensor& images, const Tensor& filter, const ConvNdOptions& options,
+                           DType dtype) {
+  const Dims taps = checked_filter_taps(axes, spec_of(images), spec_of(filter), "inputs, outputs");
+  check_conv_groups(images.shape(), filter.shape());
+  return convolved(images, filter, place_on_image(images.shape(), taps, options), dtype);
+}
+
+Tensor call_convolution(const char* name, int axes, Operand& images, Operand& filter,
+                        const ConvNdOptions& options) {
+  const Call call(name, images, filter);
+  return call.result(
+      checked_convolution(axes, tensor_of(images), tensor_of(filter), options, tensor_of(images).dtype()));
+}
+
+Tensor call_transposed(const char* name, int axes, Operand& images, Operand& weights,
+                       const ConvNdOptions& options) {
+  const Call call(name, images, weights);
+  const Tensor& x = tensor_of(images);
+  const Tensor& filter = tensor_of(weights);
+  const Dims taps = checked_filter_taps(axes, spec_of(x), spec_of(filter), "outputs, inputs");
+  if (x.dim(-1) != filter.dim(-1)) {
+    fail("images of shape {} have {} channels, but a filter of shape {} takes {}, on its last axis",
+         x.shape(), x.dim(-1), filter.shape(), filter.dim(-1));
+  }
+  return call.result(convolved_back(x, filter, place_on_result(x.shape(), taps, options), x.dtype()));
 }
 
 }  // namespace
 
-Tensor wide_conv2d(const Tensor& image, const Tensor& filter, const ConvOptions& options) {
-  return convolved(image, filter, options, compute_dtype(image.dtype()));
+Tensor wide_convolution(int axes, const Tensor& images, const Tensor& filter, const ConvNdOptions& options) {
+  return checked_convolution(axes, images, filter, options, compute_dtype(images.dtype()));
 }
 
 }  // namespace detail
 
-Tensor conv2d(Operand nhwc, Operand hwio, ConvOptions options) {
-  using namespace detail;
-  const Call call("conv2d", nhwc, hwio);
-  const Tensor& image = tensor_of(nhwc);
-  return call.result(convolved(image, tensor_of(hwio), options, image.dtype()));
+Tensor conv1d(Operand nwc, Operand wio, const ConvNdOptions& options) {
+  return detail::call_convolution("conv1d", 1, nwc, wio, options);
 }
-
+Tensor conv2d(Operand nhwc, Operand hwio, ConvOptions options) {
+  return detail::call_convolution("conv2d", 2, nhwc, hwio, detail::for_any_axes(options));
+}
+Tensor conv3d(Operand ndhwc, Operand dhwio, const ConvNdOptions& options) {
+  return detail::call_convolution("conv3d", 3, ndhwc, dhwio, options);
+}
+Tensor conv1d_transpose(Operand nwc, Operand woi, const ConvNdOptions& options) {
+  return detail::call_transposed("conv1d_transpose", 1, nwc, woi, options);
+}
 Tensor conv2d_transpose(Operand nhwc, Operand hwoi, ConvOptions options) {
-  using namespace detail;
-  using Op = Convolution<ConvPart::image>;
-  const Call call(Op::name, nhwc, hwoi);
-  const Tensor& x = tensor_of(nhwc);
-  const Tensor& filter = tensor_of(hwoi);
-  const Size2d taps = checked_filter_taps(spec_of(x), spec_of(filter), "outputs, inputs");
-  if (x.dim(3) != filter.dim(3)) {
-    fail("images of shape {} have {} channels, but a filter of shape {} takes {}, on its last axis",
-         x.shape(), x.dim(3), filter.shape(), filter.dim(3));
-  }
-  const Placement at = place_on_result(x.shape(), taps, options);
-  return call.result(apply(
-      Op{at.window, spec_of(filter).with(Shape{x.dim(0), at.image_height, at.image_width, filter.dim(2)})},
-      filter, x));
+  return detail::call_transposed("conv2d_transpose", 2, nhwc, hwoi, detail::for_any_axes(options));
+}
+Tensor conv3d_transpose(Operand ndhwc, Operand dhwoi, const ConvNdOptions& options) {
+  return detail::call_transposed("conv3d_transpose", 3, ndhwc, dhwoi, options);
 }
 
 }  // namespace tape

@@ -4,7 +4,8 @@
 
 namespace tape::detail {
 
-// conv2d with a result of the compute dtype. A 16-bit filter is not widened whole.
-Tensor wide_conv2d(const Tensor& image, const Tensor& filter, const ConvOptions& options);
+// A convolution over any count of image axes, with a result of the compute dtype. A 16-bit filter is not
+// widened whole.
+Tensor wide_convolution(int axes, const Tensor& images, const Tensor& filter, const ConvNdOptions& options);
 
 }  // namespace tape::detail

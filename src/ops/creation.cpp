@@ -13,6 +13,7 @@ struct Fill {
   TensorSpec spec;
   Number value;
 
+  void attributes(AttributeList& list) const { list(spec)("value", value); }
   TensorSpec infer(Inputs /*in*/) const { return spec; }
   void compute(Backend& backend, Inputs /*in*/, const View& out) const {
     backend.copy(impl_of(scalar(value, out.dtype, out.device)), out);
@@ -25,6 +26,9 @@ struct Ramp {
   std::int64_t start, step, count;
   Device device;
 
+  void attributes(AttributeList& list) const {
+    list("start", start)("step", step)("count", count)("device", device);
+  }
   TensorSpec infer(Inputs /*in*/) const { return {{count}, DType::int64, device}; }
   void compute(Backend& backend, Inputs /*in*/, const View& out) const { backend.ramp(start, step, out); }
 };

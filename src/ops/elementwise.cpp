@@ -1,14 +1,7 @@
 #include "ops/elementwise.h"
 
-#include "tape/core/element_functions.h"
-
 namespace tape::detail {
 namespace {
-
-// Arithmetic keeps a number in float32 beside 16-bit floats. What only compares or picks rounds it.
-constexpr bool is_arithmetic(ElementOp kernel) {
-  return kernel < ElementOp::maximum || (kernel > ElementOp::clip && kernel < ElementOp::equal);
-}
 
 bool is_wide_number(const TensorSpec& x) { return x.dtype == DType::float32 && x.rank() == 0; }
 
@@ -43,7 +36,7 @@ void give_number_a_dtype(ElementOp kernel, Operand& number, const Operand& other
 }  // namespace
 
 TensorSpec infer_elementwise(ElementOp kernel, Inputs in) {
-  const std::size_t first = kernel == ElementOp::where ? 1 : 0;
+  const std::size_t first = traits_of(kernel).kind == ElementTraits::Kind::selects ? 1 : 0;
   TensorSpec spec = in[first];
   for (std::size_t i = 0; i < in.size(); ++i) {
     if (i == first) continue;
@@ -54,7 +47,7 @@ TensorSpec infer_elementwise(ElementOp kernel, Inputs in) {
   }
   if (!is_float(spec.dtype)) {
     if (!takes_integers(kernel)) require_float(spec.dtype);
-    if (kernel < ElementOp::maximum) require_number(spec.dtype);
+    if (traits_of(kernel).takes == ElementTraits::Takes::numbers) require_number(spec.dtype);
   }
   if (first == 1) require_boolean(in[0].dtype);
   if (is_comparison(kernel)) spec.dtype = DType::boolean;
@@ -66,7 +59,9 @@ Tensor call_elementwise(OpRef op, Operand& x) {
   return call.result(apply(op, std::move(x)));
 }
 
-Tensor call_elementwise(OpRef op, Operand& a, Operand& b) { return call_binary(op, a, b, false); }
+[[gnu::flatten]] Tensor call_elementwise(OpRef op, Operand& a, Operand& b) {
+  return call_binary(op, a, b, false);
+}
 Tensor call_in_rule(OpRef op, Operand& a, Operand& b) { return call_binary(op, a, b, true); }
 
 }  // namespace tape::detail

@@ -6,16 +6,25 @@ namespace tape::detail {
 
 TensorSpec infer_elementwise(ElementOp kernel, Inputs in);
 
-// An op that is one ElementOp. What is left to write is its name, `saves` and `times_partial`.
+// An op that is one ElementOp. What is left to write is `saves` and `times_partial`.
 template <ElementOp kernel>
 struct Elementwise {
+  static constexpr const char* name = traits_of(kernel).name;
   static constexpr RuleClass rule_class = RuleClass::elementwise;
   static constexpr InputMask reusable = every_input;
-  static constexpr auto element_op = kernel < ElementOp::equal ? std::optional(kernel) : std::nullopt;
+  static constexpr auto element_op = keeps_type(kernel) ? std::optional(kernel) : std::nullopt;
 
   static TensorSpec infer(Inputs in) { return infer_elementwise(kernel, in); }
   static void compute(Backend& backend, Inputs in, const View& out) {
     backend.elementwise(kernel, in.views(), out);
+  }
+};
+
+// Flat between its steps, so the derivative is 0.
+template <ElementOp kernel>
+struct Stepped : Elementwise<kernel> {
+  static Tensor times_partial(std::size_t /*input*/, const Tensor& /*g*/, const SavedValues& /*v*/) {
+    return {};
   }
 };
 

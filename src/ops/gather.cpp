@@ -10,6 +10,7 @@ struct Gather {
   static constexpr Saves saves{.inputs = input_bit(1)};
   Indexing indexing;
 
+  void attributes(AttributeList& list) const { list(indexing); }
   TensorSpec infer(Inputs in) const { return in[0].with(picked_shape(in[0].shape, in[1], indexing)); }
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.gather(in[0], in[1], indexing, out);

@@ -46,7 +46,6 @@ struct CrossEntropy : Rowwise<RowOp::cross_entropy> {
 };
 
 struct SigmoidCrossEntropy : Elementwise<ElementOp::sigmoid_cross_entropy> {
-  static constexpr const char* name = "sigmoid_cross_entropy";
   static constexpr Saves saves = saves_inputs;
 
   static TensorSpec infer(Inputs in) {
@@ -80,6 +79,31 @@ Tensor softmax_cross_entropy(Operand logits, Operand labels) {
   }
   return call.result(
       narrowed(0 - sum(chain(widened(truth), log_softmax(widened(scores))), -1), scores.dtype()));
+}
+
+Tensor cross_entropy(Operand logits, Operand labels, CrossEntropyOptions options) {
+  using namespace detail;
+  const Call call("cross_entropy", logits, labels);
+  const double smoothing = options.label_smoothing;
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1)
+    fail("label_smoothing is {}, but must be in [0, 1]", smoothing);
+  const TensorSpec& spec = spec_of(tensor_of(logits));
+  Tensor truth = tensor_or(labels, DType::int64, spec.device);
+  require_float(spec.dtype);
+  if (is_float(truth.dtype())) require_same_dtype(spec, spec_of(truth));
+  Tensor ignored;
+  if (options.ignored_class) {
+    if (!is_index(truth.dtype()))
+      fail("an ignored_class needs int32 or int64 class ids, but the labels are {}", truth.dtype());
+    ignored = cast(truth, DType::int64) == *options.ignored_class;
+    truth = where(ignored, 0, truth);
+  }
+  const Tensor scores = widened(tensor_of(logits));
+  Tensor losses = softmax_cross_entropy(scores, widened(truth));
+  if (smoothing > 0)
+    losses = chain(std::move(losses), 1 - smoothing) - mean(log_softmax(scores), -1) * smoothing;
+  if (ignored.defined()) losses = where(ignored, 0, std::move(losses));
+  return call.result(narrowed(std::move(losses), spec.dtype));
 }
 
 Tensor sigmoid_cross_entropy(Operand logits, Operand labels) {

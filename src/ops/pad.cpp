@@ -9,6 +9,7 @@ namespace {
 struct PadWidths {
   Dims before, after;
 
+  void attributes(AttributeList& list) const { list("before", before)("after", after); }
   TensorSpec padded(const TensorSpec& x) const {
     Dims extents = dims_of(x.shape);
     for (int axis = 0; axis < x.rank(); ++axis)
@@ -38,6 +39,7 @@ struct PadConstant {
   static constexpr RuleClass rule_class = RuleClass::linear;
   PadWidths widths;
 
+  void attributes(AttributeList& list) const { widths.attributes(list); }
   TensorSpec infer(Inputs in) const {
     require_same_dtype(in[0], in[1]);
     if (in[1].rank() != 0) fail("the fill value must be a scalar, but has shape {}", in[1].shape);
@@ -57,11 +59,15 @@ struct PadConstant {
 };
 
 struct PadFromEdges {
-  static constexpr const char* name = "pad";
+  static constexpr const char* name = "pad_from_edges";
   static constexpr RuleClass rule_class = RuleClass::linear;
   PadWidths widths;
   Border border;
 
+  void attributes(AttributeList& list) const {
+    widths.attributes(list);
+    list.choice("mode", border, {"constant", "reflect", "symmetric", "edge", "wrap"});
+  }
   TensorSpec infer(Inputs in) const {
     for (int axis = 0; axis < in[0].rank(); ++axis) {
       const std::int64_t extent = in[0].shape[axis];
@@ -152,7 +158,7 @@ Tensor pad(Operand x, const Paddings& paddings, Operand fill) {
 
 Tensor pad(Operand x, const Paddings& paddings, PadMode mode) {
   using namespace detail;
-  const Call call(PadFromEdges::name, x);
+  const Call call("pad", x);
   return apply(PadFromEdges{widths_of(paddings, tensor_of(x).shape()), border_of(mode)}, x);
 }
 

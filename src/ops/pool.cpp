@@ -9,6 +9,7 @@ struct PoolKernel {
   Window window;
   Shape shape;  // of the output
 
+  void attributes(AttributeList& list) const { list(window)("shape", shape); }
   TensorSpec infer(Inputs in) const {
     return {shape, kernel == PoolOp::choose_maximum ? DType::int32 : in[0].dtype, in[0].device};
   }
@@ -58,27 +59,63 @@ struct MaxPool : PoolKernel<PoolOp::maximum> {
   }
 };
 
+// Three axes are pooled as two and then one. That picks the same winner, and gives the same average.
 template <class Op>
-Tensor call_pool(Operand& nhwc, const PoolOptions& options) {
-  const Call call(Op::name, nhwc);
-  const Tensor& x = tensor_of(nhwc);
-  require_images(spec_of(x));
-  const Size2d window = options.window;
-  const Placement at = place_on_image(x.shape(), window,
-                                      {options.strides.given() ? options.strides : window, options.padding});
-  if (checked_multiply(std::min(window.height(), x.dim(1)), std::min(window.width(), x.dim(2))) > INT32_MAX)
-    fail("a window of [{}, {}] holds more than {} pixels", window.height(), window.width(), INT32_MAX);
-  return call.result(apply(Op{{at.window, {x.dim(0), at.result_height, at.result_width, x.dim(3)}}}, x));
+Tensor pooled(const Tensor& x, const Placement& axes) {
+  if (axes.size() == 1) return squeeze(pooled<Op>(expand_dims(x, 1), {PlacedAxis(), axes[0]}), 1);
+  if (axes.size() == 2)
+    return apply(Op{{{axes[0], axes[1]}, {x.dim(0), axes[0].result, axes[1].result, x.dim(3)}}}, x);
+  const Tensor planes = pooled<Op>(join_batch(widened(x)), {axes[1], axes[2]});
+  const Tensor columns = reshape(planes, {x.dim(0), x.dim(1), extent_product(planes.shape(), 1, 4)});
+  const Shape shape = joined({x.dim(0), axes[0].result}, dims_from(planes.shape(), 1));
+  return narrowed(reshape(pooled<Op>(columns, {axes[0]}), shape), x.dtype());
+}
+
+template <class Op>
+Tensor call_pool(const char* name, int axes, Operand& images, const PoolNdOptions& options) {
+  const Call call(name, images);
+  const Tensor& x = tensor_of(images);
+  require_images(spec_of(x), axes);
+  const Dims window = sizes_for(axes, options.window, "window's extents");
+  const SizeNd& strides = options.strides.sizes().empty() ? options.window : options.strides;
+  const Placement at = place_on_image(x.shape(), window, {strides, options.padding, 1, options.pads});
+  std::int64_t pixels = 1;
+  for (int i = 0; i < axes; ++i) {
+    if (!options.pads.empty() && std::max(options.pads[i].first, options.pads[i].second) >= window[i]) {
+      fail("the pads ({}, {}) must be less than the window's {}, or one would hold nothing but padding",
+           options.pads[i].first, options.pads[i].second, window[i]);
+    }
+    pixels = checked_multiply(pixels, std::min(window[i], x.dim(i + 1)));
+  }
+  if (pixels > INT32_MAX) fail("a window of {} holds more than {} pixels", window, INT32_MAX);
+  return call.result(pooled<Op>(x, at));
+}
+
+PoolNdOptions pool_options(const PoolOptions& options) {
+  return {both_axes(options.window), options.strides.given() ? both_axes(options.strides) : SizeNd(),
+          options.padding, options.pads};
 }
 
 }  // namespace
 }  // namespace detail
 
+Tensor max_pool1d(Operand nwc, const PoolNdOptions& options) {
+  return detail::call_pool<detail::MaxPool>("max_pool1d", 1, nwc, options);
+}
 Tensor max_pool2d(Operand nhwc, PoolOptions options) {
-  return detail::call_pool<detail::MaxPool>(nhwc, options);
+  return detail::call_pool<detail::MaxPool>("max_pool2d", 2, nhwc, detail::pool_options(options));
+}
+Tensor max_pool3d(Operand ndhwc, const PoolNdOptions& options) {
+  return detail::call_pool<detail::MaxPool>("max_pool3d", 3, ndhwc, options);
+}
+Tensor avg_pool1d(Operand nwc, const PoolNdOptions& options) {
+  return detail::call_pool<detail::AvgPool>("avg_pool1d", 1, nwc, options);
 }
 Tensor avg_pool2d(Operand nhwc, PoolOptions options) {
-  return detail::call_pool<detail::AvgPool>(nhwc, options);
+  return detail::call_pool<detail::AvgPool>("avg_pool2d", 2, nhwc, detail::pool_options(options));
+}
+Tensor avg_pool3d(Operand ndhwc, const PoolNdOptions& options) {
+  return detail::call_pool<detail::AvgPool>("avg_pool3d", 3, ndhwc, options);
 }
 
 }  // namespace tape

@@ -8,6 +8,11 @@ template <Reduction reduction>
 struct Reduce : ReducedAxes {
   bool widens = false;  // 16-bit floats give float32, which can join other terms before it is rounded
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): ops are called by their own type
+  void attributes(AttributeList& list) const {
+    ReducedAxes::attributes(list);
+    list("widens", widens);
+  }
   TensorSpec infer(Inputs in) const {
     if (reduction == Reduction::mean) require_float(in[0].dtype);
     if (reduction == Reduction::sum || reduction == Reduction::product) require_number(in[0].dtype);

@@ -9,6 +9,7 @@ struct ReducedAxes {
   AxisSet axes;
   bool keep_dims;
 
+  void attributes(AttributeList& list) const { list("axes", axes)("keep_dims", keep_dims); }
   TensorSpec reduced(const TensorSpec& x) const { return x.with(reduced_shape(x.shape, axes, keep_dims)); }
   // A result, or its gradient, shaped to broadcast against the input.
   Tensor aligned(Tensor y, const Shape& input) const {

@@ -10,6 +10,7 @@ struct Reshape {
   static constexpr RuleClass rule_class = RuleClass::linear;
   Shape shape;
 
+  void attributes(AttributeList& list) const { list("shape", shape); }
   TensorSpec infer(Inputs in) const {
     Dims extents = dims_of(shape);
     std::int64_t* open = std::ranges::find(extents, -1);
@@ -40,6 +41,7 @@ struct Permute {
   static constexpr RuleClass rule_class = RuleClass::linear;
   Dims order;
 
+  void attributes(AttributeList& list) const { list("order", order); }
   TensorSpec infer(Inputs in) const {
     if (order.size() != in[0].shape.size())
       fail("{} is not a permutation of the axes of shape {}", order, in[0].shape);
@@ -58,6 +60,7 @@ struct Broadcast {
   static constexpr RuleClass rule_class = RuleClass::linear;
   Shape shape;
 
+  void attributes(AttributeList& list) const { list("shape", shape); }
   TensorSpec infer(Inputs in) const {
     element_count(shape);
     if (!broadcasts_to(in[0].shape, shape)) fail("shape {} does not broadcast to {}", in[0].shape, shape);

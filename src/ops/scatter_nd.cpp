@@ -35,6 +35,9 @@ struct ScatterKernel {
   Combine combine;
   Indexing indexing;
 
+  void attributes(AttributeList& list) const {
+    list.choice("combine", combine, {"update", "sum", "add", "subtract", "minimum", "maximum"})(indexing);
+  }
   TensorSpec infer(Inputs in) const {
     check_scatter(in[0], in[1], in[2], combine, indexing);
     return in[0];
@@ -51,6 +54,7 @@ struct LastDuplicates {
   Shape shape;
   Indexing indexing;
 
+  void attributes(AttributeList& list) const { list("shape", shape)(indexing); }
   TensorSpec infer(Inputs in) const {
     const int rank = in[0].rank() - (indexing.kind == Indexing::Kind::coordinates ? 1 : 0);
     return {dims_of(in[0].shape, 0, rank), DType::int64, in[0].device};
@@ -101,6 +105,11 @@ struct ScatterExtreme : ScatterKernel {
   static constexpr Saves saves = saves_everything;
   bool base_takes_part;
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): ops are called by their own type
+  void attributes(AttributeList& list) const {
+    ScatterKernel::attributes(list);
+    list("base_takes_part", base_takes_part);
+  }
   void vjp(Pullback& pull) const {
     const Tensor& indices = pull.input(1);
     const DType dtype = pull.output().dtype();
@@ -131,6 +140,22 @@ Tensor call_scatter(const char* name, Combine combine, Indexing indexing, Operan
   match_numbers({&x, &updates});
   const Tensor& positions = tensor_or(indices, DType::int64, tensor_of(x).device());
   return call.result(scatter(combine, indexing, std::move(x), positions, tensor_of(updates)));
+}
+
+Tensor call_scatter_along_axis(const char* name, Combine combine, Operand& x, Operand& indices,
+                               Operand& updates, std::int64_t axis) {
+  const Call call(name, x, indices, updates);
+  match_numbers({&x, &updates});
+  const TensorSpec& base = spec_of(tensor_of(x));
+  const Indexing indexing{Indexing::Kind::elements, resolve_axis(axis, base.shape)};
+  Tensor positions = tensor_or(indices, DType::int64, base.device);
+  // If they do not broadcast on the other axes, picked_shape says so.
+  if (positions.rank() == base.rank()) {
+    const Shape wanted = with_extent(base.shape, indexing.axis, positions.dim(indexing.axis));
+    if (broadcasts_to(positions.shape(), wanted)) positions = broadcast_to(positions, wanted);
+  }
+  const Tensor values = broadcast_to(updates, picked_shape(base.shape, spec_of(positions), indexing));
+  return call.result(scatter(combine, indexing, std::move(x), positions, values));
 }
 
 }  // namespace
@@ -189,6 +214,16 @@ Tensor tensor_scatter_max(Operand x, Operand indices, Operand updates) {
 
 Tensor scatter_add(Operand x, Operand rows, Operand updates) {
   return detail::call_scatter("scatter_add", detail::Combine::add, detail::by_rows, x, rows, updates);
+}
+
+Tensor scatter_add_along_axis(Operand x, Operand indices, Operand updates, detail::Integer axis) {
+  return detail::call_scatter_along_axis("scatter_add_along_axis", detail::Combine::add, x, indices, updates,
+                                         axis);
+}
+
+Tensor scatter_update_along_axis(Operand x, Operand indices, Operand updates, detail::Integer axis) {
+  return detail::call_scatter_along_axis("scatter_update_along_axis", detail::Combine::update, x, indices,
+                                         updates, axis);
 }
 
 Tensor scatter_update(Operand x, Operand rows, Operand updates) {

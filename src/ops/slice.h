@@ -12,15 +12,43 @@ struct Slice {
   std::int64_t start, count, step = 1;
   bool drops_axis = false;
 
+  void attributes(AttributeList& list) const {
+    list("axis", axis)("start", start)("count", count)("step", step)("drops_axis", drops_axis);
+  }
+  // Python's `start:stop:step` on an axis of that extent.
+  static Slice between(int axis, std::int64_t extent, std::int64_t start, std::int64_t stop,
+                       std::int64_t step);
+  // One position, which counts from the end if it is negative, without its axis.
+  static Slice at(int axis, const Shape& shape, std::int64_t index);
   View of(const View& x) const;
 
   TensorSpec infer(Inputs in) const;
   std::optional<View> view(const TensorImpl& x, const TensorSpec& out) const;
   void compute(Backend& backend, Inputs in, const View& out) const { backend.copy(of(in[0]), out); }
-  void transpose(Pullback& pull) const { pull.add_at_slice(0, *this, pull.take_unrounded_gradient()); }
+  void transpose(Pullback& pull) const;
 };
 
-// `base` with `part` added to one slice of it. If base can be reused, it costs only the size of the part.
-Tensor add_to_slice(Operand base, const Slice& slice, const Tensor& part);
+// Slices of several axes at once, so that neither pass touches more than what they share.
+struct Region {
+  static constexpr const char* name = "region";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+  SmallVector<Slice, 2> slices;  // the last axis first, so that dropping one renumbers none
+
+  void attributes(AttributeList& list) const {
+    for (const Slice& slice : slices) slice.attributes(list);
+  }
+  View of(const View& x) const;
+  Shape shape_in(const Shape& whole) const;
+
+  TensorSpec infer(Inputs in) const { return in[0].with(shape_in(in[0].shape)); }
+  std::optional<View> view(const TensorImpl& x, const TensorSpec& out) const;
+  void compute(Backend& backend, Inputs in, const View& out) const { backend.copy(of(in[0]), out); }
+  void transpose(Pullback& pull) const { pull.add_at_region(0, *this, pull.take_unrounded_gradient()); }
+};
+
+// `base` with `part` added to, or put in, a region. If base can be reused, they cost only the size of the
+// part.
+Tensor add_to_region(Operand base, const Region& region, const Tensor& part);
+Tensor set_region(Operand base, const Region& region, const Tensor& part);
 
 }  // namespace tape::detail

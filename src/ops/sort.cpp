@@ -12,6 +12,9 @@ struct RankElements {
   Ordering ordering;
   std::int64_t count;
 
+  void attributes(AttributeList& list) const {
+    list.choice("ordering", ordering, {"ascending", "descending", "ascending_nan_first"})("count", count);
+  }
   TensorSpec infer(Inputs in) const {
     return {with_extent(in[0].shape, in[0].rank() - 1, count), DType::int64, in[0].device};
   }

@@ -11,7 +11,7 @@ struct Norm : ReducedAxes {
   static constexpr const char* name = "norm";
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_everything;
-  Axes listed;
+  Axes listed;  // `axes` again, as ops take them
 
   TensorSpec infer(Inputs in) const {
     require_float(in[0].dtype);

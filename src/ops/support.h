@@ -1,6 +1,10 @@
 // What every op's file starts from: dispatch, the common checks, and the ops that rules are made of.
 #pragma once
 
+#include <cmath>
+#include <limits>
+
+#include "ops/pullback.h"
 #include "tape/api/creation.h"
 #include "tape/api/ops.h"
 #include "tape/core/fail.h"
@@ -27,6 +31,19 @@ inline void require_index(DType dtype) {
 inline void require_same_shape(const Shape& a, const Shape& b) {
   if (a != b) fail("shapes {} and {} must be equal", a, b);
 }
+
+inline constexpr double unbounded = std::numeric_limits<double>::infinity();
+// Throws unless low <= value < high.
+inline void check_setting(const char* name, double value, double low, double high) {
+  if (std::isnan(value) || value < low || value >= high)
+    fail("{} is {}, but must be in [{}, {})", name, value, low, high);
+}
+inline void check_count(const char* name, std::int64_t count) {
+  if (count < 1) fail("{} is {}, but must be at least 1", name, count);
+}
+// x as a constant, once all of `holds` is found true. The check is an op, so it belongs to the computation,
+// but on a GPU it waits for the device.
+Tensor checked(const Tensor& x, const Tensor& holds, const char* complaint);
 
 // A gradient or tangent times, or over, a local quantity. It is 0 if either factor is, even against inf or
 // NaN.

@@ -23,29 +23,24 @@ struct Unary : Elementwise<kernel> {
 };
 
 struct Negative : Elementwise<ElementOp::negative> {
-  static constexpr const char* name = "negative";
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& /*v*/) {
     return -std::move(g);
   }
 };
 
 struct Abs : Unary<Abs, ElementOp::abs> {
-  static constexpr const char* name = "abs";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), sign(x)); }
 };
 
 struct Square : Unary<Square, ElementOp::square> {
-  static constexpr const char* name = "square";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), x) * 2; }
 };
 
 struct Sqrt : Unary<Sqrt, ElementOp::sqrt, SlopeFrom::output> {
-  static constexpr const char* name = "sqrt";
   static Tensor times_slope(Tensor g, const Tensor& y) { return chain_divide(std::move(g), y + y); }
 };
 
 struct Rsqrt : Unary<Rsqrt, ElementOp::rsqrt, SlopeFrom::output> {
-  static constexpr const char* name = "rsqrt";
   static Tensor times_slope(Tensor g, const Tensor& y) {
     // One factor at a time, because the cube may be out of range where the result is not.
     return chain(chain(chain(std::move(g), y), y), -0.5 * y);
@@ -53,57 +48,58 @@ struct Rsqrt : Unary<Rsqrt, ElementOp::rsqrt, SlopeFrom::output> {
 };
 
 struct Reciprocal : Unary<Reciprocal, ElementOp::reciprocal, SlopeFrom::output> {
-  static constexpr const char* name = "reciprocal";
   static Tensor times_slope(Tensor g, const Tensor& y) { return chain(chain(std::move(g), y), -y); }
 };
 
 struct Exp : Unary<Exp, ElementOp::exp, SlopeFrom::output> {
-  static constexpr const char* name = "exp";
   static Tensor times_slope(Tensor g, const Tensor& y) { return chain(std::move(g), y); }
 };
 
 struct Expm1 : Unary<Expm1, ElementOp::expm1> {
-  static constexpr const char* name = "expm1";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), exp(x)); }
 };
 
 struct Log : Unary<Log, ElementOp::log> {
-  static constexpr const char* name = "log";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), x); }
 };
 
 struct Log1p : Unary<Log1p, ElementOp::log1p> {
-  static constexpr const char* name = "log1p";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), 1 + x); }
 };
 
+struct Log2 : Unary<Log2, ElementOp::log2> {
+  static Tensor times_slope(Tensor g, const Tensor& x) {
+    return chain_divide(std::move(g), x) * std::numbers::log2e;
+  }
+};
+
+struct Log10 : Unary<Log10, ElementOp::log10> {
+  static Tensor times_slope(Tensor g, const Tensor& x) {
+    return chain_divide(std::move(g) * std::numbers::log10e, x);
+  }
+};
+
 struct Sin : Unary<Sin, ElementOp::sin> {
-  static constexpr const char* name = "sin";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), cos(x)); }
 };
 
 struct Cos : Unary<Cos, ElementOp::cos> {
-  static constexpr const char* name = "cos";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), -sin(x)); }
 };
 
 struct Tan : Unary<Tan, ElementOp::tan, SlopeFrom::output> {
-  static constexpr const char* name = "tan";
   static Tensor times_slope(Tensor g, const Tensor& y) { return chain(std::move(g), 1 + square(y)); }
 };
 
 struct Asin : Unary<Asin, ElementOp::asin> {
-  static constexpr const char* name = "asin";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), other_leg(x)); }
 };
 
 struct Acos : Unary<Acos, ElementOp::acos> {
-  static constexpr const char* name = "acos";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), -other_leg(x)); }
 };
 
 struct Atan : Unary<Atan, ElementOp::atan> {
-  static constexpr const char* name = "atan";
   static Tensor times_slope(Tensor g, const Tensor& x) {
     // Scaled by a constant, so that the square cannot overflow.
     const Tensor scale = maximum(abs(stop_gradient(x)), 1);
@@ -112,41 +108,39 @@ struct Atan : Unary<Atan, ElementOp::atan> {
 };
 
 struct Sinh : Unary<Sinh, ElementOp::sinh> {
-  static constexpr const char* name = "sinh";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), cosh(x)); }
 };
 
 struct Cosh : Unary<Cosh, ElementOp::cosh> {
-  static constexpr const char* name = "cosh";
   static Tensor times_slope(Tensor g, const Tensor& x) { return chain(std::move(g), sinh(x)); }
 };
 
+struct Asinh : Unary<Asinh, ElementOp::asinh> {
+  static Tensor times_slope(Tensor g, const Tensor& x) { return chain_divide(std::move(g), hypot(x, 1)); }
+};
+
+struct Acosh : Unary<Acosh, ElementOp::acosh> {
+  static Tensor times_slope(Tensor g, const Tensor& x) {
+    return chain_divide(std::move(g), sqrt(x - 1) * sqrt(x + 1));
+  }
+};
+
+struct Atanh : Unary<Atanh, ElementOp::atanh> {
+  static Tensor times_slope(Tensor g, const Tensor& x) {
+    return chain_divide(std::move(g), (1 - x) * (1 + x));
+  }
+};
+
 struct Erf : Unary<Erf, ElementOp::erf> {
-  static constexpr const char* name = "erf";
   static Tensor times_slope(Tensor g, const Tensor& x) {
     return chain(std::move(g), 2 * std::numbers::inv_sqrtpi * exp(-square(x)));
   }
 };
 
-// Flat between its steps, so the derivative is 0.
-template <ElementOp kernel>
-struct Stepped : Elementwise<kernel> {
-  static Tensor times_partial(std::size_t /*input*/, const Tensor& /*g*/, const SavedValues& /*v*/) {
-    return {};
-  }
-};
-struct Sign : Stepped<ElementOp::sign> {
-  static constexpr const char* name = "sign";
-};
-struct Floor : Stepped<ElementOp::floor> {
-  static constexpr const char* name = "floor";
-};
-struct Ceil : Stepped<ElementOp::ceil> {
-  static constexpr const char* name = "ceil";
-};
-struct Round : Stepped<ElementOp::round> {
-  static constexpr const char* name = "round";
-};
+struct Sign : Stepped<ElementOp::sign> {};
+struct Floor : Stepped<ElementOp::floor> {};
+struct Ceil : Stepped<ElementOp::ceil> {};
+struct Round : Stepped<ElementOp::round> {};
 
 // Integers are whole already.
 Tensor call_rounding(OpRef op, Operand& x) {
@@ -176,6 +170,11 @@ Tensor acos(Operand x) { return detail::call_elementwise(detail::Acos{}, x); }
 Tensor atan(Operand x) { return detail::call_elementwise(detail::Atan{}, x); }
 Tensor sinh(Operand x) { return detail::call_elementwise(detail::Sinh{}, x); }
 Tensor cosh(Operand x) { return detail::call_elementwise(detail::Cosh{}, x); }
+Tensor log2(Operand x) { return detail::call_elementwise(detail::Log2{}, x); }
+Tensor log10(Operand x) { return detail::call_elementwise(detail::Log10{}, x); }
+Tensor asinh(Operand x) { return detail::call_elementwise(detail::Asinh{}, x); }
+Tensor acosh(Operand x) { return detail::call_elementwise(detail::Acosh{}, x); }
+Tensor atanh(Operand x) { return detail::call_elementwise(detail::Atanh{}, x); }
 Tensor erf(Operand x) { return detail::call_elementwise(detail::Erf{}, x); }
 Tensor sign(Operand x) { return detail::call_elementwise(detail::Sign{}, x); }
 Tensor floor(Operand x) { return detail::call_rounding(detail::Floor{}, x); }

@@ -3,69 +3,106 @@
 namespace tape::detail {
 namespace {
 
-void require_positive_size(const char* what, Size2d size) {
-  if (size.height() < 1 || size.width() < 1)
-    fail("the {} must be at least 1, but got [{}, {}]", what, size.height(), size.width());
-}
-
-Window unpadded_window(Size2d taps, const ConvOptions& options) {
-  require_positive_size("window's extents", taps);
-  require_positive_size("strides", options.strides);
-  require_positive_size("dilations", options.dilations);
-  if (options.padding != Padding::valid && options.padding != Padding::same)
-    fail("the padding must be Padding::valid or Padding::same");
-  return {{taps.height(), options.strides.height(), options.dilations.height()},
-          {taps.width(), options.strides.width(), options.dilations.width()}};
-}
-
-std::int64_t window_span(const WindowAxis& axis) {
-  return checked_add(checked_multiply(axis.taps - 1, axis.dilation), 1);
-}
-
-// Pads as much as `result` windows need. An odd position goes after the image.
-void pad_window(WindowAxis& axis, std::int64_t image, std::int64_t result) {
-  if (result == 0) return;
-  const std::int64_t reach = checked_add(checked_multiply(result - 1, axis.stride), window_span(axis));
-  const std::int64_t total = std::max<std::int64_t>(reach - image, 0);
-  axis.before = total / 2;
-  axis.after = total - axis.before;
-}
-
-Placement with_padding(Placement placement) {
-  pad_window(placement.window.height, placement.image_height, placement.result_height);
-  pad_window(placement.window.width, placement.image_width, placement.result_width);
-  return placement;
+// Pads as much as the windows need. Of what Padding::same adds, an odd position goes after the image.
+void pad_window(PlacedAxis& axis, Padding padding) {
+  if (padding == Padding::same) axis.before = std::max<std::int64_t>(axis.reach() - axis.image, 0) / 2;
+  if (axis.result == 0) axis.before = 0;
+  axis.after = std::max<std::int64_t>(axis.reach() - axis.before - axis.image, 0);
 }
 
 }  // namespace
 
-void require_images(const TensorSpec& nhwc) {
-  require_float(nhwc.dtype);
-  if (nhwc.rank() != 4) fail("images must be [batch, height, width, channels], but got shape {}", nhwc.shape);
+void require_images(const TensorSpec& images, int axes) {
+  require_float(images.dtype);
+  if (images.rank() != axes + 2)
+    fail("images must be [batch, {}, channels], but got shape {}", image_axis_names(axes), images.shape);
 }
 
-Placement place_on_image(const Shape& nhwc, Size2d taps, const ConvOptions& options) {
-  const Window window = unpadded_window(taps, options);
-  const auto result_extent = [&](const WindowAxis& axis, std::int64_t image) {
-    if (options.padding == Padding::same || image == 0) return divide_up(image, axis.stride);
-    if (image < window_span(axis)) {
-      fail("a window that spans [{}, {}] does not fit images of shape {}; use Padding::same, or pad them",
-           window_span(window.height), window_span(window.width), nhwc);
+const char* image_axis_names(int axes) {
+  return axes == 1 ? "width" : axes == 2 ? "height, width" : "depth, height, width";
+}
+
+Dims sizes_for(int axes, const SizeNd& sizes, const char* what) {
+  const Dims& given = sizes.sizes();
+  if (given.size() != 1 && std::ssize(given) != axes)
+    fail("the {} must be one number, or one for each of {} axes, but got {}", what, axes, given);
+  if (std::ranges::min(given) < 1) fail("the {} must be at least 1, but got {}", what, given);
+  return given.size() == 1 ? Dims(axes, given[0]) : given;
+}
+
+Placement unplaced_window(const Dims& taps, const ConvNdOptions& options) {
+  const auto axes = static_cast<int>(taps.size());
+  sizes_for(axes, taps, "window's extents");
+  const Dims strides = sizes_for(axes, options.strides, "strides");
+  const Dims dilations = sizes_for(axes, options.dilations, "dilations");
+  if (options.padding != Padding::valid && options.padding != Padding::same)
+    fail("the padding must be Padding::valid or Padding::same");
+  const Paddings& pads = options.pads;
+  if (!pads.empty() && options.padding == Padding::same)
+    fail("pads and Padding::same cannot be used together");
+  if (!pads.empty() && pads.size() != taps.size())
+    fail("the pads must be one pair for each of {} image axes, but got {}", axes, pads.size());
+  Placement placement;
+  for (int i = 0; i < axes; ++i)
+    placement.push_back({{taps[i], strides[i], dilations[i], pads.empty() ? 0 : pads[i].first,
+                          pads.empty() ? 0 : pads[i].second}});
+  return placement;
+}
+
+void require_outward_pads(const WindowAxis& axis) {
+  if (axis.before < 0 || axis.after < 0)
+    fail("the pads ({}, {}) must not be negative", axis.before, axis.after);
+}
+
+Placement place_on_image(const Shape& images, const Dims& taps, const ConvNdOptions& options) {
+  Placement placement = unplaced_window(taps, options);
+  for (std::size_t i = 0; i < placement.size(); ++i) {
+    PlacedAxis& axis = placement[i];
+    require_outward_pads(axis);
+    axis.image = images[i + 1];
+    const std::int64_t padded = checked_add(axis.image, checked_add(axis.before, axis.after));
+    if (options.padding == Padding::same || axis.image == 0) {
+      axis.result = divide_up(axis.image, axis.stride);
+    } else if (padded >= axis.span()) {
+      axis.result = (padded - axis.span()) / axis.stride + 1;
+    } else {
+      Dims spans;
+      for (const PlacedAxis& each : placement) spans.push_back(each.span());
+      fail("a window that spans {} does not fit images of shape {}; use Padding::same, or pad them", spans,
+           images);
     }
-    return (image - window_span(axis)) / axis.stride + 1;
-  };
-  return with_padding({window, nhwc[1], nhwc[2], result_extent(window.height, nhwc[1]),
-                       result_extent(window.width, nhwc[2])});
+    pad_window(axis, options.padding);
+  }
+  return placement;
 }
 
-Placement place_on_result(const Shape& nhwc, Size2d taps, const ConvOptions& options) {
-  const Window window = unpadded_window(taps, options);
-  const auto image_extent = [&](const WindowAxis& axis, std::int64_t result) {
-    const std::int64_t overhang = options.padding == Padding::same ? 0 : window_span(axis) - axis.stride;
-    return checked_add(checked_multiply(result, axis.stride), std::max<std::int64_t>(overhang, 0));
-  };
-  return with_padding(
-      {window, image_extent(window.height, nhwc[1]), image_extent(window.width, nhwc[2]), nhwc[1], nhwc[2]});
+Placement place_on_result(const Shape& results, const Dims& taps, const ConvNdOptions& options) {
+  Placement placement = unplaced_window(taps, options);
+  for (std::size_t i = 0; i < placement.size(); ++i) {
+    PlacedAxis& axis = placement[i];
+    axis.result = results[i + 1];
+    if (options.pads.empty()) {
+      const std::int64_t overhang = options.padding == Padding::same ? 0 : axis.span() - axis.stride;
+      axis.image =
+          checked_add(checked_multiply(axis.result, axis.stride), std::max<std::int64_t>(overhang, 0));
+    } else {
+      const std::int64_t removed = checked_add(axis.before, axis.after);
+      axis.image = axis.result == 0 ? 0 : checked_add(axis.reach(), checked_multiply(removed, -1));
+      if (axis.image < 0 || (axis.result > 0 && std::max(axis.before, axis.after) > axis.reach()))
+        fail("the pads ({}, {}) remove more than the output's extent of {}", axis.before, axis.after,
+             axis.reach());
+    }
+    pad_window(axis, options.padding);
+  }
+  return placement;
+}
+
+Tensor join_batch(const Tensor& x) {
+  return reshape(x, joined({x.dim(0) * x.dim(1)}, dims_from(x.shape(), 2)));
+}
+
+Tensor split_batch(const Tensor& x, std::int64_t batch, std::int64_t planes) {
+  return reshape(x, joined({batch, planes}, dims_from(x.shape(), 1)));
 }
 
 }  // namespace tape::detail

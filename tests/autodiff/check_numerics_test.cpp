@@ -59,3 +59,23 @@ TEST_CASE("CheckNumerics notices gradients that overflow only together") {
     CHECK(throws<NumericsError>([&] { return slope(twice, zeros({1})); }, {"derivative of"}));
   }
 }
+
+TEST_CASE("strict checks find a zero that hides an infinite slope, in both modes") {
+  const int line = __LINE__ + 1;
+  const Function of_root = [](const Tensor& x) { return cos(sqrt(x)); };
+  const Function root_of = [](const Tensor& x) { return sqrt(square(x)); };
+  {
+    const CheckNumerics strict({.strict = true});
+    const CheckNumerics inner;
+    CHECK(throws<NumericsError>([&] { return slope(of_root, tensor({1, 0})); },
+                                {"sqrt", "infinite slope", at_line(line)}));
+    CHECK(throws<NumericsError>([&] { return jvp(root_of, tensor(0), tensor(1)); },
+                                {"sqrt", "infinite slope"}));
+    // A zero against a finite slope is no fault, even if that does not fit 16 bits.
+    CHECK(near(slope([](const Tensor& x) { return 0 * log(x); }, full({1}, 1e-6, DType::float16)), {0}));
+    CHECK(near(hessian([](const Tensor& x) { return sum(pow(x, 2) + relu(x) + hypot(x, 0)); }, zeros({1})),
+               {2}));
+  }
+  const CheckNumerics lenient;
+  CHECK(near(slope(of_root, tensor(0)), {0}));
+}

@@ -27,6 +27,18 @@ Function returning(const Tensors& gradients) {
   return with_backward([=](const Tensors&, const Tensors&, const Tensors&) { return gradients; });
 }
 
+// Its backward function takes the slope as a host number, read in one of two ways.
+Function host_cube(CustomOpOptions options, bool by_elements = false) {
+  return [=](const Tensor& x) {
+    const Backward backward = [=](const Tensors& g, const Tensors& in, const Tensors& /*out*/) {
+      return Tensors{g[0] *
+                     (3 * std::pow(by_elements ? in[0].elements<float>()[0] : in[0].item<float>(), 2))};
+    };
+    return custom_op(
+        "cube", {x}, [](const Tensors& in) { return Tensors{pow(in[0], 3)}; }, backward, options)[0];
+  };
+}
+
 MultiFunction of_lists(const Function& f) {
   return [=](const Tensors& in) { return Tensors{f(in[0])}; };
 }
@@ -110,4 +122,38 @@ TEST_CASE("check_gradients finds a wrong rule at the order where it is wrong") {
     CHECK(throws<GradientError>([&] { check_gradients(of_lists(off), x); }, {"input 0"}));
   }
   CHECK(throws<InvalidArgument>([&] { check_gradients(first_order_only, {ones({2})}); }, {"float64"}));
+}
+
+TEST_CASE("a first_order_only op refuses to be differentiated twice, and only then") {
+  const Function cube = host_cube({.first_order_only = true});
+  const Tensor x = tensor(2);
+  CHECK(near(grad(cube)(x), {12}));
+  CHECK(throws<GradientError>([&] { return hessian(cube, x); },
+                              {"cube", "first_order_only", "custom_op_test.cpp"}));
+  CHECK(throws<GradientError>([&] { return hvp(cube, x, x); }, {"cube"}));
+  CHECK(throws<GradientError>([&] { return jvp(cube, x, x); }, {"cube"}));
+
+  const Variable w(x), other(tensor(5));
+  GradientTape outer({.persistent = true});
+  GradientTape inner;
+  const Tensor product = inner.gradient(cube(w), w) * other;
+  CHECK(near(outer.gradient(product, other), {12}));
+  CHECK(throws<GradientError>([&] { return outer.gradient(product, w); }, {"cube"}));
+  const auto same_again = [](const Tensors& g, const Tensors&, const Tensors&) { return g; };
+  CHECK(near(custom_op("braced", {x}, std::identity(), same_again, {.first_order_only = true})[0], {2}));
+}
+
+TEST_CASE("strict checks find a backward function that reads what is being differentiated") {
+  const Function cube = host_cube({}, GENERATE(false, true));
+  const Tensor x = tensor(2);
+  CHECK(near(hessian(cube, x), {0}));
+  const CheckNumerics guard({.strict = true});
+  CHECK(near(grad(cube)(x), {12}));
+  CHECK(near(jvp(cube, x, tensor(1)).second, {12}));
+  CHECK(throws<NumericsError>([&] { return hessian(cube, x); }, {"cube", "host", "custom_op_test.cpp"}));
+  CHECK(throws<NumericsError>([&] { return hvp(cube, x, x); }, {"cube", "host"}));
+  // The forward function of an op within a backward function may read what it likes.
+  const Function nested = with_backward(
+      [](const Tensors& g, const Tensors& in, const Tensors&) { return Tensors{g[0] * sin_and_cos(in)[0]}; });
+  CHECK(near(hessian(nested, tensor<double>(0)), {1}));
 }

@@ -94,3 +94,23 @@ TEST_CASE("forward mode goes through recompute and a custom rule that reads a va
   };
   CHECK(near(hvp([&](const Tensor& x) { return recompute(squared, {x})[0]; }, tensor(3), tensor(1)), {2}));
 }
+
+TEST_CASE("recompute's second run leaves generators and optimizers as the first left them") {
+  Rng rng(1), copied(2);
+  Variable w(tensor(1)), calls(tensor(0));
+  optim::Adam adam({calls});
+  GradientTape tape;
+  const Tensor y = recompute(
+      [&](const Tensors&) {
+        Rng local = rng.split();
+        copied = local;
+        adam.apply({tensor(1)});
+        return Tensors{w * local.normal({})};
+      },
+      {})[0];
+  const Tensor position = rng.state(), copied_position = copied.state();
+  CHECK(same(tape.gradient(y, w), y));
+  CHECK(same(rng.state(), position));
+  CHECK(same(copied.state(), copied_position));
+  CHECK(near(adam.state().at("0/steps"), {1}));
+}

@@ -37,8 +37,8 @@ struct ConvShapes {
       const auto step = [&] { return up_to(up_to(4)); };
       const std::array drawn = {some_taps(), some_taps(), step(), step(), step(), step()};
       const Size2d taps = pair(drawn[0], drawn[1]);
-      const ConvOptions options{pair(drawn[2], drawn[3]), up_to(2) == 1 ? Padding::same : Padding::valid,
-                                up_to(3) == 1 ? pair(drawn[4], drawn[5]) : 1};
+      ConvOptions options{pair(drawn[2], drawn[3]), up_to(2) == 1 ? Padding::same : Padding::valid,
+                          up_to(3) == 1 ? pair(drawn[4], drawn[5]) : 1};
       const std::int64_t groups = depthwise ? channels() : up_to(5) == 1 ? 1 + up_to(4) : 1;
       const std::int64_t inputs = depthwise ? 1 : channels();
       const std::int64_t outputs = groups * (depthwise ? up_to(2) : channels());
@@ -48,7 +48,19 @@ struct ConvShapes {
       };
       const Shape image{up_to(4), side(taps.height(), options.dilations.height()),
                         side(taps.width(), options.dilations.width()), groups * inputs};
-      if (image[0] * image[1] * image[2] * taps.height() * taps.width() * inputs * outputs < 1 << 25)
+      if (options.padding == Padding::valid && seed % 2 == 1) {
+        const auto width = [&](std::int64_t count, std::int64_t dilation) {
+          return up_to((count - 1) * dilation + 1) - 1;
+        };
+        for (const auto& [count, dilation] : {std::pair{taps.height(), options.dilations.height()},
+                                              {taps.width(), options.dilations.width()}})
+          options.pads.emplace_back(width(count, dilation), width(count, dilation));
+      }
+      const auto padded = [&](int axis) {
+        return image[axis + 1] +
+               (options.pads.empty() ? 0 : options.pads[axis].first + options.pads[axis].second);
+      };
+      if (image[0] * padded(0) * padded(1) * taps.height() * taps.width() * inputs * outputs < 1 << 25)
         return {image, {taps.height(), taps.width(), inputs, outputs}, options};
     }
   }
@@ -58,6 +70,7 @@ struct ConvShapes {
     text << "image " << image << ", filter " << filter << ", strides " << options.strides.height() << ' '
          << options.strides.width() << ", dilations " << options.dilations.height() << ' '
          << options.dilations.width() << (options.padding == Padding::same ? ", same" : ", valid");
+    for (const auto& [before, after] : options.pads) text << ", pads " << before << ' ' << after;
     return text.str();
   }
 

@@ -202,7 +202,7 @@ TEST_CASE("a model checks its inputs and its function") {
   CHECK(throws<InvalidArgument>([&] { return model(zeros({3}, DType::int32)); }, {"shape [3]", __FILE__}));
   CHECK(throws<InvalidArgument>([&] { return model(zeros({1, 3})); }, {"float32", "int32"}));
   CHECK(throws<InvalidArgument>([] { return nn::Model({pair_input}, {}); }, {"empty", __FILE__}));
-  CHECK(throws<InvalidArgument>([] { return nn::Sequential({{-1}}, {}); }, {"[-1]"}));
+  CHECK(throws<InvalidArgument>([] { return nn::Sequential({{-2}}, {}); }, {"[-2]"}));
   CHECK(throws<InvalidArgument>([] { return model_of([](const Tensor&, Mode) { return Tensor(); }); },
                                 {"output 0"}));
 

@@ -104,7 +104,7 @@ TEST_CASE("attributes, dtypes and opsets that are not handled are refused by nam
   CHECK(refuses_nodes("y = ReduceMean(x, x)", {"input 1", "opset 17"}, 17));
   CHECK(refuses_nodes("y = Clip<min = 0.0>(x)", {"'min'"}, 11));
   CHECK(refuses_nodes("y = MaxPool<kernel_shape = [2], strides = [0]>(x)", {"'strides'"}));
-  CHECK(refuses_nodes("y = ConvTranspose<kernel_shape = [1, 1, 1]>(x, x)", {"'kernel_shape'"}));
+  CHECK(refuses_nodes("y = ConvTranspose<kernel_shape = [1, 1, 1, 1]>(x, x)", {"'kernel_shape'"}));
   CHECK(refuses_nodes(R"(y = Constant<value_string = "a">())", {"'value_string'"}));
   CHECK(refuses_nodes("y = Cast<to = 8>(x)", {"'to'", "string"}));
   CHECK(refuses_nodes("y = Cast<to = 3>(x)", {"int8"}));

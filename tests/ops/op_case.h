@@ -33,6 +33,7 @@ struct Arguments {
 inline Tensors as_list(Tensor result) { return {std::move(result)}; }
 inline Tensors as_list(Tensors results) { return results; }
 inline Tensors as_list(TopK best) { return {std::move(best.values), std::move(best.indices)}; }
+inline Tensors as_list(Unique found) { return {found.values, found.inverse, found.counts}; }
 
 struct OpCall {
   std::string declared;  // the function's name in the header

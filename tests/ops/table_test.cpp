@@ -126,17 +126,22 @@ std::map<std::string, int> declarations(const std::string& header) {
 
 }  // namespace
 
-TEST_CASE("every declared op has a row in the table and in the reference", "[ops][table]") {
+TEST_CASE("every declared op has a row in the table, and is explained", "[ops][table]") {
   const Rows table = op_table();
   const std::string reference = read_file(source_path("docs/ops.md"));
+  const std::string header = read_file(source_path("include/tape/api/ops.h"));
   std::map<std::string, int> declared = declarations("include/tape/api/ops.h");
   declared.merge(declarations("include/tape/api/creation.h"));
+  declared.merge(std::map<std::string, int>{{"operator()", 1}, {"at", 2}});
   for (const auto& entry : declared) {
     const std::string& name = entry.first;
     INFO(name);
     CHECK(std::ranges::count(table, name, [](const OpCase& row) { return row.call.declared; }) >=
           entry.second);
-    if (!name.starts_with("operator")) CHECK(reference.find('`' + name) != std::string::npos);
+    const std::size_t start = header.find(' ' + name + '(');
+    const bool commented =
+        start != std::string::npos && header.find("///<", start) < header.find('\n', start);
+    if (!name.starts_with("operator")) CHECK((commented || reference.find('`' + name) != std::string::npos));
   }
   for (const OpCase& row : table) CHECK(declared.contains(row.call.declared));
 }

@@ -100,3 +100,21 @@ TEST_CASE("L-BFGS refuses bad variables and options", "[optim][lbfgs]") {
   CHECK(
       throws<InvalidArgument>([&] { return optim::Lbfgs({x}, {.tolerance = not_a_number}); }, {"tolerance"}));
 }
+
+TEST_CASE("Lbfgs reports why it stopped") {
+  Variable w(tensor<double>({-1.2, 1}));
+  int calls = 0;
+  const auto valley = [&] { return ++calls, 100 * square(w[1] - square(w[0])) + square(1 - w[0]); };
+  optim::Lbfgs hasty({w}, {.max_iterations = 2}), patient({w});
+  CHECK(!hasty.report().converged);
+  hasty.minimize(valley);
+  CHECK((!hasty.report().converged && !hasty.report().stalled && hasty.report().iterations == 2));
+  CHECK(hasty.report().evaluations == calls);
+  patient.minimize(valley);
+  CHECK((patient.report().converged && patient.report().largest_gradient <= 1e-9));
+  hasty.minimize(valley);
+  CHECK((hasty.report().converged && hasty.report().iterations == 0));
+  // The gradient points the wrong way.
+  patient.minimize([&] { return sum(2 * stop_gradient(w) - w); });
+  CHECK((patient.report().stalled && !patient.report().converged));
+}

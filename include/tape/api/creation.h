@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <iterator>
+#include <span>
 #include <type_traits>
 
 #include "tape/api/operand.h"
@@ -13,6 +14,7 @@ namespace tape {
 namespace detail {
 Tensor from_nested(const Nested& values, DType dtype);
 Tensor from_elements(const void* elements, std::size_t count, DType dtype, const Shape& shape);
+HostElements zeroed_host_elements(const Shape& shape, DType dtype, Location where);
 }  // namespace detail
 
 /// A number or nested braced lists: `tensor<int>({{0}, {1}})` has shape [2, 1].
@@ -29,6 +31,14 @@ Tensor from_span(const Range& contiguous, const Shape& shape) {
                 "the elements must be bool, uint8, int32, int64, float or double");
   return detail::from_elements(std::data(contiguous), std::size(contiguous), detail::dtype_of<Element>(),
                                shape);
+}
+
+/// A tensor whose elements `fill(std::span<T>)` writes in place, in row-major order. They start as zeros.
+template <detail::ElementType T, class Fill>
+Tensor generate(const Shape& shape, Fill fill, detail::Location where = detail::Location::here()) {
+  const detail::HostElements made = detail::zeroed_host_elements(shape, detail::dtype_of<T>(), where);
+  fill(std::span<T>(static_cast<T*>(made.first), made.count));
+  return made.keeper.to(default_device());
 }
 
 Tensor zeros(const Shape& shape, DType dtype = DType::float32);

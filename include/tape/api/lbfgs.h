@@ -12,6 +12,14 @@ struct LbfgsOptions {
   double tolerance = 1e-9;  ///< on the gradient's largest element
 };
 
+struct LbfgsReport {
+  bool converged = false;  ///< no element of the gradient is above the tolerance
+  int iterations = 0;      ///< the steps that it took
+  bool stalled = false;    ///< no step lowered the loss: rounding has taken over, or the gradient is wrong
+  int evaluations = 0;     ///< of the loss and its gradient
+  double largest_gradient = 0;
+};
+
 /// Limited-memory BFGS with a strong Wolfe line search, for a smooth loss that is the same at every call.
 class Lbfgs {
  public:
@@ -24,10 +32,13 @@ class Lbfgs {
   Tensor minimize(const std::function<Tensor()>& loss);
 
   const Variables& variables() const { return variables_; }
+  /// Of the last minimize() that returned.
+  LbfgsReport report() const { return report_; }
 
  private:
   Variables variables_;
   LbfgsOptions options_;
+  LbfgsReport report_;
 };
 
 }  // namespace tape::optim

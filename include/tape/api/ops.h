@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -24,6 +26,8 @@ Tensor exp(Operand x);
 Tensor expm1(Operand x);
 Tensor log(Operand x);
 Tensor log1p(Operand x);
+Tensor log2(Operand x);
+Tensor log10(Operand x);
 Tensor sin(Operand x);
 Tensor cos(Operand x);
 Tensor tan(Operand x);
@@ -33,17 +37,22 @@ Tensor atan(Operand x);
 Tensor sinh(Operand x);
 Tensor cosh(Operand x);
 Tensor tanh(Operand x);
+Tensor asinh(Operand x);
+Tensor acosh(Operand x);
+Tensor atanh(Operand x);
 Tensor erf(Operand x);
 Tensor floor(Operand x);
 Tensor ceil(Operand x);
 Tensor round(Operand x);  ///< halves go to the even neighbour
 
 Tensor sigmoid(Operand x);
+Tensor log_sigmoid(Operand x);
 Tensor softplus(Operand x);
 Tensor relu(Operand x);
 Tensor leaky_relu(Operand x, double slope = 0.2);
 Tensor elu(Operand x);
-Tensor gelu(Operand x);  ///< the exact form, with erf
+Tensor gelu(Operand x);       ///< the exact form, with erf
+Tensor gelu_tanh(Operand x);  ///< the approximation with tanh, as in GPT-2
 Tensor silu(Operand x);
 
 /// Casts to integers truncate and saturate, and NaN gives 0.
@@ -55,8 +64,13 @@ Tensor add(Operand a, Operand b);
 Tensor subtract(Operand a, Operand b);
 Tensor multiply(Operand a, Operand b);
 Tensor divide(Operand a, Operand b);
+/// Rounds the quotient down. For integers, here and in mod, a divisor of 0 throws.
+Tensor floor_divide(Operand a, Operand b);
+Tensor mod(Operand a, Operand b);  ///< with the sign of b
 Tensor pow(Operand base, Operand exponent);
 Tensor atan2(Operand y, Operand x);
+Tensor hypot(Operand a, Operand b);
+Tensor logaddexp(Operand a, Operand b);  ///< log(exp(a) + exp(b))
 /// The sum of tensors of one shape.
 Tensor add_n(const Operands& terms);
 
@@ -82,10 +96,16 @@ Tensor operator+(Operand a, Operand b);
 Tensor operator-(Operand a, Operand b);
 Tensor operator*(Operand a, Operand b);
 Tensor operator/(Operand a, Operand b);
+Tensor operator==(Operand a, Operand b);
+Tensor operator!=(Operand a, Operand b);
 Tensor operator<(Operand a, Operand b);
 Tensor operator<=(Operand a, Operand b);
 Tensor operator>(Operand a, Operand b);
 Tensor operator>=(Operand a, Operand b);
+/// These three are for booleans.
+Tensor operator&(Operand a, Operand b);
+Tensor operator|(Operand a, Operand b);
+Tensor operator!(Operand x);
 /// `x += y` is `x = std::move(x) + y`: copies of x keep their value.
 Tensor& operator+=(Tensor& x, Operand y);
 Tensor& operator-=(Tensor& x, Operand y);
@@ -119,6 +139,19 @@ struct TopK {
 };
 /// The k largest along the last axis, descending. NaN is the largest, and equals keep their order.
 TopK top_k(Operand x, detail::Integer k);
+struct SearchOptions {
+  bool after_equals = false;  ///< NumPy's side="right"
+};
+/// Where each value would go in `sorted`, which is one ascending row, or one for each row of `values`. int64.
+Tensor searchsorted(Operand sorted, Operand values, SearchOptions options = {});
+struct Unique {
+  Tensor values;   ///< ascending, with at most one NaN
+  Tensor inverse;  ///< shaped like x: the place of each element among the values
+  Tensor counts;
+};
+Unique unique(Operand x);
+/// The coordinates of the true or nonzero elements, as int64 [count, rank], for gather_nd.
+Tensor nonzero(Operand x);
 
 // ---- Shapes and layout
 
@@ -137,6 +170,9 @@ Tensor slice(Operand x, detail::Integer axis, detail::Integer start, detail::Int
              detail::Integer step = 1);
 Tensor flip(Operand x, const Axes& axes);
 Tensor roll(Operand x, detail::Integer shift, detail::Integer axis);
+/// Zeroes what is above, or below, a diagonal of the last two axes. Diagonal 1 is the one above the main one.
+Tensor tril(Operand x, detail::Integer diagonal = 0);
+Tensor triu(Operand x, detail::Integer diagonal = 0);
 Tensor concat(const Operands& pieces, detail::Integer axis);
 Tensor stack(const Operands& pieces, detail::Integer axis = 0);
 Tensors unstack(Operand x, detail::Integer axis = 0);
@@ -168,6 +204,9 @@ Tensor tensor_scatter_max(Operand x, Operand indices, Operand updates);
 /// By rows: `updates` is rows.shape + x.shape[1:].
 Tensor scatter_add(Operand x, Operand rows, Operand updates);
 Tensor scatter_update(Operand x, Operand rows, Operand updates);
+/// At the elements that take_along_axis picks. The updates broadcast to the shape of its result.
+Tensor scatter_add_along_axis(Operand x, Operand indices, Operand updates, detail::Integer axis);
+Tensor scatter_update_along_axis(Operand x, Operand indices, Operand updates, detail::Integer axis);
 /// `ids` may come in any order. An empty segment is 0 for sum and mean, and -inf for max.
 Tensor segment_sum(Operand x, Operand ids, detail::Integer segments);
 Tensor segment_mean(Operand x, Operand ids, detail::Integer segments);
@@ -204,19 +243,66 @@ struct ConvOptions {
   Size2d strides = 1;
   Padding padding = Padding::valid;
   Size2d dilations = 1;
+  Paddings pads{};  ///< for each image axis, instead of `padding`
 };
 /// The count of groups is the image's channels over the filter's `i`.
 Tensor conv2d(Operand nhwc, Operand hwio, ConvOptions options = {});
-/// The output's size is as Keras gives it.
+/// The output's size is as Keras gives it. `pads` are taken off the full output, and a negative one extends
+/// it.
 Tensor conv2d_transpose(Operand nhwc, Operand hwoi, ConvOptions options = {});
 struct PoolOptions {
   Size2d window = 2;
   Size2d strides{};  ///< the window's, if not given
   Padding padding = Padding::valid;
+  Paddings pads{};  ///< for each image axis, instead of `padding`; each is less than the window
 };
 Tensor max_pool2d(Operand nhwc, PoolOptions options = {});
 /// Padding does not count towards the average.
 Tensor avg_pool2d(Operand nhwc, PoolOptions options = {});
+
+/// One number for all the axes of a window, or one for each.
+class SizeNd {
+ public:
+  /// Not given.
+  SizeNd() = default;
+  template <detail::IntegerType I>
+  SizeNd(I all) : sizes_{detail::Integer(all)} {}
+  SizeNd(std::initializer_list<detail::Integer> each) : sizes_(detail::Integers(each).values) {}
+  SizeNd(detail::Dims each) : sizes_(std::move(each)) {}
+
+  const detail::Dims& sizes() const { return sizes_; }
+
+ private:
+  detail::Dims sizes_;
+};
+struct ConvNdOptions {
+  SizeNd strides = 1;
+  Padding padding = Padding::valid;
+  SizeNd dilations = 1;
+  Paddings pads{};
+};
+struct PoolNdOptions {
+  SizeNd window = 2;
+  SizeNd strides{};
+  Padding padding = Padding::valid;
+  Paddings pads{};
+};
+/// As the 2-D ops, on [batch, width, channels] and [batch, depth, height, width, channels].
+Tensor conv1d(Operand nwc, Operand wio, const ConvNdOptions& options = {});
+Tensor conv3d(Operand ndhwc, Operand dhwio, const ConvNdOptions& options = {});
+Tensor conv1d_transpose(Operand nwc, Operand woi, const ConvNdOptions& options = {});
+Tensor conv3d_transpose(Operand ndhwc, Operand dhwoi, const ConvNdOptions& options = {});
+Tensor max_pool1d(Operand nwc, const PoolNdOptions& options = {});
+Tensor max_pool3d(Operand ndhwc, const PoolNdOptions& options = {});
+Tensor avg_pool1d(Operand nwc, const PoolNdOptions& options = {});
+Tensor avg_pool3d(Operand ndhwc, const PoolNdOptions& options = {});
+
+enum class Interpolation : std::uint8_t { nearest, linear };
+struct ResizeOptions {
+  Interpolation method = Interpolation::linear;
+  bool align_corners = false;  ///< the centres of the corner pixels coincide, and not the images' edges
+};
+Tensor resize2d(Operand nhwc, Size2d size, ResizeOptions options = {});
 
 struct AttentionOptions {
   Tensor mask{};        ///< boolean; true attends
@@ -229,10 +315,18 @@ Tensor softmax(Operand x, detail::Integer axis = -1);
 Tensor log_softmax(Operand x, detail::Integer axis = -1);
 /// Over the last axis.
 Tensor layer_norm(Operand x, Operand scale, Operand offset, double epsilon = 1e-5);
+/// x over its root mean square on the last axis, times `scale`.
+Tensor rms_norm(Operand x, Operand scale, double epsilon = 1e-6);
 /// Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate).
 Tensor dropout(Operand x, double rate, Rng& rng);
 /// One loss per example. `labels` are class ids, or probabilities shaped like `logits`.
 Tensor softmax_cross_entropy(Operand logits, Operand labels);
+struct CrossEntropyOptions {
+  double label_smoothing = 0;                   ///< the part of each label that all classes share
+  std::optional<std::int64_t> ignored_class{};  ///< an example with this id has a loss of 0
+};
+/// softmax_cross_entropy, with options.
+Tensor cross_entropy(Operand logits, Operand labels, CrossEntropyOptions options = {});
 /// One loss per element.
 Tensor sigmoid_cross_entropy(Operand logits, Operand labels);
 /// A scalar.

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "tape/api/variable.h"
 
@@ -13,6 +16,11 @@ class OptimizerCore;
 }
 
 namespace optim {
+
+struct GroupOptions {
+  double learning_rate_scale = 1;
+  std::optional<double> weight_decay{};  ///< the optimizer's own, if not given
+};
 
 /// A handle: copies share the state. A step is all or nothing, and skips variables that are not trainable.
 class Optimizer {
@@ -31,6 +39,9 @@ class Optimizer {
   const Variables& variables() const;
   double learning_rate() const;
   void set_learning_rate(double learning_rate);
+  /// Replaces the settings of some of variables(). They are no part of state().
+  void configure(const Variables& some, GroupOptions options,
+                 detail::Location where = detail::Location::here());
   /// The learning rate, and each variable's step count and moments, named by its position.
   NamedTensors state() const;
   /// All or nothing; the error lists every missing, extra or misshapen entry.
@@ -75,6 +86,25 @@ struct RmsPropOptions {
 /// PyTorch's update rule.
 struct RmsProp : Optimizer {
   explicit RmsProp(Variables variables, RmsPropOptions options = {});
+};
+
+/// One variable's step. The rule replaces `weight` and `slots`. For a 16-bit variable everything is float32,
+/// and the new weight is rounded once.
+struct Update {
+  Tensor weight, gradient;
+  Tensors slots;         ///< shaped like the weight, and zeros at first
+  Tensor learning_rate;  ///< this and `step` have rank 0, and the slots' dtype
+  Tensor step;           ///< from 1
+};
+struct CustomOptions {
+  double learning_rate = 0.01;
+  std::vector<std::string> slots{};  ///< their names in state()
+};
+/// An optimizer with a rule of your own, which is not recorded. If that throws, or gives another shape or
+/// dtype, no variable changes.
+struct Custom : Optimizer {
+  Custom(Variables variables, std::function<void(Update&)> rule, CustomOptions options = {},
+         detail::Location where = detail::Location::here());
 };
 
 /// Scales all gradients alike, so that their joint Euclidean norm is at most `limit`. Undefined ones pass

@@ -2,22 +2,18 @@
 
 #include <cstdint>
 
-#include "tape/api/tensor.h"
+#include "tape/api/operand.h"
 
 namespace tape {
-
-namespace detail {
-struct RngState {
-  std::uint64_t key;
-  std::uint64_t draws;
-};
-}  // namespace detail
 
 /// A counter-based generator (Philox 4x32-10). Copies continue independently from the same point, and the
 /// numbers do not depend on the count of threads.
 class Rng {
  public:
-  explicit Rng(std::uint64_t seed) : state_{seed, 0} {}
+  explicit Rng(std::uint64_t seed);
+  Rng(const Rng& other);
+  Rng& operator=(const Rng& other);
+  ~Rng() = default;
 
   /// An independent generator. This one moves on, as after any draw.
   Rng split();
@@ -28,6 +24,12 @@ class Rng {
   Tensor integers(const Shape& shape, detail::Integer low, detail::Integer high);
   /// 0 to n - 1 in random order, as int64.
   Tensor permutation(detail::Integer n);
+  /// Booleans, each true with its `probability`: a number, or floats that broadcast to the shape.
+  Tensor bernoulli(const Shape& shape, Operand probability);
+  /// One int64 class for each row of [..., classes], drawn from softmax(logits).
+  Tensor categorical(Operand logits);
+  /// `count` for each row, with replacement, as [..., count].
+  Tensor categorical(Operand logits, detail::Integer count);
 
   /// The generator's position, as int64 [2] on the CPU, for saving.
   Tensor state() const;
@@ -35,7 +37,9 @@ class Rng {
 
  private:
   friend struct detail::Access;
-  detail::RngState state_;
+  Rng(const Tensor& position, const detail::Access& key);
+
+  Variable position_;
 };
 
 }  // namespace tape

@@ -38,6 +38,15 @@ using Backward =
 Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunction& forward,
                   Backward backward, detail::Location where = detail::Location::here());
 
+struct CustomOpOptions {
+  /// For a `backward` that is not made of ops. Differentiating it, which forward mode does too, throws
+  /// GradientError.
+  bool first_order_only = false;
+};
+Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunction& forward,
+                  Backward backward, CustomOpOptions options,
+                  detail::Location where = detail::Location::here());
+
 /// Runs `function` without keeping its intermediate results, and runs it again for the backward pass, with
 /// the same variable values and random numbers. What it captures must still be there, unchanged, by then.
 /// Watched tensors go in `inputs`: capturing one throws GradientError.
@@ -53,12 +62,21 @@ struct CheckOptions {
 /// GradientError if they differ. Float inputs must be float64; the others are passed on unchanged.
 void check_gradients(const MultiFunction& function, const Tensors& float64_inputs, CheckOptions options = {});
 
+struct NumericsOptions {
+  /// Also throws where a zero gradient absorbs an infinite slope, and where a custom_op's backward function
+  /// reads on the host a value that is being differentiated.
+  bool strict = false;
+};
 /// While it lives, an op or derivative rule of this thread that turns finite inputs into NaN or inf throws
 /// NumericsError, with the forward op's name, file and line. Buffers are not reused meanwhile.
 class CheckNumerics : detail::Pinned {
  public:
   [[nodiscard]] CheckNumerics();
+  [[nodiscard]] explicit CheckNumerics(NumericsOptions options);
   ~CheckNumerics();
+
+ private:
+  bool strict_;
 };
 
 }  // namespace tape

@@ -8,9 +8,8 @@
 
 namespace tape {
 
-class Operand;
 namespace detail {
-struct VariableCell;
+class VariableCell;
 }
 
 struct VariableOptions {
@@ -33,6 +32,13 @@ class Variable {
   Tensor value() const;
   operator Tensor() const { return value(); }
 
+  /// Index value().
+  template <class... More>
+  Tensor operator()(const detail::Index& first, const More&... more) const {
+    return value()(first, more...);
+  }
+  Tensor operator[](detail::RowIndex row) const { return value()[row]; }
+
   const Shape& shape() const;
   DType dtype() const;
   Device device() const;
@@ -51,6 +57,9 @@ class Variable {
 
  private:
   friend struct detail::Access;
+  Variable(std::shared_ptr<detail::VariableCell> cell, const detail::Access& /*key*/)
+      : cell_(std::move(cell)) {}
+
   std::shared_ptr<detail::VariableCell> cell_;
 };
 

@@ -84,6 +84,14 @@ struct Location {
   int line = 0;
 };
 
+// The one argument of operator[], which can have no default argument beside it.
+struct RowIndex {
+  template <IntegerType I>
+  constexpr RowIndex(I position, Location at = Location::here()) : index(position), where(at) {}
+  Integer index;
+  Location where;
+};
+
 // The base of tapes and scope guards, which are tied to their thread and their scope.
 class Pinned {
  public:

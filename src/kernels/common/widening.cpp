@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "kernels/common/element_ops.h"
 #include "tape/core/dense_input.h"
 
 namespace tape::detail {

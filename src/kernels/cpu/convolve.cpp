@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/common/widening.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/cpu_backend.h"

@@ -29,6 +29,7 @@ class CpuBackend final : public Backend {
   void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) override;
   void scan(Scan scan, Views inputs, const View& out) override;
   void rank_elements(Ordering ordering, const View& x, const View& out) override;
+  void search_sorted(const View& sorted, const View& values, bool after_equals, const View& out) override;
   void rowwise(RowOp op, Views inputs, double epsilon, const View& out) override;
   void matmul(const View& a, const View& b, const View& out) override;
   void mend_product(const View& a, const View& b, const View& out) override;

@@ -2,6 +2,7 @@
 // or broadcast passes through small buffers that stay in the first-level cache.
 #include <algorithm>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
@@ -147,11 +148,7 @@ void run_elementwise(const ElementKernel& kernel, Views inputs, const View& out,
 
 // Relative to copying an element.
 constexpr std::int64_t cost_of(ElementOp op) {
-  using enum ElementOp;
-  const bool transcendental = (op >= exp && op <= erf) || (op >= sigmoid && op <= silu) || op == pow ||
-                              op == atan2 || op == sigmoid_cross_entropy ||
-                              (op >= elu_grad && op <= silu_grad);
-  return transcendental ? 4 : 1;
+  return traits_of(op).cost == ElementTraits::Cost::heavy ? 4 : 1;
 }
 
 void run_widened(ElementOp op, DType dtype, Views inputs, const View& out) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/common/kernel_rules.h"
 #include "tape/core/allocator.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/common/long_sum.h"
 #include "kernels/common/widening.h"
 #include "kernels/cpu/cpu_backend.h"

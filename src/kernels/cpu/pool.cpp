@@ -1,10 +1,10 @@
 // Every inner loop runs over the channels of one pixel, without branches, so that it vectorises.
 #include <algorithm>
 
+#include "kernels/common/kernel_rules.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 namespace {

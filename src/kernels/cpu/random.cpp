@@ -1,6 +1,6 @@
+#include "kernels/common/samplers.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
-#include "tape/core/samplers.h"
 
 namespace tape::detail::cpu {
 

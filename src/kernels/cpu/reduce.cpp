@@ -2,11 +2,11 @@
 // so any count of threads gives the same bits, and the rounding error grows only with its depth.
 #include <algorithm>
 
+#include "kernels/common/kernel_rules.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 namespace {

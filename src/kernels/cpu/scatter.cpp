@@ -2,13 +2,13 @@
 // updates that fall in it. So there are no atomics, and the bits are those of the plain loop.
 #include <algorithm>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/indices.h"
 #include "kernels/cpu/long_segments.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/element_functions.h"
 
 namespace tape::detail::cpu {
 namespace {

@@ -2,13 +2,14 @@
 
 #include <cstdlib>
 
+#include "kernels/common/element_ops.h"
 #include "tape/core/fail.h"
 #include "tape/core/fork.h"
 
 namespace tape::detail::cpu {
 namespace {
 
-using ElementLoops = std::array<ElementLoop, element_op_count * dtype_count>;
+using ElementLoops = std::array<ElementLoop, element_table.size() * dtype_count>;
 
 ElementLoops list_element_loops() {
   ElementLoops loops{};

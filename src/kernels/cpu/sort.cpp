@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "kernels/common/kernel_rules.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -75,6 +75,21 @@ void CpuBackend::rank_elements(Ordering ordering, const View& x, const View& out
       std::sort(room.data(), room.data() + wanted);
       for (std::int64_t i = 0; i < wanted; ++i) out.as<std::int64_t>()[row * wanted + i] = room[i].position;
     }
+  });
+}
+
+void CpuBackend::search_sorted(const View& sorted, const View& values, bool after_equals, const View& out) {
+  if (out.size == 0) return;
+  const DenseInput rows(sorted);
+  const DenseInput sought(values);
+  const std::int64_t width = sorted.shape[-1];
+  const std::int64_t per_row = sorted.rank() == 1 ? out.size : out.shape[-1];
+  visit_dtype(sorted.dtype, [&]<class T>() {
+    parallel_for(out.size, out.size * 16, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t i = first; i < last; ++i)
+        out.as<std::int64_t>()[i] =
+            insertion_point(rows->as<T>() + i / per_row * width, width, sought->as<T>()[i], after_equals);
+    });
   });
 }
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/cuda/device_code.cuh"
-#include "tape/core/element_functions.h"
 
 namespace tape::detail::cuda {
 
@@ -23,6 +23,10 @@ struct DeviceMath {
 #undef TAPE_UNARY
   TAPE_ANY_DEVICE static T round(T x) { return std::rint(x); }
   // clang-format on
+  template <class Function, class... Values>
+  TAPE_ANY_DEVICE static T by_lane(Function function, Values... values) {
+    return function(values...);
+  }
   TAPE_ANY_DEVICE static bool any(int mask) { return mask != 0; }
   // CUDA's pow(3.0, 1.0) is just under 3, which a cast would make 2.
   TAPE_ANY_DEVICE static T pow(T x, T y) {

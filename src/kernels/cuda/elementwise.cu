@@ -6,23 +6,26 @@
 namespace tape::detail::cuda {
 namespace {
 
-constexpr ElementOp first_element_op = ElementOp::negative;
-constexpr auto last_arithmetic_op = static_cast<ElementOp>(static_cast<int>(ElementOp::equal) - 1);
+constexpr auto first_element_op = static_cast<ElementOp>(0);
+constexpr auto last_element_op = static_cast<ElementOp>(element_table.size() - 1);
 
-// A few instructions, so that a call would cost more than the work.
-constexpr bool is_light(ElementOp op) {
-  using enum ElementOp;
-  return (op <= clip && op != pow) || op == leaky_relu || op == chain || op == chain_ratio ||
-         op == tanh_grad || op == sigmoid_grad || op == relu_grad;
-}
+// Variables, because device code cannot read the table itself.
+template <ElementOp op>
+constexpr bool compares = is_comparison(op);
+template <ElementOp op>
+constexpr bool has_integer_function = keeps_type(op) && takes_integers(op);
+template <ElementOp op>
+constexpr bool has_light_function = keeps_type(op) && traits_of(op).cost == ElementTraits::Cost::light;
+template <ElementOp op>
+constexpr bool has_heavy_function = keeps_type(op) && !has_light_function<op>;
 
 template <class T>
 __device__ __attribute__((noinline)) T evaluate_heavy(ElementOp chosen, T a, T b, T c) {
-  return select_case<first_element_op, last_arithmetic_op>(chosen, [=]<ElementOp op>() {
-    if constexpr (is_light(op)) {
-      return a;
-    } else {
+  return select_case<first_element_op, last_element_op>(chosen, [=]<ElementOp op>() {
+    if constexpr (has_heavy_function<op>) {
       return DeviceFunctions<T>::template evaluate<op>(a, b, c);
+    } else {
+      return a;
     }
   });
 }
@@ -43,7 +46,6 @@ struct HeavyArithmetic {
 template <class T>
 struct LightArithmetic {
   static constexpr int lanes = std::min(lanes_of<T>, 8);
-  static constexpr ElementOp last_op = std::integral<T> ? ElementOp::clip : last_arithmetic_op;
   using Values = Pack<Computed<T>, lanes>;
   ElementOp chosen;
 
@@ -51,10 +53,10 @@ struct LightArithmetic {
     const Values a = at.template load_widened<T>(1);
     const Values b = at.template load_widened<T>(2);
     const Values c = at.template load_widened<T>(3);
-    const Values result = select_case<first_element_op, last_op>(chosen, [&]<ElementOp op>() {
-      if constexpr (std::integral<T>) {
+    const Values result = select_case<first_element_op, last_element_op>(chosen, [&]<ElementOp op>() {
+      if constexpr (std::integral<T> && has_integer_function<op>) {
         return Values::of([&](int i) { return integer_function<op>(a[i], b[i], c[i]); });
-      } else if constexpr (is_light(op)) {
+      } else if constexpr (!std::integral<T> && has_light_function<op>) {
         return Values::of(
             [&](int i) { return DeviceFunctions<Computed<T>>::template evaluate<op>(a[i], b[i], c[i]); });
       } else {
@@ -73,8 +75,12 @@ struct Comparison {
   __device__ void operator()(const MapCursor<lanes>& at) const {
     const auto a = at.template load_widened<T>(1);
     const auto b = at.template load_widened<T>(2);
-    at.store(select_case<ElementOp::equal, ElementOp::less_equal>(chosen, [&]<ElementOp op>() {
-      return Pack<std::uint8_t, lanes>::of([&](int i) { return compare_elements<op>(a[i], b[i]); });
+    at.store(select_case<first_element_op, last_element_op>(chosen, [&]<ElementOp op>() {
+      if constexpr (compares<op>) {
+        return Pack<std::uint8_t, lanes>::of([&](int i) { return compare_elements<op>(a[i], b[i]); });
+      } else {
+        return Pack<std::uint8_t, lanes>{};
+      }
     }));
   }
 };
@@ -103,7 +109,8 @@ void CudaBackend::elementwise(ElementOp op, Views inputs, const View& out) {
   visit_stored(is_comparison(op) ? inputs[0]->dtype : out.dtype, [&]<class T>() {
     if (is_comparison(op)) return map_packs(queue, out, inputs, Comparison<T>{op});
     if constexpr (!std::integral<T>) {
-      if (!is_light(op)) return map_packs(queue, out, inputs, HeavyArithmetic<T>{op});
+      if (traits_of(op).cost != ElementTraits::Cost::light)
+        return map_packs(queue, out, inputs, HeavyArithmetic<T>{op});
     }
     map_packs(queue, out, inputs, LightArithmetic<T>{op});
   });

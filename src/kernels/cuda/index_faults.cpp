@@ -3,8 +3,8 @@
 #include <array>
 #include <utility>
 
+#include "kernels/common/kernel_rules.h"
 #include "tape/api/errors.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cuda {
 namespace {

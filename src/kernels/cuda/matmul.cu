@@ -2,11 +2,11 @@
 // those.
 #include <optional>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/common/long_sum.h"
 #include "kernels/common/widening.h"
 #include "kernels/cuda/long_product.h"
 #include "kernels/cuda/walk.cuh"
-#include "tape/core/element_functions.h"
 #include "tape/core/tensor_impl.h"
 #include "tape/core/thresholds.h"
 

@@ -2,10 +2,10 @@
 // atomics.
 #include <optional>
 
+#include "kernels/common/kernel_rules.h"
 #include "kernels/common/long_sum.h"
 #include "kernels/cuda/pixels.cuh"
 #include "tape/core/dense_input.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cuda {
 namespace {

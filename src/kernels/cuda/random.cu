@@ -1,5 +1,5 @@
+#include "kernels/common/samplers.h"
 #include "kernels/cuda/pack.cuh"
-#include "tape/core/samplers.h"
 
 namespace tape::detail::cuda {
 namespace {

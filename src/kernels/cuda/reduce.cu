@@ -2,10 +2,10 @@
 // depends on the shape alone, so the bits repeat. Floats are folded in double.
 #include <optional>
 
+#include "kernels/common/element_ops.h"
+#include "kernels/common/kernel_rules.h"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/walk.cuh"
-#include "tape/core/element_functions.h"
-#include "tape/core/kernel_rules.h"
 #include "tape/core/tensor_impl.h"
 
 namespace tape::detail::cuda {

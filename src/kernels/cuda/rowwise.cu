@@ -38,7 +38,8 @@ class TeamRow {
       case RowOp::logsumexp: return logsumexp();
       case RowOp::softmax_grad: return softmax_grad();
       case RowOp::log_softmax_grad: return log_softmax_grad();
-      case RowOp::normalize: return normalize();
+      case RowOp::normalize:
+      case RowOp::rms_normalize: return normalize();
       default: return normalize_grad();
     }
   }
@@ -113,7 +114,7 @@ class TeamRow {
   __device__ void normalize() const { fill(standardized(input(0))); }
   __device__ void normalize_grad() const {
     const Standardized z = standardized(input(1));
-    const auto level = static_cast<T>(mean([&](std::int64_t i) { return first(i); }));
+    const auto level = static_cast<T>(centers() ? mean([&](std::int64_t i) { return first(i); }) : 0);
     const auto tilt = static_cast<T>(mean([&](std::int64_t i) { return chain(first(i), z(i)); }));
     fill([&](std::int64_t i) { return chain(first(i) - level - chain(z(i), tilt), z.scale); });
   }
@@ -130,8 +131,11 @@ class TeamRow {
   }
 
   __device__ Standardized standardized(const T* x) const {
-    Standardized z{x, static_cast<T>(mean([&](std::int64_t i) { return x[i]; })), 0, 1};
-    z.residue = static_cast<T>(mean(z));
+    Standardized z{x, 0, 0, 1};
+    if (centers()) {
+      z.center = static_cast<T>(mean([&](std::int64_t i) { return x[i]; }));
+      z.residue = static_cast<T>(mean(z));
+    }
     const auto variance_at = [&](double scale) {
       return mean([&](std::int64_t i) { return (z(i) * scale) * (z(i) * scale); });
     };
@@ -183,6 +187,9 @@ class TeamRow {
   }
 
   __device__ static T chain(T a, T b) { return DeviceFunctions<T>::chain(a, b); }
+  __device__ bool centers() const {
+    return plan_.op == RowOp::normalize || plan_.op == RowOp::normalize_grad;
+  }
   __device__ Share columns() const { return team_.share(0, exists_ ? plan_.width : 0); }
   __device__ const T* input(int which) const {
     return reinterpret_cast<const T*>(plan_.inputs[which]) + start_;

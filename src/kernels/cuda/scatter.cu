@@ -2,13 +2,13 @@
 // applies them in index order. So there are no float atomics, and the bits are those of the plain loop.
 #include <optional>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/common/long_sum.h"
 #include "kernels/cuda/indices.cuh"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/pair_sorter.cuh"
 #include "kernels/cuda/walk.cuh"
 #include "tape/core/dense_input.h"
-#include "tape/core/element_functions.h"
 #include "tape/core/thresholds.h"
 
 namespace tape::detail::cuda {

@@ -1,8 +1,8 @@
+#include "kernels/common/kernel_rules.h"
 #include "kernels/cuda/pair_sorter.cuh"
 #include "kernels/cuda/team.cuh"
 #include "kernels/cuda/walk.cuh"
 #include "tape/core/dense_input.h"
-#include "tape/core/kernel_rules.h"
 
 namespace tape::detail::cuda {
 namespace {
@@ -134,7 +134,26 @@ void rank_by_sorting(const Queue& queue, KeyReader keys, std::int64_t count, std
                out.size, out.as<std::int64_t>());
 }
 
+template <class T>
+__global__ void search_kernel(const T* rows, std::int64_t width, const T* values, Divisor per_row,
+                              bool after_equals, std::int64_t count, std::int64_t* out) {
+  for (const std::int64_t i : thread_share(count))
+    out[i] = insertion_point(rows + per_row.quotient(i) * width, width, values[i], after_equals);
+}
+
 }  // namespace
+
+void CudaBackend::search_sorted(const View& sorted, const View& values, bool after_equals, const View& out) {
+  if (out.size == 0) return;
+  const Queue queue(gpu_);
+  const DenseInput rows(sorted);
+  const DenseInput sought(values);
+  visit_stored(sorted.dtype, [&]<class T>() {
+    queue.launch(search_kernel<T>, grid_for(out.size), rows->as<const T>(), sorted.shape[-1],
+                 sought->as<const T>(), Divisor(sorted.rank() == 1 ? out.size : out.shape[-1]), after_equals,
+                 out.size, out.as<std::int64_t>());
+  });
+}
 
 void CudaBackend::rank_elements(Ordering ordering, const View& x, const View& out) {
   if (out.size == 0) return;

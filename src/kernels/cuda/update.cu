@@ -1,5 +1,6 @@
 // The optimizers' updates, each as one pass in place. The operands are the weights, the gradient and the
 // moments.
+#include "kernels/common/update_rules.h"
 #include "kernels/cuda/device_math.cuh"
 #include "kernels/cuda/map.cuh"
 
@@ -7,67 +8,26 @@ namespace tape::detail::cuda {
 namespace {
 
 template <class T>
-class OptimizerStep {
-  using Rule = UpdateStep::Rule;
-
- public:
-  static constexpr int lanes = lanes_of<T>;
-
-  explicit OptimizerStep(const UpdateStep& step)
-      : rule_(step.rule),
-        rate_(static_cast<T>(step.learning_rate / step.first_correction)),
-        weight_decay_(static_cast<T>(step.weight_decay)),
-        shrinkage_(static_cast<T>(step.learning_rate * step.weight_decay)),
-        first_{static_cast<T>(step.first_decay),
-               static_cast<T>(rule_ == Rule::adam ? 1 - step.first_decay : 1)},
-        second_{static_cast<T>(step.second_decay), static_cast<T>(1 - step.second_decay)},
-        second_scale_(static_cast<T>(1 / std::sqrt(step.second_correction))),
-        epsilon_(static_cast<T>(step.epsilon)) {}
+struct OptimizerStep {
+  using Real = Computed<T>;
+  using Rule = UpdateSettings::Rule;
+  static constexpr int lanes = lanes_of<Real>;
+  Rule chosen;
+  UpdateFunction<DeviceMath<Real>> function;
 
   __device__ void operator()(const MapCursor<lanes>& at) const {
-    Pack<T> weights = at.template load<T>(0);
-    const Pack<T> gradient = at.template load<T>(1);
-    Pack<T> moment = at.template load<T>(2);
-    Pack<T> other_moment = at.template load<T>(3);
-#pragma unroll
-    for (int i = 0; i < lanes; ++i) step(weights[i], gradient[i], moment[i], other_moment[i]);
-    at.store(weights);
-    if (rule_ != Rule::sgd) at.store(moment, 2);
-    if (rule_ == Rule::adam) at.store(other_moment, 3);
+    const auto weights = at.template load_widened<T>(0);
+    const auto gradient = at.template load_widened<T>(1);
+    auto moment = at.template load<Real>(2);
+    auto other_moment = at.template load<Real>(3);
+    at.store(select_case<Rule::sgd, Rule::rms_prop>(chosen, [&]<Rule rule>() {
+      return Pack<T, lanes>::of([&](int i) {
+        return convert<T>(function.template step<rule>(weights[i], gradient[i], moment[i], other_moment[i]));
+      });
+    }));
+    if (moment_count(chosen) > 0) at.store(moment, 2);
+    if (moment_count(chosen) > 1) at.store(other_moment, 3);
   }
-
- private:
-  struct Average {
-    T decay, gain;
-
-    // Subnormal moments are stored as 0, as on the CPU.
-    __device__ T advance(T& moment, T addend) const {
-      const T value = decay * moment + addend;
-      moment = std::abs(value) < std::numeric_limits<T>::min() ? 0 : value;
-      return value;
-    }
-  };
-
-  __device__ void step(T& weight, T direction, T& moment, T& other_moment) const {
-    if (rule_ == Rule::adam || rule_ == Rule::rms_prop) {
-      const T squared = second_.gain * direction * direction;
-      const T second =
-          rule_ == Rule::adam ? second_.advance(other_moment, squared) : second_.advance(moment, squared);
-      if (rule_ == Rule::adam) direction = first_.advance(moment, first_.gain * direction);
-      if (direction != 0) direction /= std::sqrt(second) * second_scale_ + epsilon_;
-      weight -= shrinkage_ != 0 ? rate_ * direction + shrinkage_ * weight : rate_ * direction;
-    } else {
-      direction += DeviceFunctions<T>::chain(weight_decay_, weight);
-      if (rule_ == Rule::momentum) direction = first_.advance(moment, direction);
-      if (rule_ == Rule::nesterov) direction += first_.decay * first_.advance(moment, direction);
-      weight -= rate_ * direction;
-    }
-  }
-
-  Rule rule_;
-  T rate_, weight_decay_, shrinkage_;
-  Average first_, second_;
-  T second_scale_, epsilon_;
 };
 
 }  // namespace
@@ -78,8 +38,12 @@ void CudaBackend::update(const UpdateStep& step, const View& gradient, const Vie
   std::array<const View*, 3> others = {&gradient};
   std::copy(moments.begin(), moments.end(), others.begin() + 1);
   const Views operands(others.data(), moments.size() + 1);
-  if (weights.dtype == DType::float32) return map_packs(queue, weights, operands, OptimizerStep<float>(step));
-  map_packs(queue, weights, operands, OptimizerStep<double>(step));
+  visit_dtype(weights.dtype, [&]<class T>() {
+    if constexpr (!std::integral<T>) {
+      using Function = UpdateFunction<DeviceMath<Computed<T>>>;
+      map_packs(queue, weights, operands, OptimizerStep<T>{step.rule, Function(step)});
+    }
+  });
 }
 
 }  // namespace tape::detail::cuda

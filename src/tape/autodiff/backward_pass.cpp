@@ -1,7 +1,7 @@
 // One request for gradients: PrepareBackprop, InitialGradients, then the sweep of backward functions.
+#include "ops/pullback.h"
 #include "ops/support.h"
 #include "tape/autodiff/backward_sweep.h"
-#include "tape/autodiff/gradient_accumulator.h"
 #include "tape/autodiff/initial_gradients.h"
 #include "tape/autodiff/recorder.h"
 

@@ -1,5 +1,7 @@
 #include "tape/autodiff/backward_sweep.h"
 #include "ops/support.h"
+#include "tape/autodiff/partials.h"
+#include "tape/autodiff/siblings.h"
 
 namespace tape::detail {
 namespace {
@@ -9,22 +11,6 @@ bool has_gradient(Entry& entry) {
     if (slot.derivative.defined()) return true;
   }
   return false;
-}
-
-// The terms that a 16-bit broadcast sums could vanish or overflow one by one, so they are made in float32.
-[[gnu::noinline]] Tensor wide_term(Entry& entry, std::size_t input, Tensor g) {
-  SmallVector<Edge, 3> edges(entry.inputs().data(), entry.inputs().data() + entry.input_count);
-  Slot output(entry.outputs()[0].spec, &entry);
-  output.value = entry.outputs()[0].value;
-  const auto widen = [&](Tensor& saved) {
-    if (!saved.defined() || !is_half(saved.dtype())) return;
-    saved = widened(saved);
-    g = widened(g);
-  };
-  for (Edge& edge : edges) widen(edge.saved);
-  widen(output.value);
-  return entry.type->times_partial(entry.attributes(), input, std::move(g),
-                                   {{edges.begin(), edges.end()}, {&output, 1}});
 }
 
 // The one place where broadcasting is undone. The last input that needs the gradient may reuse its buffer.
@@ -38,11 +24,26 @@ void pull_back_elementwise(Entry& entry, Pullback& pull) {
     if (!pull.needs(i)) continue;
     // NOLINTNEXTLINE(bugprone-use-after-move): moved only in the last round
     Tensor factor = i == last ? std::move(g) : Tensor(g);
+    if (checks_strictly()) refuse_hidden_infinity(op, i, factor, pull);
+    // The terms that a 16-bit broadcast sums could vanish or overflow one by one, so they are made in
+    // float32.
     Tensor term = half && pull.input_spec(i).shape != pull.output_spec().shape
-                      ? wide_term(entry, i, std::move(factor))
+                      ? wide_times_partial(op, i, std::move(factor), pull)
                       : op.type->times_partial(op.attributes, i, std::move(factor), pull);
     if (term.defined()) pull.add_broadcast(i, std::move(term));
   }
+}
+
+[[gnu::always_inline]] inline void pull_back(Entry& entry) {
+  Pullback pull(entry.inputs(), entry.outputs());
+  if (entry.type->rule_class == RuleClass::elementwise) return pull_back_elementwise(entry, pull);
+  entry.type->vjp(entry.attributes(), pull);
+}
+
+[[gnu::noinline]] void pull_back_several(Entry& entry) {
+  const AllOutputs all_outputs(entry);
+  Pullback pull(entry.inputs(), entry.outputs());
+  entry.type->vjp(entry.attributes(), pull);
 }
 
 // First an entry is fetched, a few steps later the tensors that it saved, and then their first elements.
@@ -67,11 +68,10 @@ void backward_sweep(const BackpropPlan& plan, bool release) {
     Entry& entry = *plan.entries[i];
     if (has_gradient(entry)) {
       const RuleScope scope(&entry.site);
-      Pullback pull(entry.inputs(), entry.outputs());
-      if (entry.type->rule_class == RuleClass::elementwise) {
-        pull_back_elementwise(entry, pull);
+      if (entry.output_count > 1) {
+        pull_back_several(entry);
       } else {
-        entry.type->vjp(entry.attributes(), pull);
+        pull_back(entry);
       }
     }
     if (release) entry.release_saved();

@@ -1,11 +1,13 @@
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "ops/support.h"
 #include "tape/api/gradient_tape.h"
 #include "tape/api/transforms.h"
 #include "tape/core/fork.h"
+#include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/observer.h"
 
 namespace tape {
@@ -31,53 +33,93 @@ Tensors run_unchecked(Body body) {
   return body();
 }
 
+// Such a value is a constant to whatever differentiates the backward function, so its part would be lost.
+class HostReadGuard final : public Interceptor {
+ public:
+  explicit HostReadGuard(const std::string& name) : name_(name) {}
+
+  void read_on_host(const Tensor& tensor) override {
+    if (is_tracked(tensor)) {
+      const ScopedValue blamed(this_thread.call, site_);
+      fail<NumericsError>(
+          "the backward function of '{}' reads on the host a value that is being differentiated, so a higher "
+          "derivative would be wrong; compute with ops, or pass {{.first_order_only = true}}",
+          name_);
+    }
+    Interceptor::read_on_host(tensor);
+  }
+
+ private:
+  const std::string& name_;
+  const CallSite* site_ = this_thread.call;
+};
+
+struct UserRule {
+  std::string name;
+  Backward backward;
+  CustomOpOptions options;
+};
+
+// Ties the gradients of a first_order_only op to what they came from, so that differentiating them is
+// refused. A tape that merely records them is no fault.
+struct FirstOrderGradients {
+  static constexpr const char* name = "first_order_gradients";
+  static constexpr RuleClass rule_class = RuleClass::general;
+  std::shared_ptr<const UserRule> rule;
+
+  void attributes(AttributeList& list) const { list.identity(rule.get()); }
+  [[noreturn]] void vjp(Pullback& /*pull*/) const {
+    fail<GradientError>("'{}' is first_order_only, so it has neither higher derivatives nor forward mode",
+                        rule->name);
+  }
+};
+
 struct CustomOp {
   static constexpr const char* name = "custom_op";
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_everything;
+  std::shared_ptr<const UserRule> rule;
 
-  struct State {
-    std::string name;
-    Backward backward;
-    Tensors outputs;  // with the outputs' identities but no tags, so they keep no entry alive
-  };
-  std::shared_ptr<const State> state;
+  void attributes(AttributeList& list) const { list.identity(rule.get()); }
 
-  // The tape holds only the outputs that later ops consume. The others are made again, with a sibling's tags.
-  Tensors tracked_outputs(const Pullback& pull) const {
-    std::size_t held = 0;
-    while (!pull.output(held).defined() || !is_float(pull.output_spec(held).dtype)) ++held;
-    Tensors outputs;
-    for (std::uint32_t i = 0; i < pull.output_count(); ++i) {
-      outputs.push_back(pull.output(i).defined() ? pull.output(i) : twin_of(state->outputs[i]));
-      if (pull.output(i).defined() || !is_float(pull.output_spec(i).dtype)) continue;
-      for (const Tag& tag : impl_of(pull.output(held)).tags) {
-        if (Tracker::on_this_thread(tag.serial) == nullptr) continue;
-        impl_of(outputs.back()).tags.push_back({tag.serial, tag.record, i});
-        ++tag.record->uses;
-      }
+  Tensors run_backward(const Tensors& output_gradients, const Tensors& inputs, const Tensors& outputs) const {
+    std::optional<NoRecording> unrecorded;
+    std::optional<HostReadGuard> guard;
+    if (rule->options.first_order_only) {
+      unrecorded.emplace();
+    } else if (checks_strictly()) {
+      guard.emplace(rule->name);
     }
-    return outputs;
+    return run_unchecked([&] { return rule->backward(output_gradients, inputs, outputs); });
   }
 
-  static Tensor twin_of(const Tensor& tensor) {
-    Tensor twin = detached(tensor);
-    impl_of(twin).identity = impl_of(tensor).identity;
-    return twin;
+  void tie_to_origins(Tensors& gradients, std::initializer_list<const Tensors*> origins) const {
+    InputList list;
+    for (const Tensors* group : origins) {
+      for (const Tensor& origin : *group) list.add(origin);
+    }
+    TensorList given;
+    for (Tensor& gradient : gradients) {
+      if (gradient.defined()) given.push_back(gradient = detached(gradient));
+    }
+    const FirstOrderGradients op{rule};
+    observe_op({&op_type<FirstOrderGradients>, &op}, list.inputs(), span_of(given));
   }
 
   void vjp(Pullback& pull) const {
     Tensors inputs;
+    Tensors outputs;
     Tensors output_gradients;
     for (std::size_t i = 0; i < pull.input_count(); ++i) inputs.push_back(pull.input(i));
     for (std::size_t i = 0; i < pull.output_count(); ++i) {
+      outputs.push_back(pull.output(i));
       Tensor g = pull.take_gradient(i);
       output_gradients.push_back(g.defined() ? std::move(g) : constant(0, pull.output_spec(i)));
     }
-    Tensors gradients =
-        run_unchecked([&] { return state->backward(output_gradients, inputs, tracked_outputs(pull)); });
+    Tensors gradients = run_backward(output_gradients, inputs, outputs);
+    if (rule->options.first_order_only) tie_to_origins(gradients, {&output_gradients, &inputs, &outputs});
     if (gradients.size() != inputs.size()) {
-      fail<GradientError>("the backward function of '{}' gave {} gradients for {} inputs", state->name,
+      fail<GradientError>("the backward function of '{}' gave {} gradients for {} inputs", rule->name,
                           gradients.size(), inputs.size());
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -86,7 +128,7 @@ struct CustomOp {
       const TensorSpec& wanted = spec_of(inputs[i]);
       if (is_float(wanted.dtype) && given != wanted) {
         fail<GradientError>(
-            "the backward function of '{}' gave {} {} on {} for input {}, which is {} {} on {}", state->name,
+            "the backward function of '{}' gave {} {} on {} for input {}, which is {} {} on {}", rule->name,
             given.dtype, given.shape, given.device, i, wanted.dtype, wanted.shape, wanted.device);
       }
       if (pull.needs(i)) pull.add(i, std::move(gradients[i]));
@@ -99,20 +141,23 @@ struct CustomOp {
 
 Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunction& forward,
                   Backward backward, detail::Location where) {
+  return custom_op(name, inputs, forward, std::move(backward), CustomOpOptions{}, where);
+}
+
+Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunction& forward,
+                  Backward backward, CustomOpOptions options, detail::Location where) {
   using namespace detail;
   const Call call(lasting_name(name), inputs, where);
   if (!forward || !backward) fail("needs both a forward and a backward function");
   const InputList list(inputs);
-  auto state = std::make_shared<CustomOp::State>(CustomOp::State{std::string(name), std::move(backward), {}});
+  const CustomOp op{
+      std::make_shared<const UserRule>(UserRule{std::string(name), std::move(backward), options})};
   Tensors outputs;
   {
     const NoRecording unrecorded;
-    for (const Tensor& result : run_unchecked([&] { return forward(inputs); })) {
-      state->outputs.push_back(call.result(detached(result)));
-      outputs.push_back(CustomOp::twin_of(state->outputs.back()));
-    }
+    for (const Tensor& result : run_unchecked([&] { return forward(inputs); }))
+      outputs.push_back(call.result(detached(result)));
   }
-  const CustomOp op{std::move(state)};
   observe_op({&op_type<CustomOp>, &op}, list.inputs(), outputs);
   return outputs;
 }

@@ -58,7 +58,7 @@ class TangentPropagator final : public Observer {
     const CallSite site = this_thread.call != nullptr ? *this_thread.call : CallSite{op.type->name, {}};
     const RuleScope scope(&site);
     const Aside aside(*this);
-    StateInterceptor* const current = this_thread.interceptor;
+    Interceptor* const current = this_thread.interceptor;
     const ScopedValue interceptor(this_thread.interceptor,
                                   current != nullptr ? current->for_rules_of(birth()) : nullptr);
     push_forward(op, {inputs_.begin(), inputs_.end()}, finishing.outputs);

@@ -1,7 +1,8 @@
 #include "tape/autodiff/forward_rules.h"
 
+#include "ops/pullback.h"
 #include "ops/support.h"
-#include "tape/autodiff/gradient_accumulator.h"
+#include "tape/autodiff/partials.h"
 #include "tape/autodiff/recorder.h"
 
 namespace tape::detail {
@@ -36,8 +37,9 @@ Tensor bilinear_tangent(OpRef op, std::span<const Edge> inputs) {
 Tensor elementwise_tangent(OpRef op, std::span<const Edge> inputs, const SavedValues& saved) {
   Tensor total;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (saved.needs(i))
-      add_term(total, op.type->times_partial(op.attributes, i, take_tangent(inputs[i]), saved));
+    if (!saved.needs(i)) continue;
+    if (checks_strictly()) refuse_hidden_infinity(op, i, inputs[i].slot->derivative, saved);
+    add_term(total, op.type->times_partial(op.attributes, i, take_tangent(inputs[i]), saved));
   }
   const Shape& shape = saved.output_spec().shape;
   return total.defined() && total.shape() != shape ? broadcast_to(std::move(total), shape) : total;

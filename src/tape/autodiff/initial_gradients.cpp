@@ -1,6 +1,6 @@
 #include "tape/autodiff/initial_gradients.h"
 
-#include "tape/autodiff/gradient_accumulator.h"
+#include "ops/pullback.h"
 #include "tape/autodiff/tensor_tape.h"
 #include "tape/core/fail.h"
 

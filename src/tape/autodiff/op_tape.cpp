@@ -13,6 +13,7 @@ void release_chunk(TapeChunk* chunk) noexcept {
 
 void destroy_entry(Entry& entry) noexcept {
   if (entry.type != nullptr && entry.type->destroy != nullptr) entry.type->destroy(entry.attributes());
+  std::destroy_n(entry.twins().data(), entry.twin_count);
   std::destroy_n(entry.inputs().data(), entry.input_count);
   std::destroy_n(entry.outputs().data(), entry.output_count);
   release_chunk(entry.chunk);

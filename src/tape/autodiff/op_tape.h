@@ -16,18 +16,21 @@ struct TapeChunk {
   std::size_t holders = 1;  // its entries, and the tape while it appends here
 };
 
-// One recorded op. Its outputs' slots, its inputs' edges and its attributes follow it in memory.
+// One recorded op. Its outputs' slots, its inputs' edges, its twins and its attributes follow it in memory.
 // Its `uses` are the handles to its outputs, and the edges of later entries that lead to them.
 struct Entry : Record {
   std::span<Slot> outputs() { return {reinterpret_cast<Slot*>(this + 1), output_count}; }
   std::span<Edge> inputs() { return {reinterpret_cast<Edge*>(outputs().data() + output_count), input_count}; }
-  void* attributes() { return inputs().data() + input_count; }
+  // See siblings.h.
+  std::span<Tensor> twins() { return {reinterpret_cast<Tensor*>(inputs().data() + input_count), twin_count}; }
+  void* attributes() { return twins().data() + twin_count; }
   OpRef op() { return {type, attributes()}; }
 
   // Lets go of the values that the rule needed.
   void release_saved() noexcept {
     for (Edge& edge : inputs()) edge.saved = Tensor();
     for (Slot& slot : outputs()) slot.value = Tensor();
+    for (Tensor& twin : twins()) twin = Tensor();
     if (type != nullptr && type->destroy != nullptr) std::exchange(type, nullptr)->destroy(attributes());
   }
 
@@ -39,6 +42,7 @@ struct Entry : Record {
   std::uint32_t input_count = 0;
   std::uint32_t output_count = 0;
   CallSite site;
+  std::uint32_t twin_count = 0;
   bool pending = false;  // reached by prepare_backprop(), and not yet visited
 };
 
@@ -78,7 +82,9 @@ class OpTape : Pinned {
 [[gnu::always_inline]] inline Entry& OpTape::append(OpRef op, std::size_t input_count,
                                                     std::span<const TensorSpec> outputs) {
   const std::size_t attribute_bytes = op.type != nullptr ? op.type->attribute_bytes : 0;
+  const std::size_t twin_count = outputs.size() > 1 ? outputs.size() : 0;
   const std::size_t bytes = sizeof(Entry) + outputs.size() * sizeof(Slot) + input_count * sizeof(Edge) +
+                            twin_count * sizeof(Tensor) +
                             (attribute_bytes + alignof(Entry) - 1) / alignof(Entry) * alignof(Entry);
   if (chunk_ == nullptr || chunk_->used + bytes > chunk_->capacity) start_chunk(bytes);
   Entry& entry = *new (reinterpret_cast<std::byte*>(chunk_) + chunk_->used) Entry;
@@ -96,6 +102,8 @@ class OpTape : Pinned {
     }
     std::uninitialized_default_construct_n(entry.inputs().data(), input_count);
     entry.input_count = static_cast<std::uint32_t>(input_count);
+    entry.twin_count = static_cast<std::uint32_t>(twin_count);
+    std::uninitialized_default_construct_n(entry.twins().data(), twin_count);
     if (input_count > 0) ++op_count_;
     if (attribute_bytes > 0) op.type->copy(op.attributes, entry.attributes());
   } catch (...) {

@@ -1,4 +1,4 @@
-// The first run notes what the function takes from outside: variable values and random draws. The values
+// The first run notes what the function takes from outside: the values of variables and generators. They
 // become further inputs of one recorded op, whose rule runs the function again on a tape of its own.
 #include <cmath>
 #include <memory>
@@ -6,8 +6,8 @@
 #include "ops/support.h"
 #include "tape/api/transforms.h"
 #include "tape/autodiff/recorder.h"
-#include "tape/autodiff/variable_cell.h"
 #include "tape/dispatch/interceptor.h"
+#include "tape/dispatch/state.h"
 
 namespace tape {
 namespace detail {
@@ -17,7 +17,6 @@ struct Journal {
   MultiFunction function;
   Device device = default_device();
   Variables reads;
-  std::vector<RngState> draws;
   Tensors checksums;  // one for each result
 };
 
@@ -37,74 +36,72 @@ bool checksums_differ(const Tensor& first, const Tensor& second) {
 }
 
 // Hands the function values that enclosing tapes do not know, so that they record none of its ops.
-class FirstRun final : public StateInterceptor {
+class FirstRun final : public Interceptor {
  public:
   FirstRun(Journal& journal, Tensors& op_inputs) : journal_(journal), op_inputs_(op_inputs) {}
 
-  Tensor read(const Variable& variable) override {
-    op_inputs_.push_back(read_through(outer_, variable));
-    journal_.reads.push_back(variable);
+  Tensor read(const Variable& state, Reading reading) override {
+    if (reading == Reading::snapshot) return Interceptor::read(state, reading);
+    op_inputs_.push_back(Interceptor::read(state, reading));
+    journal_.reads.push_back(state);
     Tensor value = detached(op_inputs_.back());
-    tag_variable_read(variable, value, newest_outside_);
+    tag_variable_read(state, value, newest_outside());
     return value;
   }
-  bool allows_write(const Variable& variable) override { return write_allowed(outer_, variable); }
-  RngState draw(RngState& generator) override {
-    return journal_.draws.emplace_back(draw_through(outer_, generator));
+
+  Tensors run(const Tensors& arguments) {
+    const UserCode user_code;
+    return journal_.function(arguments);
   }
 
  private:
   Journal& journal_;
   Tensors& op_inputs_;
-  StateInterceptor* outer_ = this_thread.interceptor;
-  std::uint64_t newest_outside_ = Tracker::newest_birth();
 };
 
 [[noreturn]] void fail_to_repeat(const char* what) {
   fail<GradientError>("recompute's function {} when it ran again; it must do the same both times", what);
 }
 
-class SecondRun final : public StateInterceptor {
+class SecondRun final : public Sandbox {
  public:
   SecondRun(const Journal& journal, std::span<const Tensor> values) : journal_(journal), values_(values) {}
 
-  Tensor read(const Variable& variable) override {
-    // A variable that the function makes for itself is a new one on each run.
-    const bool same = reads_ < values_.size() && (variable.is(journal_.reads[reads_]) ||
-                                                  Access::cell(variable).identity > first_identity_);
-    if (!same) fail_to_repeat("read other variables");
+  Tensor read(const Variable& state, Reading reading) override {
+    if (reading == Reading::snapshot) return Sandbox::read(state, reading);
+    if (reads_ == values_.size() || !repeats(Access::cell(state), Access::cell(journal_.reads[reads_])))
+      fail_to_repeat(Access::cell(state).kind == StateKind::generator ? "drew more random numbers"
+                                                                      : "read other variables");
     Tensor value = identity(values_[reads_++]);
-    tag_variable_read(variable, value, newest_outside_);
+    tag_variable_read(state, value, newest_outside());
     return value;
-  }
-  bool allows_write(const Variable& /*variable*/) override { return false; }
-  RngState draw(RngState& /*generator*/) override {
-    if (draws_ == journal_.draws.size()) fail_to_repeat("drew more random numbers");
-    return journal_.draws[draws_++];
   }
   // An accumulator outside saw nothing of the first run, so what its rules read or draw is not in the
   // journal.
-  StateInterceptor* for_rules_of(std::uint64_t birth) override {
-    if (birth > newest_outside_) return this;
-    return outer_ != nullptr ? outer_->for_rules_of(birth) : nullptr;
+  Interceptor* for_rules_of(std::uint64_t birth) override { return unless_outside(birth); }
+
+  Tensors run(const Tensors& arguments) {
+    Tensors outputs;
+    {
+      const UserCode user_code;
+      outputs = journal_.function(arguments);
+    }
+    if (reads_ != values_.size()) fail_to_repeat("read fewer variables or random numbers");
+    return outputs;
   }
-  bool complete() const { return reads_ == values_.size() && draws_ == journal_.draws.size(); }
 
  private:
+  // A variable that the function makes for itself is a new one on each run, and any generator will do.
+  bool repeats(const VariableCell& now, const VariableCell& before) const {
+    return now.kind == before.kind &&
+           (&now == &before || now.kind == StateKind::generator || now.identity > first_identity_);
+  }
+
   const Journal& journal_;
   std::span<const Tensor> values_;
-  std::size_t reads_ = 0, draws_ = 0;
-  StateInterceptor* outer_ = this_thread.interceptor;
-  std::uint64_t newest_outside_ = Tracker::newest_birth();
+  std::size_t reads_ = 0;
   std::uint64_t first_identity_ = new_identity();
 };
-
-Tensors run_intercepted(StateInterceptor& interceptor, const MultiFunction& function,
-                        const Tensors& arguments) {
-  const ScopedValue installed(this_thread.interceptor, &interceptor);
-  const UserCode user_code;
-  return function(arguments);
-}
 
 struct Recompute {
   static constexpr const char* name = "recompute";
@@ -112,6 +109,7 @@ struct Recompute {
   static constexpr Saves saves = saves_inputs;
   std::shared_ptr<const Journal> journal;
 
+  void attributes(AttributeList& list) const { list.identity(journal.get()); }
   void vjp(Pullback& pull) const {
     GradientTape tape({.watch_accessed_variables = false});
     Tensors values;
@@ -123,10 +121,8 @@ struct Recompute {
       tape.watch(values.back());
     }
     const auto first_read = values.end() - std::ssize(journal->reads);
-    SecondRun second_run(*journal, {first_read, values.end()});
     const DeviceScope scope(journal->device);
-    const Tensors outputs = run_intercepted(second_run, journal->function, {values.begin(), first_read});
-    if (!second_run.complete()) fail_to_repeat("read fewer variables or random numbers");
+    const Tensors outputs = SecondRun(*journal, {first_read, values.end()}).run({values.begin(), first_read});
     if (outputs.size() != pull.output_count()) fail_to_repeat("gave another count of results");
 
     SmallVector<Source, 4> targets;
@@ -161,8 +157,7 @@ Tensors recompute(MultiFunction function, const Tensors& inputs, detail::Locatio
   Tensors arguments;
   for (const Tensor& input : inputs) arguments.push_back(detached(input));
 
-  FirstRun first_run(*journal, op_inputs);
-  Tensors outputs = run_intercepted(first_run, journal->function, arguments);
+  Tensors outputs = FirstRun(*journal, op_inputs).run(arguments);
   const bool recorded = std::ranges::any_of(op_inputs, is_tracked);
   for (Tensor& output : outputs) {
     if (is_tracked(output))

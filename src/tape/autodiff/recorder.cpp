@@ -1,6 +1,7 @@
 // Recording, and dropping what is no longer needed. The backward pass is in backward_pass.cpp.
 #include "tape/autodiff/recorder.h"
 
+#include "tape/autodiff/siblings.h"
 #include "tape/core/fail.h"
 
 namespace tape::detail {
@@ -55,6 +56,10 @@ Record* Recorder::begin_op(const OpCall& call) {
   if (call.outputs.size() == 1 && call.inputs.size() == 1) return record_few<1>(call);
   if (call.outputs.size() == 1 && call.inputs.size() == 2) return record_few<2>(call);
   return record_many(call);
+}
+
+void Recorder::note_outputs(Record* record, std::span<const Tensor> outputs) {
+  keep_twins(static_cast<Entry&>(*record), outputs);
 }
 
 void Recorder::discard(Record* record) noexcept {

@@ -5,8 +5,6 @@
 
 namespace tape::detail {
 
-using TensorList = SmallVector<Tensor, 4>;
-
 struct GradientRequest {
   std::span<const Source> targets;
   std::span<const Source> sources;
@@ -31,6 +29,7 @@ class Recorder final : public Observer {
   }
 
   Record* begin_op(const OpCall& call) override;
+  void note_outputs(Record* record, std::span<const Tensor> outputs) override;
   Record* variable_read(const Variable& variable) override;
   bool tracks(const TensorImpl& tensor) const override { return tensors_.find(tensor) != nullptr; }
 
@@ -56,10 +55,5 @@ class Recorder final : public Observer {
 
 // The recorder of a tape that this thread made.
 Recorder& recorder_of(const GradientTape& tape);
-
-template <class T, std::size_t N>
-std::span<const T> span_of(const SmallVector<T, N>& items) {
-  return {items.begin(), items.end()};
-}
 
 }  // namespace tape::detail

@@ -3,7 +3,7 @@
 
 #include "tape/api/gradient_tape.h"
 #include "tape/autodiff/op_tape.h"
-#include "tape/autodiff/variable_cell.h"
+#include "tape/dispatch/state.h"
 
 namespace tape::detail {
 

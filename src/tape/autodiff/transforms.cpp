@@ -74,9 +74,17 @@ Tensor hvp(const Function& scalar_valued, const Tensor& x, const Tensor& directi
   return jvp(grad(scalar_valued), x, direction).second;
 }
 
-CheckNumerics::CheckNumerics() { ++detail::this_thread.numerics_checks; }
+CheckNumerics::CheckNumerics() : CheckNumerics(NumericsOptions{}) {}
+
+CheckNumerics::CheckNumerics(NumericsOptions options) : strict_(options.strict) {
+  ++detail::this_thread.numerics_checks;
+  if (strict_) ++detail::this_thread.strict_checks;
+}
+
 CheckNumerics::~CheckNumerics() {
-  detail::this_thread.numerics_checks = std::max(detail::this_thread.numerics_checks - 1, 0);
+  detail::ThreadState& thread = detail::this_thread;
+  thread.numerics_checks = std::max(thread.numerics_checks - 1, 0);
+  if (strict_) thread.strict_checks = std::max(thread.strict_checks - 1, 0);
 }
 
 }  // namespace tape

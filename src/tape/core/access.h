@@ -20,7 +20,8 @@ struct Access {
   static int cuda_index(Device device) { return device.cuda_index_; }
   static bool is_all(const Axes& axes) { return axes.all_; }
   static const Dims& listed(const Axes& axes) { return axes.axes_; }
-  static RngState& state(Rng& rng) { return rng.state_; }
+  static const Variable& position(const Rng& rng) { return rng.position_; }
+  static Variable variable(std::shared_ptr<VariableCell> cell) { return {std::move(cell), Access{}}; }
   static VariableCell& cell(const Variable& variable) { return *variable.cell_; }
 
   static bool is_number(const Operand& x) { return x.borrowed_ == nullptr && !x.owned_.defined(); }

@@ -50,10 +50,13 @@ class Backend : Pinned {
 
   // A float result may be wider than x.
   virtual void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) = 0;
-  // Along the last axis, as are the next two. Only Scan::recurrence has a second input.
+  // Along the last axis, as are the next three. Only Scan::recurrence has a second input.
   virtual void scan(Scan scan, Views inputs, const View& out) = 0;
   // The positions of the first out.shape[-1] elements in a stable order.
   virtual void rank_elements(Ordering ordering, const View& x, const View& out) = 0;
+  // For each value, how many elements of its row of `sorted` are below it, or with `after_equals` not above
+  // it. There is one row for all the values, or one for each of their rows.
+  virtual void search_sorted(const View& sorted, const View& values, bool after_equals, const View& out) = 0;
   // float32 and float64 only.
   virtual void rowwise(RowOp op, Views inputs, double epsilon, const View& out) = 0;
 
@@ -69,7 +72,8 @@ class Backend : Pinned {
                         const View& result) = 0;
   virtual void pool(PoolOp op, const Window& window, Views inputs, const View& out) = 0;
 
-  // One optimizer step in place, on dense float32 or float64 views.
+  // One optimizer step in place, on dense views. The moments of 16-bit weights are float32. It takes no
+  // memory.
   virtual void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) = 0;
 
  protected:

@@ -8,24 +8,7 @@
 
 namespace tape::detail {
 
-// element_functions.h defines each of these.
-// clang-format off
-enum class ElementOp : std::uint8_t {
-  // Any number type.
-  negative, abs, sign, square, relu, add, subtract, multiply, pow, maximum, minimum, clip,
-  // Floats.
-  sqrt, rsqrt, reciprocal, exp, expm1, log, log1p, sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, erf,
-  floor, ceil, round, sigmoid, softplus, elu, gelu, silu, leaky_relu, divide, atan2, sigmoid_cross_entropy,
-  // Floats, for derivative rules.
-  chain, chain_divide, chain_ratio, tanh_grad, sigmoid_grad, relu_grad, elu_grad, gelu_grad, pow_grad,
-  silu_grad, maximum_share, minimum_share,
-  // Any type, with a boolean result.
-  equal, not_equal, less, less_equal,
-  // Any type, after a boolean condition.
-  where
-};
-// clang-format on
-inline constexpr std::size_t element_op_count = static_cast<std::size_t>(ElementOp::where) + 1;
+enum class ElementOp : std::uint8_t;  // kernels/common/element_ops.h lists them
 
 struct Distribution {
   enum class Kind : std::uint8_t { uniform, normal, integers };
@@ -78,9 +61,11 @@ enum class RowOp : std::uint8_t {
   log_softmax,         // x
   logsumexp,           // x; one result a row
   normalize,           // x
+  rms_normalize,       // x
   softmax_grad,        // gradient, softmax(x)
   log_softmax_grad,    // gradient, log_softmax(x)
   normalize_grad,      // gradient, x
+  rms_normalize_grad,  // gradient, x
   cross_entropy,       // logits, class ids; one result a row
   cross_entropy_grad,  // logits, class ids, one gradient a row
 };
@@ -88,7 +73,7 @@ enum class RowOp : std::uint8_t {
 // At most one class of a row is above it. Only there can 1 - p cancel.
 inline constexpr double leading_log_probability = -0.5;
 
-struct UpdateStep {
+struct UpdateSettings {
   enum class Rule : std::uint8_t {
     sgd,       // no moments
     momentum,  // the velocity
@@ -97,11 +82,14 @@ struct UpdateStep {
     rms_prop   // the second moment
   };
   Rule rule = Rule::sgd;
-  double learning_rate = 0;
   double weight_decay = 0;
   double first_decay = 0, second_decay = 0;
-  double first_correction = 1, second_correction = 1;  // Adam's 1 - beta^step
   double epsilon = 0;
+};
+
+struct UpdateStep : UpdateSettings {
+  double learning_rate = 0;
+  double first_correction = 1, second_correction = 1;  // Adam's 1 - beta^step
 };
 
 }  // namespace tape::detail

@@ -15,7 +15,19 @@ constexpr std::int64_t edge_items = 3;
 constexpr std::size_t longest_text = 20000;  // eliding each axis is not enough at a high rank
 constexpr std::size_t line_width = 80;
 
-std::string element_text(const View& element) {
+// A stream that nobody has set shows the digits that suit the dtype.
+std::string real_text(double value, DType dtype, const std::ios_base& style) {
+  constexpr std::streamsize unset_precision = 6;
+  const std::streamsize digits = style.precision() < 0 ? unset_precision : style.precision();
+  const auto notation = style.flags() & std::ios_base::floatfield;
+  if (notation == std::ios_base::fixed) return fmt::format("{:.{}f}", value, digits);
+  if (notation == std::ios_base::scientific) return fmt::format("{:.{}e}", value, digits);
+  const int usual = is_half(dtype) ? 4 : dtype == DType::float32 ? 7 : 9;
+  return fmt::format("{:.{}g}", value,
+                     digits == unset_precision ? usual : std::max<std::streamsize>(digits, 1));
+}
+
+std::string element_text(const View& element, const std::ios_base& style) {
   const auto read = [&]<class T>(T value) {
     backend_for(element.device).download(element, dtype_of<T>(), &value);
     return value;
@@ -23,15 +35,14 @@ std::string element_text(const View& element) {
   if (element.dtype == DType::boolean) return read(false) ? "true" : "false";
   if (!is_float(element.dtype)) return fmt::format("{}", read(std::int64_t{}));
   const double value = read(0.0);
-  if (std::isnan(value)) return "nan";
-  const int digits = is_half(element.dtype) ? 4 : element.dtype == DType::float32 ? 7 : 9;
-  return fmt::format("{:.{}g}", value, digits);
+  return std::isnan(value) ? "nan" : real_text(value, element.dtype, style);
 }
 
 // Two passes over the elements that are shown: the first finds the column width.
 class TensorPrinter {
  public:
-  explicit TensorPrinter(const View& view) : elide_(view.size > most_printed) {
+  TensorPrinter(const View& view, const std::ios_base& style)
+      : style_(style), elide_(view.size > most_printed) {
     for (int pass = 0; pass < 2; ++pass) {
       text_.clear();
       line_start_ = 0;
@@ -43,7 +54,7 @@ class TensorPrinter {
  private:
   void print(const View& view, std::size_t depth) {
     if (view.rank() == 0) {
-      const std::string element = element_text(view);
+      const std::string element = element_text(view, style_);
       width_ = std::max(width_, element.size());
       text_ += fmt::format("{:>{}}", element, width_);
       return;
@@ -77,6 +88,7 @@ class TensorPrinter {
     text_.append(indent, ' ');
   }
 
+  const std::ios_base& style_;
   bool elide_;
   std::size_t width_ = 0;
   std::size_t line_start_ = 0;
@@ -88,7 +100,7 @@ class TensorPrinter {
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (tensor.size() == 0) return tensor.rank() == 1 ? out << "[]" : out << "[] of shape " << tensor.shape();
-  return out << detail::TensorPrinter(detail::impl_of(tensor)).text();
+  return out << detail::TensorPrinter(detail::impl_of(tensor), out).text();
 }
 
 }  // namespace tape

@@ -117,11 +117,6 @@ Tensor copy_of(const View& view, DType dtype) {
   return copy;
 }
 
-void make_writable(Tensor& tensor) {
-  const TensorImpl& impl = impl_of(tensor);
-  if (!impl.owns_buffer()) tensor = copy_of(impl, impl.dtype);
-}
-
 Tensor upload(const void* elements, const TensorSpec& spec) {
   Tensor tensor = allocate(spec);
   backend_for(spec.device).upload(elements, impl_of(tensor));
@@ -150,14 +145,5 @@ std::int64_t Tensor::dim(detail::Integer axis) const { return shape()[detail::re
 std::int64_t Tensor::size() const { return detail::impl_of(*this).size; }
 DType Tensor::dtype() const { return detail::impl_of(*this).dtype; }
 Device Tensor::device() const { return detail::impl_of(*this).device; }
-
-void Tensor::read(void* destination, DType dtype) const {
-  detail::backend_for(device()).download(*impl_, dtype, destination);
-}
-
-void Tensor::read_item(void* destination, DType dtype) const {
-  if (size() != 1) detail::fail("item: needs one element, but the shape is {}", shape());
-  read(destination, dtype);
-}
 
 }  // namespace tape

@@ -65,8 +65,6 @@ Tensor alias(const TensorImpl& owner, const View& view);
 Tensor detached(const Tensor& tensor);
 // A dense copy, unknown to every tape.
 Tensor copy_of(const View& view, DType dtype);
-// Makes the buffer of an untracked tensor safe to write into, by copying it if need be.
-void make_writable(Tensor& tensor);
 // Copies dense host memory to a device.
 Tensor upload(const void* elements, const TensorSpec& spec);
 Tensor scalar(const Number& number, DType dtype, Device device);

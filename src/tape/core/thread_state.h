@@ -6,7 +6,7 @@
 
 namespace tape::detail {
 
-class StateInterceptor;
+class Interceptor;
 class Tracker;
 
 // The public call that an op, an error or a tape entry is put down to.
@@ -18,16 +18,19 @@ struct CallSite {
 // Everything that an op needs to know about its thread. It has no constructor or destructor to run, so
 // reaching it costs no guard, and it stays usable while globals are destroyed.
 struct ThreadState {
-  Tracker* trackers = nullptr;     // the live tapes and accumulators, oldest first
-  const CallSite* call = nullptr;  // the outermost public call in progress
-  StateInterceptor* interceptor = nullptr;
+  Tracker* trackers = nullptr;         // the live tapes and accumulators, oldest first
+  const CallSite* call = nullptr;      // the outermost public call in progress
+  Interceptor* interceptor = nullptr;  // the first of a chain
   std::uint64_t next_identity = 0;
   Device device = Device::cpu();
   int numerics_checks = 0;  // live CheckNumerics guards
+  int strict_checks = 0;    // those of them that are strict
   bool in_rule = false;     // `call` is being differentiated, not run
 };
 
 inline constinit thread_local ThreadState this_thread;
+
+inline bool checks_strictly() { return this_thread.numerics_checks > 0 && this_thread.strict_checks > 0; }
 
 inline constexpr std::uint64_t identities_per_batch = std::uint64_t{1} << 16;
 std::uint64_t reserve_identities();

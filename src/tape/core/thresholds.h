@@ -43,7 +43,7 @@ struct Thresholds {
   // The blocks of our own products: of b's rows, from 8 bytes up, and of b for each vector of a tile.
   std::int64_t product_depth_bytes = 1280;
   std::int64_t product_block_bytes = 128 << 10;
-  // The most that is widened from 16 bits at a time, of each operand of a product or an optimizer's step.
+  // The most that is widened from 16 bits at a time, of each operand of a product.
   std::int64_t most_widened_elements = 1 << 20;
 
   // In multiplications. oneDNN allocates in every call, and below the first our products are as fast. Below

@@ -39,6 +39,7 @@ class Observation : Pinned {
       tagged_ = true;
     }
     for (Interest& interest : interests_) {
+      if (outputs.size() > 1) interest.observer->note_outputs(interest.record, outputs);
       if (std::exchange(interest.unfinished, false))
         interest.observer->finish_op(op, interest.record, outputs);
     }
@@ -60,13 +61,16 @@ Observer* next_listener(Tracker* tracker) {
   return static_cast<Observer*>(tracker);
 }
 
+[[gnu::always_inline]] inline void require_device(OpRef op, const Inputs& inputs, Device device) {
+  for (const View* input : inputs.views()) {
+    if (input->device != device && !op.type->crosses_devices)
+      fail<DeviceError>("tensors on {} and {} do not mix; move one with to()", device, input->device);
+  }
+}
+
 [[gnu::noinline]] Tensor infer_and_run(OpRef op, const Inputs& inputs) {
   const TensorSpec spec = op.type->infer(op.attributes, inputs);
-  for (const View* input : inputs.views()) {
-    if (input->device != spec.device && !op.type->crosses_devices) {
-      fail<DeviceError>("tensors on {} and {} do not mix; move one with to()", spec.device, input->device);
-    }
-  }
+  require_device(op, inputs, spec.device);
   if (next_listener(this_thread.trackers) == nullptr) return op.type->run(op.attributes, inputs, spec);
   Observation observation;
   observation.begin({op, inputs, {&spec, 1}});
@@ -118,11 +122,24 @@ Tensor apply_op(OpRef op, const Inputs& inputs) {
   return infer_and_run(op, inputs);
 }
 
+TensorList apply_several(OpRef op, const Inputs& inputs) {
+  if (op.type->infer_several == nullptr) return {apply_op(op, inputs)};
+  const Specs specs = op.type->infer_several(op.attributes, inputs);
+  require_device(op, inputs, specs[0].device);
+  if (next_listener(this_thread.trackers) == nullptr)
+    return op.type->run_several(op.attributes, inputs, specs);
+  Observation observation;
+  observation.begin({op, inputs, span_of(specs)});
+  TensorList outputs = op.type->run_several(op.attributes, inputs, specs);
+  observation.finish(op, span_of(outputs));
+  return outputs;
+}
+
 void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs) {
-  SmallVector<TensorSpec, 2> specs;
+  Specs specs;
   for (const Tensor& output : outputs) specs.push_back(spec_of(output));
   Observation observation;
-  observation.begin({op, inputs, {specs.begin(), specs.end()}});
+  observation.begin({op, inputs, span_of(specs)});
   observation.finish(op, outputs);
 }
 

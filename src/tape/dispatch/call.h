@@ -27,6 +27,7 @@ class Call : Pinned {
     if (outermost_) this_thread.call = nullptr;
   }
 
+  bool is_outermost() const { return outermost_; }
   // An op that does arithmetic returns through this, for CheckNumerics.
   Tensor result(Tensor output) const {
     if (audited_) audit(output);

@@ -8,6 +8,14 @@
 
 namespace tape::detail {
 
+using TensorList = SmallVector<Tensor, 4>;
+using Specs = SmallVector<TensorSpec, 3>;
+
+template <class T, std::size_t N>
+std::span<const T> span_of(const SmallVector<T, N>& items) {
+  return {items.begin(), items.end()};
+}
+
 // A set of an op's inputs. The last bit stands for all from the 32nd on.
 using InputMask = std::uint32_t;
 inline constexpr InputMask every_input = ~InputMask{0};
@@ -48,8 +56,8 @@ class InputList {
   Inputs inputs() const { return {{views_.begin(), views_.end()}, donors_.data()}; }
 
  private:
-  SmallVector<const View*, 4> views_;
-  SmallVector<Tensor*, 4> donors_;
+  SmallVector<const View*, 6> views_;
+  SmallVector<Tensor*, 6> donors_;
 };
 
 }  // namespace tape::detail

@@ -1,34 +1,74 @@
+// Standing between a user's function and all that lies outside its ops: state, the host, and layers.
 #pragma once
 
-#include "tape/api/random.h"
-#include "tape/api/variable.h"
+#include <span>
+#include <unordered_map>
+
+#include "tape/dispatch/state.h"
 
 namespace tape::detail {
 
-// Stands between a user's function and all that is mutable, so that the function can be run again, or tried
-// out, without effect. It is installed in this_thread.interceptor.
-class StateInterceptor : Pinned {
+// While one lives it comes first in its thread's chain. What it does not override goes on to the next.
+class Interceptor : Pinned {
  public:
-  // What Variable::value() returns.
-  virtual Tensor read(const Variable& variable) = 0;
-  // False makes an assignment do nothing, once its arguments are checked.
-  virtual bool allows_write(const Variable& variable) = 0;
-  // The state that a random op uses. It may move the generator on.
-  virtual RngState draw(RngState& generator) = 0;
-  // The interceptor for the rules of an accumulator that was made at `birth`, or null.
-  virtual StateInterceptor* for_rules_of(std::uint64_t /*birth*/) { return this; }
+  virtual Tensor read(const Variable& state, Reading reading) { return read_through(outer_, state, reading); }
+  // The handle must last as long as the interceptor.
+  virtual Tensor& claim(const Variable& state) { return claim_through(outer_, state); }
+  // Comes before C++ code gets to see a tensor's elements.
+  virtual void read_on_host(const Tensor& tensor) {
+    if (outer_ != nullptr) outer_->read_on_host(tensor);
+  }
+
+  virtual void enter(const LayerCore& layer) {
+    if (outer_ != nullptr) outer_->enter(layer);
+  }
+  virtual void produced(const LayerCore& layer, std::span<const Tensor> outputs) {
+    if (outer_ != nullptr) outer_->produced(layer, outputs);
+  }
+  // Follows each enter() that returned, also if the layer throws.
+  virtual void leave() noexcept {
+    if (outer_ != nullptr) outer_->leave();
+  }
+
+  // The chain for the rules of an accumulator that was made at `birth`.
+  virtual Interceptor* for_rules_of(std::uint64_t /*birth*/) { return this; }
 
  protected:
-  ~StateInterceptor() = default;
+  enum class Chain : std::uint8_t { continues, ends };
+  explicit Interceptor(Chain chain = Chain::continues)
+      : outer_(chain == Chain::continues ? this_thread.interceptor : nullptr) {}
+  ~Interceptor() = default;
+
+  // The observers that were born up to this are outside the function.
+  std::uint64_t newest_outside() const { return newest_outside_; }
+  // A for_rules_of() that hides this interceptor from accumulators outside.
+  Interceptor* unless_outside(std::uint64_t birth) {
+    if (birth > newest_outside_) return this;
+    return outer_ != nullptr ? outer_->for_rules_of(birth) : nullptr;
+  }
+
+ private:
+  Interceptor* outer_;
+  std::uint64_t newest_outside_ = Tracker::newest_birth();
+  ScopedValue<Interceptor*> installed_{this_thread.interceptor, this};
 };
 
-// The same three through `interceptor`, or directly if that is null.
-Tensor read_through(StateInterceptor* interceptor, const Variable& variable);
-inline bool write_allowed(StateInterceptor* interceptor, const Variable& variable) {
-  return interceptor == nullptr || interceptor->allows_write(variable);
-}
-inline RngState draw_through(StateInterceptor* interceptor, RngState& generator) {
-  return interceptor != nullptr ? interceptor->draw(generator) : RngState{generator.key, generator.draws++};
+// Runs a function without effect. What it writes, it reads back, and the rest of the program never sees.
+class Sandbox : public Interceptor {
+ public:
+  Tensor read(const Variable& state, Reading reading) override;
+  Tensor& claim(const Variable& state) override;
+
+ protected:
+  using Interceptor::Interceptor;
+  ~Sandbox() = default;
+
+ private:
+  std::unordered_map<std::uint64_t, Tensor> written_;  // by the state's identity
+};
+
+inline void note_host_read(const Tensor& tensor) {
+  if (this_thread.interceptor != nullptr) this_thread.interceptor->read_on_host(tensor);
 }
 
 }  // namespace tape::detail

@@ -25,6 +25,8 @@ class Observer : public Tracker {
   // Before the op runs. Taking a handle to an input keeps its buffer from being reused. The record, if any,
   // has one use, and the op's float outputs are tagged with it. If the op throws, that use is dropped.
   virtual Record* begin_op(const OpCall& call) = 0;
+  // Follows a begin_op() that gave a record, if the op has several outputs.
+  virtual void note_outputs(Record* /*record*/, std::span<const Tensor> /*outputs*/) {}
   // Only for an observer that runs_ops(): exactly one of these follows a begin_op() that gave a record.
   virtual void finish_op(OpRef /*op*/, Record* /*record*/, std::span<const Tensor> /*outputs*/) {}
   virtual void cancel_op() noexcept {}

@@ -1,6 +1,7 @@
 // An op is a struct: its attributes, and all that there is to know about it.
 //
-//   name         for errors and reports
+//   name         its own, from primitives.h
+//   attributes   lists its members, if it has any
 //   infer        every check of shapes and dtypes, with no data
 //   compute      calls a kernel. Or `view`, to share the input's buffer; both, if `view` may decline; or
 //                `evaluate`, to run other ops unrecorded
@@ -9,6 +10,9 @@
 //   reusable     optional: the inputs whose buffer `compute` can also write
 //   element_op   optional: the ElementOp that is all there is to do, when the inputs are floats of one spec
 //
+// An op with several outputs gives Specs from `infer`, and its `compute` takes Views. Its output i may reuse
+// only its input i. It is `general` or `not_differentiable`.
+//
 // docs/design.md explains the classes, and ops/concat.cpp is the example to start from.
 #pragma once
 
@@ -16,7 +20,9 @@
 #include <optional>
 
 #include "tape/core/backend.h"
+#include "tape/dispatch/attributes.h"
 #include "tape/dispatch/output.h"
+#include "tape/dispatch/primitives.h"
 #include "tape/dispatch/rule.h"
 
 namespace tape::detail {
@@ -56,11 +62,26 @@ template <class Op>
 concept Evaluates = requires(const Op op, Inputs in) { op.evaluate(in); };
 
 template <class Op>
-concept OpDescriptor =
-    HasRule<Op> && (Computes<Op> || MakesView<Op> || Evaluates<Op>) && requires(const Op op, Inputs in) {
-      { Op::name } -> std::convertible_to<const char*>;
-      { op.infer(in) } -> std::same_as<TensorSpec>;
+concept HasOneOutput = (Computes<Op> || MakesView<Op> || Evaluates<Op>) && requires(const Op op, Inputs in) {
+  { op.infer(in) } -> std::same_as<TensorSpec>;
+};
+template <class Op>
+concept HasSeveralOutputs =
+    (Op::rule_class == RuleClass::general || Op::rule_class == RuleClass::not_differentiable) &&
+    requires(const Op op, Backend& backend, Inputs in, Views out) {
+      { op.infer(in) } -> std::same_as<Specs>;
+      op.compute(backend, in, out);
     };
+
+template <class Op>
+concept ListsAttributes = requires(const Op op, AttributeList& list) { op.attributes(list); };
+
+// Only a test's op is `unlisted`.
+template <class Op>
+concept Recordable = HasRule<Op> && (std::is_empty_v<Op> || ListsAttributes<Op>) &&
+                     (is_primitive(Op::name) || requires { Op::unlisted; });
+template <class Op>
+concept OpDescriptor = Recordable<Op> && (HasOneOutput<Op> || HasSeveralOutputs<Op>);
 
 // An op's struct with its type erased, so that apply() and the tapes are compiled once. An OpType and a copy
 // of the attributes are enough to run the op again.
@@ -68,22 +89,31 @@ struct OpType {
   const char* name;
   RuleClass rule_class;
   std::size_t attribute_bytes;
-  void (*copy)(const void* op, void* to) = nullptr;  // null if there are no attributes
-  void (*destroy)(void* op) noexcept = nullptr;      // null if trivial
+  void (*copy)(const void* op, void* to) = nullptr;                        // null if there are no attributes
+  void (*destroy)(void* op) noexcept = nullptr;                            // null if trivial
+  void (*list_attributes)(const void* op, AttributeList& list) = nullptr;  // null if there are none
   Saves (*saves)(const void* op, InputMask needs) = nullptr;
   Tensor (*times_partial)(const void* op, std::size_t input, Tensor&& factor,
                           const SavedValues& saved) = nullptr;
   void (*vjp)(const void* op, Pullback& pull) = nullptr;
   Tensor (*jvp)(const void* op, Tensor&& tangent,
                 const SavedValues& saved) = nullptr;  // for ops of one input
-  // Null for an op whose outputs come from a user's function.
+  // One of these two pairs is set, unless the outputs come from a user's function.
+  Specs (*infer_several)(const void* op, Inputs in) = nullptr;
+  TensorList (*run_several)(const void* op, const Inputs& in, const Specs& specs) = nullptr;
   TensorSpec (*infer)(const void* op, Inputs in) = nullptr;
   Tensor (*run)(const void* op, const Inputs& in, const TensorSpec& spec) = nullptr;
   bool crosses_devices = false;
   std::optional<ElementOp> element_op{};
 };
 
-template <OpDescriptor Op>
+template <class Op>
+constexpr InputMask reusable_inputs() {
+  if constexpr (requires { Op::reusable; }) return Op::reusable;
+  return 0;
+}
+
+template <HasOneOutput Op>
 Tensor run_op(const Op& op, const Inputs& in, const TensorSpec& spec) {
   if constexpr (Evaluates<Op>) {
     return evaluate_unrecorded(
@@ -95,20 +125,21 @@ Tensor run_op(const Op& op, const Inputs& in, const TensorSpec& spec) {
     if constexpr (MakesView<Op>) {
       if (const std::optional<View> view = op.view(in[0], spec)) return view_output(in, *view);
     }
-    InputMask reusable = 0;
-    if constexpr (requires { Op::reusable; }) reusable = Op::reusable;
-    Output out(in, reusable, spec);
+    Output out(in, reusable_inputs<Op>(), spec);
     op.compute(backend_for(spec.device), in, out.view());
     return out.finish(requires { Op::updates_piecewise; });
   }
 }
 
-template <HasRule Op>
+template <Recordable Op>
 consteval OpType describe_op() {
   static_assert(alignof(Op) <= alignof(void*));
   OpType type{Op::name, Op::rule_class, std::is_empty_v<Op> ? 0 : sizeof(Op)};
   if constexpr (!std::is_empty_v<Op>) {
     type.copy = [](const void* op, void* to) { new (to) Op(*static_cast<const Op*>(op)); };
+    type.list_attributes = [](const void* op, AttributeList& list) {
+      static_cast<const Op*>(op)->attributes(list);
+    };
   }
   if constexpr (!std::is_trivially_destructible_v<Op>) {
     type.destroy = [](void* op) noexcept { static_cast<Op*>(op)->~Op(); };
@@ -136,7 +167,14 @@ consteval OpType describe_op() {
       return static_cast<const Op*>(op)->jvp(std::move(tangent), saved);
     };
   }
-  if constexpr (OpDescriptor<Op>) {
+  if constexpr (HasSeveralOutputs<Op>) {
+    type.infer_several = [](const void* op, Inputs in) { return static_cast<const Op*>(op)->infer(in); };
+    type.run_several = [](const void* op, const Inputs& in, const Specs& specs) {
+      Outputs out(in, reusable_inputs<Op>(), specs);
+      static_cast<const Op*>(op)->compute(backend_for(specs[0].device), in, out.views());
+      return out.finish();
+    };
+  } else if constexpr (HasOneOutput<Op>) {
     type.infer = [](const void* op, Inputs in) { return static_cast<const Op*>(op)->infer(in); };
     type.run = [](const void* op, const Inputs& in, const TensorSpec& spec) {
       return run_op(*static_cast<const Op*>(op), in, spec);
@@ -147,7 +185,7 @@ consteval OpType describe_op() {
   return type;
 }
 
-template <HasRule Op>
+template <Recordable Op>
 inline constexpr OpType op_type = describe_op<Op>();
 
 // An op's type and attributes, which it does not own.
@@ -156,8 +194,17 @@ struct OpRef {
   template <OpDescriptor Op>
   OpRef(const Op& op) : type(&op_type<Op>), attributes(&op) {}
 
+  // Equal ops give equal results from equal inputs.
+  bool operator==(const OpRef& other) const;
+  std::uint64_t hash() const;
+  // "concat(axis=1, extents=[2, 3])"
+  std::string text() const;
+
   const OpType* type;
   const void* attributes;
+
+ private:
+  AttributeList listed_attributes(bool with_text) const;
 };
 
 }  // namespace tape::detail

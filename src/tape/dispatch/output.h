@@ -47,6 +47,20 @@ class Output : Pinned {
   Tensor* handle_ = &fresh_;
 };
 
+// The same for several outputs, of which each may take the input at its own position.
+class Outputs : Pinned {
+ public:
+  Outputs(const Inputs& in, InputMask reusable, const Specs& specs);
+
+  Views views() const { return span_of(views_); }
+  TensorList finish();
+
+ private:
+  const Inputs& in_;
+  TensorList fresh_;  // undefined where an input is reused
+  SmallVector<const View*, 4> views_;
+};
+
 // A new tensor that shows `view` of the first input. It takes over a donated input, so that the buffer is
 // still unshared for the next op.
 Tensor view_output(const Inputs& in, const View& view);

@@ -5,11 +5,12 @@
 #include <span>
 
 #include "tape/core/kernel_options.h"
+#include "tape/dispatch/call.h"
 #include "tape/dispatch/inputs.h"
 
 namespace tape::detail {
 
-struct Slice;
+class Pullback;  // it sums with ops, so it is in ops/pullback.h
 
 // What a tape or an accumulator knows of one tensor.
 struct Slot {
@@ -65,42 +66,15 @@ class SavedValues {
   const TensorSpec& output_spec(std::size_t i = 0) const { return outputs_[i].spec; }
 
   // For CheckNumerics.
-  bool saved_values_are_finite() const;
+  bool saved_values_are_finite() const {
+    return std::ranges::all_of(inputs_, [](const Edge& edge) { return all_finite(edge.saved); }) &&
+           std::ranges::all_of(outputs_, [](const Slot& slot) { return all_finite(slot.value); });
+  }
+  std::span<const Edge> edges() const { return inputs_; }
 
  protected:
   std::span<const Edge> inputs_;
   std::span<Slot> outputs_;
-};
-
-// A backward rule takes the output's gradient from here, and adds to those of the inputs that it needs().
-// The partial additions cost their own size. All are defined in autodiff/gradient_accumulator.cpp.
-class Pullback : public SavedValues {
- public:
-  Pullback(std::span<const Edge> inputs, std::span<Slot> outputs)
-      : SavedValues(inputs, outputs), audited_(this_thread.numerics_checks > 0 && starts_finite()) {}
-
-  // Once for each output. The rule owns the result, so its buffer can be reused.
-  Tensor take_gradient(std::size_t output = 0);
-  // For a rule that only moves or sums it. A 16-bit output's gradient may then be float32.
-  Tensor take_unrounded_gradient();
-  // The spec in which to compute an input's term: wider than 16 bits if other terms will join it.
-  TensorSpec term_spec(std::size_t input) const {
-    const Slot& slot = *inputs_[input].slot;
-    return slot.spec.with(slot.consumers > 1 ? compute_dtype(slot.spec.dtype) : slot.spec.dtype);
-  }
-  // In all of these, a 16-bit input's gradient may be float32.
-  void add(std::size_t input, Tensor gradient);
-  // For a gradient that still has the shape which the input was broadcast to.
-  void add_broadcast(std::size_t input, Tensor&& gradient);
-  void add_at_slice(std::size_t input, const Slice& slice, Tensor gradient);
-  void add_at_indices(std::size_t input, Indexing indexing, const Tensor& indices, Tensor gradient);
-
- private:
-  bool starts_finite() const;
-  void audit(const Tensor& gradient, std::size_t input) const;
-  Tensor& partial_sum(std::size_t input, Tensor& part);
-
-  bool audited_;
 };
 
 }  // namespace tape::detail

@@ -35,6 +35,13 @@ struct Collective {
   std::int64_t round;             // in which it first ran; forward mode runs it again
   std::int64_t gradient_of = -1;  // the round of the op whose rule this is
 
+  void attributes(AttributeList& list) const {
+    list.identity(world.lock().get());
+    list.choice("kind", kind,
+                {"all_reduce", "average", "all_gather", "reduce_scatter", "broadcast", "reduce"});
+    list("root", root)("round", round)("gradient_of", gradient_of);
+  }
+
   std::shared_ptr<Communicator> communicator() const {
     std::shared_ptr<Communicator> alive = world.lock();
     if (!alive) fail<GradientError>("the World has ended, and a collective's gradient needs it");

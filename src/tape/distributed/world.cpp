@@ -1,5 +1,5 @@
 #include "ops/support.h"
-#include "tape/autodiff/variable_cell.h"
+#include "tape/dispatch/state.h"
 #include "tape/distributed.h"
 #include "tape/distributed/agreement.h"
 #include "tape/distributed/buckets.h"
@@ -49,7 +49,7 @@ void World::broadcast_variables(const Variables& variables, Integer root, Locati
     });
   });
   // The copies out of the buckets can fail, so they all come before the first assignment.
-  for (Tensor& value : values) value = cell_value(value);
+  for (Tensor& value : values) value = stored_form(value);
   for (std::size_t i = 0; i < values.size(); ++i) Variable(variables[i]).assign(values[i]);
 }
 

@@ -91,21 +91,16 @@ std::string misplaced_variables(const Metadata& stored, const Metadata& own) {
 void restore_training_state(NamedTensors stored, const Metadata& metadata, nn::Layer& model,
                             optim::Optimizer& optimizer) {
   const std::string misplaced = misplaced_variables(metadata, optimized_names(model, optimizer));
-  OptimizerCore& core = Access::core(optimizer);
-  OptimizerCore before = core;
+  StateWrites writes;
   try {
     check_state(training_state(model, optimizer), stored);
     if (!misplaced.empty()) fail("the optimizer has other variables, or another order:");
-    // Each load is all or nothing by itself, so only the first may have to be undone.
-    core.load_state(take_section(stored, optimizer_section));
-    model.load_state(take_section(stored, model_section));
+    Access::core(optimizer).stage_state(take_section(stored, optimizer_section), writes);
+    Access::core(model).stage_state(take_section(stored, model_section), writes);
   } catch (const InvalidArgument& error) {
-    core = std::move(before);
     refuse("{}{}", error.what(), misplaced);
-  } catch (...) {
-    core = std::move(before);
-    throw;
   }
+  writes.commit();
 }
 
 }  // namespace

@@ -1,28 +1,13 @@
 // The layers that are one table of weights: Dense and Embedding.
+#include "ops/matmul.h"
 #include "tape/nn/layer_builder.h"
 
 namespace tape {
 namespace detail {
 namespace {
 
-std::shared_ptr<LayerCore> make_dense(std::int64_t in, std::int64_t out, Rng& rng,
-                                      const nn::LayerOptions& options, Location where) {
-  LayerBuilder layer("Dense", "dense", options, where, &rng);
-  check_count("in", in);
-  check_count("out", out);
-  layer.add_glorot_uniform("kernel", {in, out});
-  layer.add_filled("bias", {out}, 0);
-  return layer.finish();
-}
-
-std::shared_ptr<LayerCore> make_embedding(std::int64_t rows, std::int64_t features, Rng& rng,
-                                          const nn::LayerOptions& options, Location where) {
-  LayerBuilder layer("Embedding", "embedding", options, where, &rng);
-  check_count("rows", rows);
-  check_count("features", features);
-  layer.add_uniform("embeddings", {rows, features}, 0.05);
-  return layer.finish();
-}
+constexpr LayerKind dense_kind{.name = "Dense", .default_key = "dense", .bias = true};
+constexpr LayerKind embedding_kind{.name = "Embedding", .default_key = "embedding"};
 
 }  // namespace
 }  // namespace detail
@@ -31,17 +16,34 @@ namespace nn {
 
 Dense::Dense(detail::Integer in, detail::Integer out, Rng& rng, const LayerOptions& options,
              detail::Location where)
-    : Layer(detail::make_dense(in, out, rng, options, where)) {}
+    : Module(detail::dense_kind, options) {
+  using namespace detail;
+  LayerBuilder builder(dense_kind, options, where, &rng);
+  check_count("in", in);
+  check_count("out", out);
+  add_variable("kernel", builder.glorot_uniform({in, out}));
+  if (options.bias) add_variable("bias", builder.filled({out}, 0));
+  builder.finish();
+}
 
 Tensor Dense::operator()(Operand x) const {
-  const detail::LayerCall call(*this, x);
+  using namespace detail;
+  const LayerCall call(*this, x);
   const Variable& kernel = call.variable(0);
-  return call.result(linear(detail::layer_input(x, kernel.shape()[0], kernel), kernel, call.variable(1)));
+  const Tensor& input = layer_input(x, kernel.shape()[0], kernel);
+  return call.result(narrowed(plus_bias(wide_matmul(input, kernel), call, 1), input.dtype()));
 }
 
 Embedding::Embedding(detail::Integer rows, detail::Integer features, Rng& rng, const LayerOptions& options,
                      detail::Location where)
-    : Layer(detail::make_embedding(rows, features, rng, options, where)) {}
+    : Module(detail::embedding_kind, options) {
+  using namespace detail;
+  LayerBuilder builder(embedding_kind, options, where, &rng);
+  check_count("rows", rows);
+  check_count("features", features);
+  add_variable("embeddings", builder.uniform({rows, features}, 0.05));
+  builder.finish();
+}
 
 Tensor Embedding::operator()(Operand ids) const {
   const detail::LayerCall call(*this, ids);

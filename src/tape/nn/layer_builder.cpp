@@ -5,39 +5,24 @@
 
 namespace tape::detail {
 
-LayerBuilder::LayerBuilder(const char* kind, const char* default_key, const nn::LayerOptions& options,
-                           Location where, Rng* rng)
-    : call_(kind, where),
-      kind_(kind),
-      default_key_(default_key),
-      options_(options),
+LayerBuilder::LayerBuilder(const LayerKind& kind, const nn::LayerOptions& options, Location where, Rng* rng)
+    : call_(kind.name, where),
+      dtype_(options.dtype),
       callers_rng_(rng),
       rng_(rng != nullptr ? *rng : Rng(0)) {
-  if (!is_float(options.dtype)) fail("a layer's dtype must be a float, but is {}", options.dtype);
+  if (!is_float(dtype_)) fail("a layer's dtype must be a float, but is {}", dtype_);
+  check_layer_options(kind, options);
 }
 
-void LayerBuilder::add(const std::string& key, Tensor value, bool trainable) {
-  const std::string owner = options_.name.empty() ? default_key_ : options_.name;
-  contents_.variables.push_back({key, Variable(std::move(value), {owner + "/" + key, trainable})});
-}
-
-void LayerBuilder::add_filled(const std::string& key, const Shape& shape, double value) {
-  add(key, full(shape, value, options_.dtype));
-}
-
-void LayerBuilder::add_uniform(const std::string& key, const Shape& shape, double limit) {
-  add(key, rng_.uniform(shape, -limit, limit, options_.dtype));
-}
-
-void LayerBuilder::add_glorot_uniform(const std::string& key, const Shape& shape) {
+Tensor LayerBuilder::glorot_uniform(const Shape& shape) {
   const double field = std::accumulate(shape.begin(), shape.end() - 2, 1.0, std::multiplies<double>());
   const double fans = field * (static_cast<double>(shape[-2]) + static_cast<double>(shape[-1]));
-  add_uniform(key, shape, std::sqrt(6 / fans));
+  return uniform(shape, std::sqrt(6 / fans));
 }
 
 // Gram-Schmidt on normal rows gives the distribution of Keras' QR with its signs fixed. It runs on the host,
 // so that the bits depend on neither the device nor the count of threads.
-void LayerBuilder::add_orthogonal(const std::string& key, std::int64_t rows, std::int64_t columns) {
+Tensor LayerBuilder::orthogonal(std::int64_t rows, std::int64_t columns) {
   std::vector<double> matrix = rng_.normal({rows, columns}, DType::float64).to_vector<double>();
   const auto dot = [&](const double* a, const double* b) {
     return std::transform_reduce(a, a + columns, b, 0.0);
@@ -50,17 +35,11 @@ void LayerBuilder::add_orthogonal(const std::string& key, std::int64_t rows, std
     const double length = std::sqrt(dot(row, row));
     for (std::int64_t i = 0; i < columns; ++i) row[i] /= length;
   }
-  add(key, cast(from_span(matrix, {rows, columns}), options_.dtype));
+  return cast(from_span(matrix, {rows, columns}), dtype_);
 }
 
-void LayerBuilder::add_generator(const std::string& key) {
-  contents_.generators.push_back({key, std::make_shared<Rng>(rng_.split())});
-}
-
-std::shared_ptr<LayerCore> LayerBuilder::finish() {
-  auto core = std::make_shared<LayerCore>(kind_, default_key_, options_.name, std::move(contents_));
-  if (callers_rng_ != nullptr) *callers_rng_ = rng_;
-  return core;
+Tensor plus_bias(Tensor wide, const LayerCall& call, std::size_t position) {
+  return call.options().bias ? std::move(wide) + widened(call.variable(position)) : std::move(wide);
 }
 
 const Tensor& layer_input(Operand& x, std::int64_t features, const Variable& weights) {

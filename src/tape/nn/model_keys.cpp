@@ -8,8 +8,9 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_set>
 
-#include "tape/autodiff/variable_cell.h"
+#include "tape/dispatch/state.h"
 #include "tape/nn/model_plan.h"
 
 namespace tape::detail {
@@ -62,7 +63,7 @@ LayerContents join_members(std::vector<ModelMember>& members) {
     const auto add_variable = [&](std::string key, const Variable& variable) {
       if (!is_new(&Access::cell(variable))) return;
       joined.variables.push_back({std::move(key), variable});
-      member.parameters += impl_of(Access::cell(variable).value).size;
+      member.parameters += element_count(variable.shape());
     };
     if (!member.layer) {
       add_variable(member.key, *member.variable);
@@ -73,7 +74,8 @@ LayerContents join_members(std::vector<ModelMember>& members) {
     for (const auto& [key, generator] : contents.generators) {
       if (is_new(generator.get())) joined.generators.push_back({member.key + "/" + key, generator});
     }
-    if (is_new(member.layer.get())) joined.layers.push_back(member.layer);
+    // An inferred module may be the one under construction, which is about to add this model.
+    if (!member.inferred && is_new(member.layer.get())) joined.layers.push_back(member.layer);
     for (const auto& layer : contents.layers) {
       if (is_new(layer.get())) joined.layers.push_back(layer);
     }

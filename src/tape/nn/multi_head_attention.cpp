@@ -5,19 +5,37 @@ namespace tape {
 namespace detail {
 namespace {
 
-std::shared_ptr<LayerCore> make_multi_head_attention(std::int64_t features, std::int64_t heads, Rng& rng,
-                                                     const nn::LayerOptions& options, Location where) {
-  LayerBuilder layer("MultiHeadAttention", "multi_head_attention", options, where, &rng);
-  check_count("features", features);
-  check_count("heads", heads);
-  if (features % heads != 0) fail("{} features do not divide into {} heads", features, heads);
-  for (const std::string part : {"query", "key", "value"}) {
-    layer.add_glorot_uniform(part + "/kernel", {features, heads, features / heads});
-    layer.add_filled(part + "/bias", {heads, features / heads}, 0);
-  }
-  layer.add_glorot_uniform("output/kernel", {heads, features / heads, features});
-  layer.add_filled("output/bias", {features}, 0);
-  return layer.finish();
+constexpr LayerKind multi_head_attention_kind{
+    .name = "MultiHeadAttention", .default_key = "multi_head_attention", .bias = true};
+
+const Tensor& attention_input(Operand& x, const Variable& kernel) {
+  const Tensor& input = layer_input(x, kernel.shape()[0], kernel);
+  if (input.rank() < 2)
+    fail("the input has shape {}, but must be [batch, positions, features]", input.shape());
+  return input;
+}
+
+// Both inputs are of the compute dtype, and so is the result.
+Tensor attend(const LayerCall& call, const Tensor& x, const Tensor& memory, AttentionOptions options) {
+  const Shape& layout = call.variable(0).shape();
+  const std::int64_t features = layout[0];
+  const bool biased = call.options().bias;
+  const auto project = [&](const Tensor& from, std::size_t part) {
+    const std::size_t first = part * (biased ? 2 : 1);
+    Tensor product = wide_matmul(from, reshape(call.variable(first), {features, features}));
+    return biased ? std::move(product) + reshape(widened(call.variable(first + 1)), {features})
+                  : std::move(product);
+  };
+  const auto by_head = [&](const Tensor& from, std::size_t part) {
+    const Shape shape = joined(dims_of(from.shape(), 0, from.rank() - 1), {layout[1], layout[2]});
+    return swap_axes(reshape(project(from, part), shape), -3, -2);
+  };
+  const Tensor query = by_head(x, 0);
+  const Tensor key = by_head(memory, 1);
+  const Tensor value = by_head(memory, 2);
+  if (options.mask.defined() && options.mask.rank() > 2 && options.mask.rank() <= x.rank())
+    options.mask = expand_dims(options.mask, -3);
+  return project(reshape(swap_axes(attention(query, key, value, options), -3, -2), x.shape()), 3);
 }
 
 }  // namespace
@@ -27,37 +45,39 @@ namespace nn {
 
 MultiHeadAttention::MultiHeadAttention(detail::Integer features, detail::Integer heads, Rng& rng,
                                        const LayerOptions& options, detail::Location where)
-    : Layer(detail::make_multi_head_attention(features, heads, rng, options, where)) {}
+    : Module(detail::multi_head_attention_kind, options) {
+  using namespace detail;
+  LayerBuilder builder(multi_head_attention_kind, options, where, &rng);
+  check_count("features", features);
+  check_count("heads", heads);
+  if (features % heads != 0) fail("{} features do not divide into {} heads", features, heads);
+  for (const std::string part : {"query", "key", "value"}) {
+    add_variable(part + "/kernel", builder.glorot_uniform({features, heads, features / heads}));
+    if (options.bias) add_variable(part + "/bias", builder.filled({heads, features / heads}, 0));
+  }
+  add_variable("output/kernel", builder.glorot_uniform({heads, features / heads, features}));
+  if (options.bias) add_variable("output/bias", builder.filled({features}, 0));
+  builder.finish();
+}
 
 Tensor MultiHeadAttention::operator()(Operand x, AttentionOptions options) const {
   using namespace detail;
   const LayerCall call(*this, x);
-  const Shape& layout = call.variable(0).shape();
-  const std::int64_t features = layout[0];
-  const Tensor& input = layer_input(x, features, call.variable(0));
-  if (input.rank() < 2)
-    fail("the input has shape {}, but must be [batch, positions, features]", input.shape());
+  const Tensor wide = widened(attention_input(x, call.variable(0)));
+  return call.result(narrowed(attend(call, wide, wide, std::move(options)), call.options().dtype));
+}
 
-  const auto project = [&](const Tensor& from, std::size_t part) {
-    const Tensor kernel = reshape(call.variable(2 * part), {features, features});
-    return wide_matmul(from, kernel) + reshape(widened(call.variable(2 * part + 1)), {features});
-  };
-  Dims by_head(input.shape().begin(), input.shape().end() - 1);
-  by_head.push_back(layout[1]);
-  by_head.push_back(layout[2]);
-  const int positions_axis = input.rank() - 2;
-  const auto swap_heads = [&](Operand y) {
-    return swap_axes(std::move(y), positions_axis, positions_axis + 1);
-  };
-
-  const Tensor wide = widened(input);
-  const Tensor query = swap_heads(reshape(project(wide, 0), by_head));
-  const Tensor key = swap_heads(reshape(project(wide, 1), by_head));
-  const Tensor value = swap_heads(reshape(project(wide, 2), by_head));
-  if (options.mask.defined() && options.mask.rank() > 2 && options.mask.rank() <= input.rank())
-    options.mask = expand_dims(options.mask, -3);
-  const Tensor joined = reshape(swap_heads(attention(query, key, value, options)), input.shape());
-  return call.result(narrowed(project(joined, 3), input.dtype()));
+Tensor MultiHeadAttention::cross(Operand x, Operand memory, AttentionOptions options) const {
+  using namespace detail;
+  const LayerCall call(*this, x, memory);
+  const Tensor& queries = attention_input(x, call.variable(0));
+  const Tensor& keys = attention_input(memory, call.variable(0));
+  if (!broadcasts_to(dims_of(keys.shape(), 0, keys.rank() - 2),
+                     dims_of(queries.shape(), 0, queries.rank() - 2)))
+    fail("the batch of a memory of shape {} does not fit an input of shape {}", keys.shape(),
+         queries.shape());
+  return call.result(
+      narrowed(attend(call, widened(queries), widened(keys), std::move(options)), queries.dtype()));
 }
 
 }  // namespace nn

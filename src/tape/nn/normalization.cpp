@@ -1,67 +1,51 @@
+#include "ops/layer_norm.h"
 #include "ops/moments.h"
-#include "tape/autodiff/variable_cell.h"
 #include "tape/nn/layer_builder.h"
 
 namespace tape {
 namespace detail {
 namespace {
 
-constexpr double batch_norm_momentum = 0.99;
-constexpr double batch_norm_epsilon = 1e-3;
-
-void add_gamma_and_beta(LayerBuilder& layer, std::int64_t features) {
-  check_count("features", features);
-  layer.add_filled("gamma", {features}, 1);
-  layer.add_filled("beta", {features}, 0);
-}
-
-std::shared_ptr<LayerCore> make_layer_norm(std::int64_t features, const nn::LayerOptions& options,
-                                           Location where) {
-  LayerBuilder layer("LayerNorm", "layer_norm", options, where);
-  add_gamma_and_beta(layer, features);
-  return layer.finish();
-}
-
-// In 16 bits, a step of 1% towards the batch's statistics would be lost to rounding.
-std::shared_ptr<LayerCore> make_batch_norm(std::int64_t features, const nn::LayerOptions& options,
-                                           Location where) {
-  LayerBuilder layer("BatchNorm", "batch_norm", options, where);
-  add_gamma_and_beta(layer, features);
-  layer.add("moving_mean", zeros({features}, compute_dtype(options.dtype)), false);
-  layer.add("moving_variance", ones({features}, compute_dtype(options.dtype)), false);
-  return layer.finish();
-}
+constexpr LayerKind layer_norm_kind{
+    .name = "LayerNorm", .default_key = "layer_norm", .bias = true, .epsilon = true};
+constexpr LayerKind rms_norm_kind{.name = "RmsNorm", .default_key = "rms_norm", .epsilon = true};
+constexpr LayerKind group_norm_kind{
+    .name = "GroupNorm", .default_key = "group_norm", .bias = true, .epsilon = true};
+constexpr LayerKind batch_norm_kind{
+    .name = "BatchNorm", .default_key = "batch_norm", .bias = true, .epsilon = true, .momentum = true};
 
 // The two modes read the variables in different orders, so recompute notices a layer that was frozen or
 // thawed between its two runs.
 struct BatchNormRun {
   const LayerCall& call;
-  Variable gamma = call.variable(0), beta = call.variable(1);
-  Variable moving_mean = call.variable(2), moving_variance = call.variable(3);
+  bool biased = call.options().bias;
+  double epsilon = call.options().epsilon.value_or(1e-3), momentum = call.options().momentum.value_or(0.99);
+  Variable gamma = call.variable(0);
+  Variable moving_mean = call.variable(biased ? 2 : 1), moving_variance = call.variable(biased ? 3 : 2);
 
   Tensor with_moving_statistics(const Tensor& x) const {
     const Tensor center = moving_mean;
-    const Tensor scale = widened(gamma) * rsqrt(moving_variance + batch_norm_epsilon);
+    const Tensor scale = widened(gamma) * rsqrt(moving_variance + epsilon);
     // The derivative of a subtraction would negate the whole gradient, and only then sum it.
-    return call.result(narrowed((widened(x) + -center) * scale + widened(beta), x.dtype()));
+    return call.result(narrowed(plus_bias((widened(x) + -center) * scale, call, 1), x.dtype()));
   }
 
-  Tensor with_batch_statistics(const Tensor& x) {
+  Tensor with_batch_statistics(const Tensor& x) const {
     Dims leading;
     for (int axis = 0; axis + 1 < x.rank(); ++axis) leading.push_back(axis);
     const Moments batch(widened(x), leading);
     const Tensor scale = widened(gamma);
-    Tensor output =
-        call.result(narrowed(batch.normalized(batch_norm_epsilon, scale, widened(beta)), x.dtype()));
+    const Tensor offset = biased ? widened(call.variable(1)) : constant(0, spec_of(scale));
+    Tensor output = call.result(narrowed(batch.normalized(epsilon, scale, offset), x.dtype()));
 
     const NoRecording unrecorded;
-    const auto moved = [](const Variable& moving, const Tensor& target) {
-      return moving * batch_norm_momentum + reshape(target, moving.shape()) * (1 - batch_norm_momentum);
+    StateWrites writes;
+    const auto move_towards = [&](const Variable& moving, const Tensor& target) {
+      writes.add(moving, moving * momentum + reshape(target, moving.shape()) * (1 - momentum));
     };
-    const Tensor next_mean = moved(moving_mean, batch.mean());
-    const Tensor next_variance = moved(moving_variance, batch.variance());
-    moving_mean.assign(next_mean);
-    moving_variance.assign(next_variance);
+    move_towards(moving_mean, batch.mean());
+    move_towards(moving_variance, batch.variance());
+    writes.commit();
     return output;
   }
 };
@@ -72,21 +56,82 @@ struct BatchNormRun {
 namespace nn {
 
 LayerNorm::LayerNorm(detail::Integer features, const LayerOptions& options, detail::Location where)
-    : Layer(detail::make_layer_norm(features, options, where)) {}
+    : Module(detail::layer_norm_kind, options) {
+  using namespace detail;
+  const LayerBuilder builder(layer_norm_kind, options, where);
+  check_count("features", features);
+  add_variable("gamma", builder.filled({features}, 1));
+  if (options.bias) add_variable("beta", builder.filled({features}, 0));
+}
 
 Tensor LayerNorm::operator()(Operand x) const {
-  const detail::LayerCall call(*this, x);
+  using namespace detail;
+  const LayerCall call(*this, x);
   const Variable& gamma = call.variable(0);
-  return call.result(layer_norm(detail::layer_input(x, gamma.shape()[0], gamma), gamma, call.variable(1)));
+  const Tensor& input = layer_input(x, gamma.shape()[0], gamma);
+  Tensor scaled = normalized_rows(widened(input), call.options().epsilon.value_or(1e-5)) * widened(gamma);
+  return call.result(narrowed(plus_bias(std::move(scaled), call, 1), input.dtype()));
+}
+
+RmsNorm::RmsNorm(detail::Integer features, const LayerOptions& options, detail::Location where)
+    : Module(detail::rms_norm_kind, options) {
+  using namespace detail;
+  const LayerBuilder builder(rms_norm_kind, options, where);
+  check_count("features", features);
+  add_variable("scale", builder.filled({features}, 1));
+}
+
+Tensor RmsNorm::operator()(Operand x) const {
+  const detail::LayerCall call(*this, x);
+  const Variable& scale = call.variable(0);
+  return call.result(rms_norm(detail::layer_input(x, scale.shape()[0], scale), scale,
+                              call.options().epsilon.value_or(1e-6)));
+}
+
+GroupNorm::GroupNorm(detail::Integer groups, detail::Integer channels, const LayerOptions& options,
+                     detail::Location where)
+    : Module(detail::group_norm_kind, options), groups_(groups) {
+  using namespace detail;
+  const LayerBuilder builder(group_norm_kind, options, where);
+  check_count("groups", groups);
+  check_count("channels", channels);
+  if (channels % groups != 0) fail("{} channels do not divide into {} groups", channels, groups);
+  add_variable("gamma", builder.filled({channels}, 1));
+  if (options.bias) add_variable("beta", builder.filled({channels}, 0));
+}
+
+Tensor GroupNorm::operator()(Operand x) const {
+  using namespace detail;
+  const LayerCall call(*this, x);
+  const Variable& gamma = call.variable(0);
+  const Tensor& input = layer_input(x, gamma.shape()[0], gamma);
+  if (input.rank() < 2) fail("the input has shape {}, but must be [batch, ..., channels]", input.shape());
+  // Each group becomes a row: its channels, one after another.
+  const std::int64_t batch = input.dim(0), channels = input.dim(-1);
+  const std::int64_t pixels = extent_product(input.shape(), 1, input.rank() - 1);
+  const Tensor planes = swap_axes(reshape(widened(input), {batch, pixels, channels}), 1, 2);
+  const Tensor rows = normalized_rows(reshape(planes, {batch, groups_, channels / groups_ * pixels}),
+                                      call.options().epsilon.value_or(1e-5));
+  Tensor scaled = swap_axes(reshape(rows, planes.shape()), 1, 2) * widened(gamma);
+  return call.result(narrowed(reshape(plus_bias(std::move(scaled), call, 1), input.shape()), input.dtype()));
 }
 
 BatchNorm::BatchNorm(detail::Integer features, const LayerOptions& options, detail::Location where)
-    : Layer(detail::make_batch_norm(features, options, where)) {}
+    : Module(detail::batch_norm_kind, options) {
+  using namespace detail;
+  const LayerBuilder builder(batch_norm_kind, options, where);
+  check_count("features", features);
+  add_variable("gamma", builder.filled({features}, 1));
+  if (options.bias) add_variable("beta", builder.filled({features}, 0));
+  // In 16 bits, a step of 1% towards the batch's statistics would be lost to rounding.
+  add_variable("moving_mean", zeros({features}, compute_dtype(options.dtype)), false);
+  add_variable("moving_variance", ones({features}, compute_dtype(options.dtype)), false);
+}
 
 Tensor BatchNorm::operator()(Operand x, Mode mode) const {
   using namespace detail;
   const LayerCall call(*this, x);
-  BatchNormRun run{call};
+  const BatchNormRun run{call};
   const Tensor& input = layer_input(x, run.gamma.shape()[0], run.gamma);
   const bool frozen = Access::cell(run.moving_mean).frozen_layers > 0;
   // An empty batch has no statistics.

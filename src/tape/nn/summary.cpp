@@ -1,6 +1,5 @@
 #include <array>
 
-#include "tape/autodiff/variable_cell.h"
 #include "tape/core/fail.h"
 #include "tape/nn/model_plan.h"
 
@@ -23,7 +22,7 @@ std::string output_shapes(const std::vector<Shape>& shapes) {
 
 std::int64_t parameter_count(const Variables& variables) {
   std::int64_t count = 0;
-  for (const Variable& variable : variables) count += impl_of(Access::cell(variable).value).size;
+  for (const Variable& variable : variables) count += element_count(variable.shape());
   return count;
 }
 
@@ -53,7 +52,10 @@ std::string nn::Model::summary() const {
   }
   const std::int64_t total = parameter_count(variables());
   const std::int64_t trained = parameter_count(trainable_variables());
-  return fmt::format("{}{}: {} parameters, {} trainable, {} non-trainable\n", summary_table(rows),
+  const std::string note = plan_->tried_extent > 0
+                               ? fmt::format("The shapes are for an any_extent of {}.\n", plan_->tried_extent)
+                               : "";
+  return fmt::format("{}{}{}: {} parameters, {} trainable, {} non-trainable\n", summary_table(rows), note,
                      plan_->core->key(), total, trained, total - trained);
 }
 

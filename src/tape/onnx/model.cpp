@@ -38,7 +38,9 @@ void check_ops_are_known(const std::filesystem::path& path, const std::vector<Op
 namespace onnx {
 
 Model::Model(const std::shared_ptr<const detail::importer::Plan>& plan)
-    : Layer(std::make_shared<detail::LayerCore>("onnx::Model", "onnx", "", plan->contents)), plan_(plan) {}
+    : Layer(std::make_shared<detail::LayerCore>(detail::LayerKind{"onnx::Model", "onnx"}, nn::LayerOptions{},
+                                                plan->contents)),
+      plan_(plan) {}
 
 const std::vector<std::string>& Model::input_names() const { return plan_->input_names; }
 const std::vector<std::string>& Model::output_names() const { return plan_->output_names; }

@@ -99,8 +99,9 @@ Tensors run_plan(const Plan& plan, const Tensors& inputs, Location where) {
   for (const ValueId value : plan.outputs) outputs.push_back(identity(values[value]));
   for (std::size_t i = 0; i < generators.size(); ++i) {
     Rng& kept = *plan.contents.generators[i].value;
-    // Threads may share a model as long as it draws nothing.
-    if (Access::state(kept).draws != Access::state(generators[i]).draws) kept = generators[i];
+    // Threads may share a model as long as it draws nothing. A copy shares its position's buffer until it
+    // draws.
+    if (impl_of(kept.state()).data != impl_of(generators[i].state()).data) kept = generators[i];
   }
   return outputs;
 }

@@ -1,7 +1,6 @@
 #include "tape/api/batches.h"
 
 #include "ops/support.h"
-#include "tape/optim/optimizer_core.h"
 
 namespace tape {
 

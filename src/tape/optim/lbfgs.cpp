@@ -2,11 +2,9 @@
 
 #include <cmath>
 #include <deque>
-#include <limits>
 
 #include "ops/support.h"
-#include "tape/autodiff/variable_cell.h"
-#include "tape/dispatch/interceptor.h"
+#include "tape/dispatch/state.h"
 #include "tape/optim/line_search.h"
 #include "tape/optim/loss_gradients.h"
 #include "tape/optim/optimizer_core.h"
@@ -27,18 +25,18 @@ class FlatProblem : Pinned {
 
   FlatProblem(const Variables& variables, const std::function<Tensor()>& loss) : loss_(loss) {
     for (const Variable& variable : variables) {
-      if (!variable.trainable() || !write_allowed(this_thread.interceptor, variable)) continue;
+      if (!variable.trainable()) continue;
       variables_.push_back(variable);
-      first_values_.push_back(Access::cell(variable).value);
+      first_values_.add(variable, read_state(variable, Reading::snapshot));
     }
   }
   // Cannot fail, so it is safe while an exception is on its way.
-  void restore() {
-    for (std::size_t i = 0; i < variables_.size(); ++i) Access::cell(variables_[i]).value = first_values_[i];
-  }
+  void restore() { first_values_.commit(); }
+  int evaluations() const { return evaluations_; }
 
   // The loss where the variables are now.
   Point evaluate() {
+    ++evaluations_;
     const LossGradients result = [&] {
       const UserCode user_code;
       return loss_gradients(loss_, variables_);
@@ -73,7 +71,8 @@ class FlatProblem : Pinned {
 
   const std::function<Tensor()>& loss_;
   Variables variables_;
-  Tensors first_values_;
+  StateWrites first_values_;
+  int evaluations_ = 0;
 };
 
 // The latest steps, and the changes of the gradient over them.
@@ -135,21 +134,25 @@ bool descend_along(const Tensor& direction, FlatProblem& problem, FlatProblem::P
   return true;
 }
 
-Tensor run_lbfgs(FlatProblem& problem, const optim::LbfgsOptions& options) {
+Tensor run_lbfgs(FlatProblem& problem, const optim::LbfgsOptions& options, optim::LbfgsReport& report) {
   FlatProblem::Point point = problem.evaluate();
   if (!std::isfinite(point.value) || !all_finite(point.gradient))
     fail<NumericsError>("the loss, {}, and its gradient must be finite at the start", point.value);
   InverseHessian inverse_hessian(options.history);
-  for (int iteration = 0; iteration < options.max_iterations; ++iteration) {
-    if (max(abs(point.gradient)).item<double>() <= options.tolerance) break;
+  for (;; ++report.iterations) {
+    report.largest_gradient = std::max(max(abs(point.gradient)).item<double>(), 0.0);
+    report.converged = report.largest_gradient <= options.tolerance;
+    if (report.converged || report.iterations == options.max_iterations) break;
     const FlatProblem::Point before = point;
     if (inverse_hessian.empty() || !descend_along(-inverse_hessian.times(point.gradient), problem, point)) {
       inverse_hessian.clear();
-      if (!descend_along(point.gradient / -norm(point.gradient), problem, point)) break;
+      report.stalled = !descend_along(point.gradient / -norm(point.gradient), problem, point);
+      if (report.stalled) break;
     }
     inverse_hessian.remember(point.position - before.position, point.gradient - before.gradient);
   }
   problem.move_to(point.position);
+  report.evaluations = problem.evaluations();
   return point.loss;
 }
 
@@ -161,9 +164,9 @@ optim::Lbfgs::Lbfgs(Variables variables, LbfgsOptions options)
   using namespace detail;
   const Call call("Lbfgs");
   check_optimized(variables_);
-  check_setting("max_iterations", options.max_iterations, 0, std::numeric_limits<double>::infinity());
-  check_setting("history", options.history, 1, std::numeric_limits<double>::infinity());
-  check_setting("tolerance", options.tolerance, 0, std::numeric_limits<double>::infinity());
+  check_setting("max_iterations", options.max_iterations, 0, unbounded);
+  check_setting("history", options.history, 1, unbounded);
+  check_setting("tolerance", options.tolerance, 0, unbounded);
 }
 
 Tensor optim::Lbfgs::minimize(const std::function<Tensor()>& loss) {
@@ -172,7 +175,10 @@ Tensor optim::Lbfgs::minimize(const std::function<Tensor()>& loss) {
   const NoRecording unrecorded;
   FlatProblem problem(variables_, loss);
   try {
-    return run_lbfgs(problem, options_);
+    LbfgsReport report;
+    Tensor last_loss = run_lbfgs(problem, options_, report);
+    report_ = report;
+    return last_loss;
   } catch (...) {
     problem.restore();
     throw;

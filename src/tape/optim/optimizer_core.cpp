@@ -1,51 +1,56 @@
 #include "tape/optim/optimizer_core.h"
 
-#include <cmath>
+#include <unordered_map>
 #include <unordered_set>
 
-#include "ops/support.h"
 #include "tape/autodiff/tensor_tape.h"
-#include "tape/autodiff/variable_cell.h"
-#include "tape/core/thresholds.h"
-#include "tape/dispatch/interceptor.h"
 
 namespace tape::detail {
 namespace {
 
-std::vector<const char*> moment_names(UpdateStep::Rule rule) {
-  switch (rule) {
-    case UpdateStep::Rule::sgd: return {};
-    case UpdateStep::Rule::momentum:
-    case UpdateStep::Rule::nesterov: return {"velocity"};
-    case UpdateStep::Rule::adam: return {"first_moment", "second_moment"};
-    case UpdateStep::Rule::rms_prop: break;
-  }
-  return {"second_moment"};
+std::string state_key(std::size_t variable, std::string_view name) {
+  return fmt::format("{}/{}", variable, name);
 }
 
-std::string state_key(std::size_t variable, const char* name) { return fmt::format("{}/{}", variable, name); }
+Tensor host_number(Number value) { return scalar(value, DType::float64, Device::cpu()); }
+Tensor snapshot_of(const Variable& state) { return read_state(state, Reading::snapshot); }
 
-// A step on 16-bit weights, a block at a time. The two rows of `room` hold a block and its gradient in
-// float32.
-void update_widened(const UpdateStep& step, const View& gradient, const View& weights, const Tensors& moments,
-                    const View& room) {
-  Backend& backend = backend_for(weights.device);
-  const std::int64_t most = room.shape[1];
-  for (std::int64_t first = 0; first < weights.size; first += most) {
-    const auto block = [count = std::min(most, weights.size - first)](const View& x, std::int64_t start) {
-      return View(x.with(Shape{count}), x.data + start * size_of(x.dtype));
-    };
-    const auto moment = [&](std::size_t i) {
-      return block(i < moments.size() ? impl_of(moments[i]) : weights, first);
-    };
-    const std::array blocks = {moment(0), moment(1)};
-    const std::array views = {&blocks[0], &blocks[1]};
-    backend.copy(block(weights, first), block(room, 0));
-    backend.copy(block(gradient, first), block(room, most));
-    backend.update(step, block(room, most), block(room, 0), Views(views).first(moments.size()));
-    backend.copy(block(room, 0), block(weights, first));
-  }
+Tensor checked_learning_rate(double learning_rate) {
+  check_setting("learning_rate", learning_rate, 0, unbounded);
+  return host_number(learning_rate);
 }
+
+Tensor group_rate(const Tensor& rate, const optim::GroupOptions& group) {
+  return group.learning_rate_scale == 1 ? rate : rate * group.learning_rate_scale;
+}
+
+Tensor* claim_reusable(const Variable& state) {
+  Tensor& value = claim_state(state);
+  if (!impl_of(value).owns_buffer()) value = fresh_copy_of(value);
+  return &value;
+}
+
+// Lends a variable's claimed tensors to a rule, and takes back what that leaves, also if a device fails.
+class Loan : Pinned {
+ public:
+  Loan(optim::Update& update, Tensor* const* weight_then_slots)
+      : update_(update), claimed_(weight_then_slots) {
+    trade();
+  }
+  ~Loan() {
+    trade();
+    update_.gradient = update_.learning_rate = update_.step = Tensor();
+  }
+
+ private:
+  void trade() noexcept {
+    std::swap(update_.weight, *claimed_[0]);
+    for (std::size_t i = 0; i < update_.slots.size(); ++i) std::swap(update_.slots[i], *claimed_[i + 1]);
+  }
+
+  optim::Update& update_;
+  Tensor* const* claimed_;
+};
 
 }  // namespace
 
@@ -59,116 +64,127 @@ void check_optimized(const Variables& variables) {
   }
 }
 
-void check_setting(const char* name, double value, double low, double high) {
-  if (std::isnan(value) || value < low || value >= high)
-    fail("{} is {}, but must be in [{}, {})", name, value, low, high);
-}
-
-void check_count(const char* name, std::int64_t count) {
-  if (count < 1) fail("{} is {}, but must be at least 1", name, count);
-}
-
-void check_state(const NamedTensors& expected, const NamedTensors& given) {
-  std::string problems;
-  for (const auto& [name, own] : expected) {
-    const auto found = given.find(name);
-    if (found == given.end() || !found->second.defined()) {
-      problems += fmt::format("\n  '{}' is missing", name);
-    } else if (const Tensor& other = found->second;
-               other.shape() != own.shape() || other.dtype() != own.dtype()) {
-      problems += fmt::format("\n  '{}' is {} {}, not {} {}", name, printable(other.dtype()),
-                              printable(other.shape()), printable(own.dtype()), printable(own.shape()));
-    }
-  }
-  for (const auto& entry : given) {
-    if (!expected.contains(entry.first)) problems += fmt::format("\n  '{}' is extra", entry.first);
-  }
-  if (!problems.empty()) fail("the state does not fit:{}", problems);
-}
-
-OptimizerCore::OptimizerCore(Variables variables, const UpdateStep& settings)
-    : variables_(std::move(variables)), settings_(settings) {
+OptimizerCore::OptimizerCore(Variables variables, UpdateRule rule)
+    : variables_(std::move(variables)),
+      rule_(std::move(rule)),
+      learning_rate_(make_state(StateKind::optimizer, checked_learning_rate(rule_.options.learning_rate))),
+      one_(host_number(1)),
+      lent_{{}, {}, Tensors(rule_.options.slots.size()), {}, {}} {
   check_optimized(variables_);
-  set_learning_rate(settings.learning_rate);
   for (const Variable& variable : variables_) {
-    const TensorSpec spec = Access::cell(variable).spec.with(compute_dtype(variable.dtype()));
-    // The moments take memory only once a step writes them, so frozen variables cost nothing.
-    histories_.push_back({0, Tensors(moment_names(settings.rule).size(), constant(0, spec))});
+    const Tensor zeros = constant(0, Access::cell(variable).spec.with(compute_dtype(variable.dtype())));
+    History& history = histories_.emplace_back(History{make_state(StateKind::optimizer, host_number(0)), {}});
+    while (history.slots.size() < lent_.slots.size())
+      history.slots.push_back(make_state(StateKind::optimizer, zeros));
   }
 }
+
+double OptimizerCore::learning_rate() const { return snapshot_of(learning_rate_).item<double>(); }
 
 void OptimizerCore::set_learning_rate(double learning_rate) {
-  check_setting("learning_rate", learning_rate, 0, unbounded);
-  settings_.learning_rate = learning_rate;
+  claim_state(learning_rate_) = checked_learning_rate(learning_rate);
 }
 
-// The first loop checks and allocates, and changes no value. The second cannot fail.
+void OptimizerCore::configure(const Variables& some, const optim::GroupOptions& options) {
+  check_setting("learning_rate_scale", options.learning_rate_scale, 0, unbounded);
+  check_setting("weight_decay", options.weight_decay.value_or(0), 0, unbounded);
+  if (options.weight_decay.value_or(0) != 0 && !rule_.has_weight_decay)
+    fail("this optimizer has no weight_decay; Sgd and Adam have, and a Custom rule can apply its own");
+  std::unordered_map<std::uint64_t, History*> by_identity;
+  for (std::size_t i = 0; i < variables_.size(); ++i)
+    by_identity[Access::cell(variables_[i]).identity] = &histories_[i];
+  for (std::size_t i = 0; i < some.size(); ++i) {
+    if (!by_identity.contains(Access::cell(some[i]).identity))
+      fail("entry {}, a {}, is not one of the optimizer's variables", i, describe(some[i]));
+  }
+  for (const Variable& variable : some) by_identity.at(Access::cell(variable).identity)->group = options;
+}
+
 void OptimizerCore::apply(std::span<const Tensor> gradients) {
   if (gradients.size() != variables_.size())
     fail("there are {} gradients for {} variables", gradients.size(), variables_.size());
-  struct Prepared {
-    std::size_t index;
-    Tensor gradient;
-    Tensor room;  // for a 16-bit variable
-  };
-  SmallVector<Prepared, 8> updates;
-  Tensor room;
+  SmallVector<std::size_t, 16> stepping;
   for (std::size_t i = 0; i < variables_.size(); ++i) {
     if (!gradients[i].defined()) continue;
-    require_derivative_of(variables_[i], gradients[i], "gradient");
-    if (!variables_[i].trainable() || !write_allowed(this_thread.interceptor, variables_[i])) continue;
-    Tensor& weights = Access::cell(variables_[i]).value;
-    make_writable(weights);
-    for (Tensor& moment : histories_[i].moments) make_writable(moment);
-    const TensorImpl& g = impl_of(gradients[i]);
-    const std::int64_t block = is_half(g.dtype) ? std::min(g.size, thresholds.most_widened_elements) : 0;
-    if (block > 0 && (!room.defined() || room.device() != g.device || room.dim(1) < block))
-      room = allocate({{2, block}, DType::float32, g.device});
-    updates.push_back({i, g.dense ? gradients[i] : copy_of(g, g.dtype), block > 0 ? room : Tensor()});
+    if (spec_of(gradients[i]) != Access::cell(variables_[i]).spec)
+      require_derivative_of(variables_[i], gradients[i], "gradient");
+    if (variables_[i].trainable()) stepping.push_back(i);
+  }
+  const NoRecording unrecorded;
+  if (rule_.in_place) return step_in_place(span_of(stepping), gradients);
+  step_on_snapshots(span_of(stepping), gradients);
+}
+
+// The first loop claims and allocates, and changes no value. The second cannot fail.
+void OptimizerCore::step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients) {
+  const ScopedValue reuses_buffers(this_thread.numerics_checks, 0);
+  const Tensor rate = snapshot_of(learning_rate_);
+  SmallVector<Tensor*, 8> claimed;
+  SmallVector<Tensor, 4> prepared;
+  claimed.reserve(stepping.size() * (2 + lent_.slots.size()));
+  prepared.reserve(2 * stepping.size());
+  for (const std::size_t i : stepping) {
+    claimed.push_back(claim_reusable(histories_[i].steps));
+    claimed.push_back(claim_reusable(variables_[i]));
+    for (const Variable& slot : histories_[i].slots) claimed.push_back(claim_reusable(slot));
+    prepared.push_back(impl_of(gradients[i]).dense ? gradients[i] : fresh_copy_of(gradients[i]));
+    prepared.push_back(group_rate(rate, histories_[i].group));
   }
 
-  for (const Prepared& update : updates) {
-    History& history = histories_[update.index];
-    UpdateStep step = settings_;
-    ++history.steps;
-    if (step.rule == UpdateStep::Rule::adam) {
-      step.first_correction = 1 - std::pow(step.first_decay, history.steps);
-      step.second_correction = 1 - std::pow(step.second_decay, history.steps);
-    }
-    const TensorImpl& weights = impl_of(Access::cell(variables_[update.index]).value);
-    if (update.room.defined()) {
-      update_widened(step, impl_of(update.gradient), weights, history.moments, impl_of(update.room));
-    } else {
-      backend_for(weights.device)
-          .update(step, impl_of(update.gradient), weights, InputList(history.moments).inputs().views());
-    }
+  for (std::size_t turn = 0; turn < stepping.size(); ++turn) {
+    Tensor* const* own = &claimed[turn * (2 + lent_.slots.size())];
+    const Loan loan(lent_, own + 1);
+    lent_.gradient = std::move(prepared[2 * turn]);
+    lent_.learning_rate = std::move(prepared[2 * turn + 1]);
+    lent_.step = *own[0] = add_terms(std::move(*own[0]), Tensor(one_));
+    rule_.apply(lent_, histories_[stepping[turn]].group);
   }
 }
 
+void OptimizerCore::step_on_snapshots(std::span<const std::size_t> stepping,
+                                      std::span<const Tensor> gradients) const {
+  const Tensor rate = snapshot_of(learning_rate_);
+  StateWrites writes;
+  for (const std::size_t i : stepping) {
+    const History& history = histories_[i];
+    optim::Update update{snapshot_of(variables_[i]),
+                         gradients[i],
+                         {},
+                         group_rate(rate, history.group),
+                         snapshot_of(history.steps) + one_};
+    for (const Variable& slot : history.slots) update.slots.push_back(snapshot_of(slot));
+    writes.add(history.steps, update.step);
+    rule_.apply(update, history.group);
+    writes.add(variables_[i], update.weight);
+    for (std::size_t j = 0; j < history.slots.size(); ++j) writes.add(history.slots[j], update.slots[j]);
+  }
+  writes.commit();
+}
+
 NamedTensors OptimizerCore::state() const {
-  NamedTensors state = {{"learning_rate", scalar(learning_rate(), DType::float64, Device::cpu())}};
-  const auto names = moment_names(settings_.rule);
+  NamedTensors state = {{"learning_rate", snapshot_of(learning_rate_)}};
   for (std::size_t i = 0; i < histories_.size(); ++i) {
-    state[state_key(i, "steps")] = scalar(histories_[i].steps, DType::int64, Device::cpu());
-    for (std::size_t j = 0; j < names.size(); ++j)
-      state[state_key(i, names[j])] = detached(histories_[i].moments[j]);
+    state[state_key(i, "steps")] = cast(snapshot_of(histories_[i].steps), DType::int64);
+    for (std::size_t j = 0; j < histories_[i].slots.size(); ++j)
+      state[state_key(i, rule_.options.slots[j])] = snapshot_of(histories_[i].slots[j]);
   }
   return state;
 }
 
-void OptimizerCore::load_state(const NamedTensors& state) {
+void OptimizerCore::stage_state(const NamedTensors& state, StateWrites& writes) const {
+  constexpr std::int64_t most_steps = std::int64_t{1} << 53;
   check_state(this->state(), state);
-  std::vector<History> loaded(histories_.size());
-  for (std::size_t i = 0; i < loaded.size(); ++i) {
-    loaded[i].steps = state.at(state_key(i, "steps")).item<std::int64_t>();
-    if (loaded[i].steps < 0 || loaded[i].steps == INT64_MAX)
-      fail("'{}' is {}, which is no count of steps", state_key(i, "steps"), loaded[i].steps);
-    for (const char* name : moment_names(settings_.rule)) {
-      loaded[i].moments.push_back(detached(state.at(state_key(i, name)).to(variables_[i].device())));
-    }
+  const NoRecording unrecorded;
+  for (std::size_t i = 0; i < histories_.size(); ++i) {
+    const auto steps = state.at(state_key(i, "steps")).item<std::int64_t>();
+    if (steps < 0 || steps >= most_steps)
+      fail("'{}' is {}, which is no count of steps", state_key(i, "steps"), steps);
+    writes.add(histories_[i].steps, host_number(steps));
+    for (std::size_t j = 0; j < histories_[i].slots.size(); ++j)
+      writes.add(histories_[i].slots[j],
+                 state.at(state_key(i, rule_.options.slots[j])).to(variables_[i].device()));
   }
-  set_learning_rate(state.at("learning_rate").item<double>());
-  histories_ = std::move(loaded);
+  writes.add(learning_rate_, checked_learning_rate(state.at("learning_rate").item<double>()));
 }
 
 }  // namespace tape::detail

@@ -1,46 +1,58 @@
 #pragma once
 
-#include <limits>
 #include <span>
 #include <vector>
 
+#include "ops/support.h"
 #include "tape/api/optim.h"
-#include "tape/core/kernel_options.h"
+#include "tape/dispatch/state.h"
 
 namespace tape::detail {
 
-// What copies of an Optimizer share. The optimizers differ only in their UpdateStep.
-class OptimizerCore {
+// All that tells one optimizer from another.
+struct UpdateRule {
+  // Its learning rate and step are float64, on the host.
+  std::function<void(optim::Update&, const optim::GroupOptions&)> apply;
+  optim::CustomOptions options;
+  // It cannot fail once its tensors may be reused, so it is lent the state itself and not snapshots.
+  bool in_place = false;
+  bool has_weight_decay = false;
+};
+
+// What copies of an Optimizer share.
+class OptimizerCore : Pinned {
  public:
-  OptimizerCore(Variables variables, const UpdateStep& settings);
+  OptimizerCore(Variables variables, UpdateRule rule);
 
   const Variables& variables() const { return variables_; }
-  double learning_rate() const { return settings_.learning_rate; }
+  double learning_rate() const;
   void set_learning_rate(double learning_rate);
+  void configure(const Variables& some, const optim::GroupOptions& options);
   void apply(std::span<const Tensor> gradients);
   NamedTensors state() const;
-  void load_state(const NamedTensors& state);
+  // Checks a state, and adds what loading it takes to `writes`.
+  void stage_state(const NamedTensors& state, StateWrites& writes) const;
 
  private:
-  // What is remembered of one variable. Moments of 16-bit variables are float32.
+  // What belongs to one variable. The slots of a 16-bit one are float32.
   struct History {
-    std::int64_t steps = 0;
-    Tensors moments;
+    Variable steps;  // float64, so that adding 1 takes the short path of small ops
+    Variables slots;
+    optim::GroupOptions group{};
   };
 
+  void step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients);
+  void step_on_snapshots(std::span<const std::size_t> stepping, std::span<const Tensor> gradients) const;
+
   Variables variables_;
-  UpdateStep settings_;
+  UpdateRule rule_;
+  Variable learning_rate_;
   std::vector<History> histories_;
+  Tensor one_;
+  optim::Update lent_;  // empty between steps; kept so that its list of slots is allocated once
 };
 
 // Throws unless the variables are floats, at least one, and all different.
 void check_optimized(const Variables& variables);
-inline constexpr double unbounded = std::numeric_limits<double>::infinity();
-// Throws unless low <= value < high.
-void check_setting(const char* name, double value, double low, double high);
-// Throws unless the count is at least 1.
-void check_count(const char* name, std::int64_t count);
-// Throws InvalidArgument with every entry of `given` that is missing, extra or unlike that of `expected`.
-void check_state(const NamedTensors& expected, const NamedTensors& given);
 
 }  // namespace tape::detail

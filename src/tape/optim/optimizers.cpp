@@ -1,6 +1,4 @@
-#include "tape/autodiff/recorder.h"
-#include "tape/core/fail.h"
-#include "tape/dispatch/call.h"
+#include "ops/optimizer_step.h"
 #include "tape/optim/loss_gradients.h"
 #include "tape/optim/optimizer_core.h"
 
@@ -8,18 +6,32 @@ namespace tape {
 namespace detail {
 namespace {
 
+std::shared_ptr<OptimizerCore> make_stock(Variables variables, const UpdateSettings& settings,
+                                          optim::CustomOptions options) {
+  const auto rule = [settings](optim::Update& update, const optim::GroupOptions& group) {
+    UpdateSettings own = settings;
+    own.weight_decay = group.weight_decay.value_or(settings.weight_decay);
+    fused_step(own, update);
+  };
+  return std::make_shared<OptimizerCore>(
+      std::move(variables), UpdateRule{.apply = rule,
+                                       .options = std::move(options),
+                                       .in_place = true,
+                                       .has_weight_decay = settings.rule != UpdateSettings::Rule::rms_prop});
+}
+
 std::shared_ptr<OptimizerCore> make_sgd(Variables variables, const optim::SgdOptions& options) {
-  using Rule = UpdateStep::Rule;
+  using Rule = UpdateSettings::Rule;
   const Call call("Sgd");
   check_setting("momentum", options.momentum, 0, unbounded);
   check_setting("weight_decay", options.weight_decay, 0, unbounded);
   if (options.nesterov && options.momentum == 0) fail("nesterov needs a momentum above 0");
   const Rule rule = options.nesterov ? Rule::nesterov : options.momentum > 0 ? Rule::momentum : Rule::sgd;
-  return std::make_shared<OptimizerCore>(std::move(variables),
-                                         UpdateStep{.rule = rule,
-                                                    .learning_rate = options.learning_rate,
-                                                    .weight_decay = options.weight_decay,
-                                                    .first_decay = options.momentum});
+  optim::CustomOptions named{options.learning_rate};
+  if (rule != Rule::sgd) named.slots = {"velocity"};
+  return make_stock(std::move(variables),
+                    {.rule = rule, .weight_decay = options.weight_decay, .first_decay = options.momentum},
+                    named);
 }
 
 std::shared_ptr<OptimizerCore> make_adam(Variables variables, const optim::AdamOptions& options) {
@@ -28,24 +40,22 @@ std::shared_ptr<OptimizerCore> make_adam(Variables variables, const optim::AdamO
   check_setting("beta2", options.beta2, 0, 1);
   check_setting("epsilon", options.epsilon, 0, unbounded);
   check_setting("weight_decay", options.weight_decay, 0, unbounded);
-  return std::make_shared<OptimizerCore>(std::move(variables),
-                                         UpdateStep{.rule = UpdateStep::Rule::adam,
-                                                    .learning_rate = options.learning_rate,
-                                                    .weight_decay = options.weight_decay,
-                                                    .first_decay = options.beta1,
-                                                    .second_decay = options.beta2,
-                                                    .epsilon = options.epsilon});
+  const UpdateSettings settings{.rule = UpdateSettings::Rule::adam,
+                                .weight_decay = options.weight_decay,
+                                .first_decay = options.beta1,
+                                .second_decay = options.beta2,
+                                .epsilon = options.epsilon};
+  return make_stock(std::move(variables), settings,
+                    {options.learning_rate, {"first_moment", "second_moment"}});
 }
 
 std::shared_ptr<OptimizerCore> make_rms_prop(Variables variables, const optim::RmsPropOptions& options) {
   const Call call("RmsProp");
   check_setting("decay", options.decay, 0, 1);
   check_setting("epsilon", options.epsilon, 0, unbounded);
-  return std::make_shared<OptimizerCore>(std::move(variables),
-                                         UpdateStep{.rule = UpdateStep::Rule::rms_prop,
-                                                    .learning_rate = options.learning_rate,
-                                                    .second_decay = options.decay,
-                                                    .epsilon = options.epsilon});
+  const UpdateSettings settings{
+      .rule = UpdateSettings::Rule::rms_prop, .second_decay = options.decay, .epsilon = options.epsilon};
+  return make_stock(std::move(variables), settings, {options.learning_rate, {"second_moment"}});
 }
 
 }  // namespace
@@ -72,9 +82,16 @@ double Optimizer::learning_rate() const { return core_->learning_rate(); }
 void Optimizer::set_learning_rate(double learning_rate) { core_->set_learning_rate(learning_rate); }
 NamedTensors Optimizer::state() const { return core_->state(); }
 
+void Optimizer::configure(const Variables& some, GroupOptions options, detail::Location where) {
+  const detail::Call call("configure", where);
+  core_->configure(some, options);
+}
+
 void Optimizer::load_state(const NamedTensors& state) {
   const detail::Call call("load_state");
-  core_->load_state(state);
+  detail::StateWrites writes;
+  core_->stage_state(state, writes);
+  writes.commit();
 }
 
 Sgd::Sgd(Variables variables, SgdOptions options)

@@ -1,9 +1,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "tape/core/fail.h"
-#include "tape/dispatch/call.h"
-#include "tape/optim/optimizer_core.h"
+#include "ops/support.h"
+#include "tape/api/optim.h"
 
 namespace tape {
 namespace detail {

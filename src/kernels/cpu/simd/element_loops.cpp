@@ -8,7 +8,7 @@ namespace {
 // An input that the op does not have is the first one again.
 template <ElementOp op, class T>
 std::array<const T*, 3> typed_inputs(const void* const* inputs) {
-  const auto input = [&](int i) { return static_cast<const T*>(inputs[i < arity_of(op) ? i : 0]); };
+  const auto input = [&](int i) { return static_cast<const T*>(inputs[i < traits_of(op).arity ? i : 0]); };
   return {input(0), input(1), input(2)};
 }
 
@@ -78,7 +78,7 @@ void convert_loop(const void* const* inputs, void* out, std::int64_t count) {
 ElementLoop find_element_loop(ElementOp op, DType dtype) {
   static constexpr auto finders = []<std::size_t... ops>(std::index_sequence<ops...>) {
     return std::array{loop_for<static_cast<ElementOp>(ops)>...};
-  }(std::make_index_sequence<element_op_count>());
+  }(std::make_index_sequence<element_table.size()>());
   return finders[static_cast<std::size_t>(op)](dtype);
 }
 

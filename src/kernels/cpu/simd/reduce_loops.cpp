@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/cpu/simd/loops.h"
-#include "tape/core/element_functions.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {

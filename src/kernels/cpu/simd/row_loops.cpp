@@ -75,11 +75,11 @@ class RowFunctions {
         gradient, y);
   }
 
-  void normalize(const T* x, T* out) const { map(out, standardizer(x), x); }
+  void normalize(const T* x, bool centers, T* out) const { map(out, standardizer(x, centers), x); }
 
-  void normalize_grad(const T* gradient, const T* x, T* out) const {
-    const Standardizer standard = standardizer(x);
-    const auto level = static_cast<T>(mean([](V g) { return g; }, gradient));
+  void normalize_grad(const T* gradient, const T* x, bool centers, T* out) const {
+    const Standardizer standard = standardizer(x, centers);
+    const auto level = static_cast<T>(centers ? mean([](V g) { return g; }, gradient) : 0);
     const auto tilt =
         static_cast<T>(mean([=](V g, V v) { return Functions::chain(g, standard(v)); }, gradient, x));
     const auto slope = [=](V g, V v) {
@@ -96,9 +96,12 @@ class RowFunctions {
     V operator()(V x) const { return (x - center - residue) * scale; }
   };
 
-  Standardizer standardizer(const T* x) const {
-    Standardizer standard{mean_in_range([](V v) { return v; }, x), 0, 1};
-    standard.residue = mean_in_range(standard, x);
+  Standardizer standardizer(const T* x, bool centers) const {
+    Standardizer standard{0, 0, 1};
+    if (centers) {
+      standard.center = mean_in_range([](V v) { return v; }, x);
+      standard.residue = mean_in_range(standard, x);
+    }
     const auto squared = [&](V v) { return standard(v) * standard(v); };
     double variance = mean(squared, x);
     if (std::isinf(variance)) {
@@ -186,10 +189,14 @@ template <RowOp op, class T>
       case RowOp::softmax: rows.softmax(first + at, out + at); break;
       case RowOp::log_softmax: rows.log_softmax(first + at, out + at); break;
       case RowOp::logsumexp: out[row] = rows.logsumexp(first + at); break;
-      case RowOp::normalize: rows.normalize(first + at, out + at); break;
+      case RowOp::normalize:
+      case RowOp::rms_normalize: rows.normalize(first + at, op == RowOp::normalize, out + at); break;
       case RowOp::softmax_grad: rows.softmax_grad(first + at, second + at, out + at); break;
       case RowOp::log_softmax_grad: rows.log_softmax_grad(first + at, second + at, out + at); break;
-      case RowOp::normalize_grad: rows.normalize_grad(first + at, second + at, out + at); break;
+      case RowOp::normalize_grad:
+      case RowOp::rms_normalize_grad:
+        rows.normalize_grad(first + at, second + at, op == RowOp::normalize_grad, out + at);
+        break;
       case RowOp::cross_entropy: out[row] = rows.cross_entropy(first + at, labels[row]); break;
       case RowOp::cross_entropy_grad:
         rows.cross_entropy_grad(first + at, labels[row], third[row], out + at);

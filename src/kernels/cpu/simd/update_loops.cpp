@@ -1,4 +1,5 @@
 // The optimizers' updates, each as one pass in place.
+#include "kernels/common/update_rules.h"
 #include "kernels/cpu/simd/vector_math.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
@@ -7,48 +8,19 @@ namespace {
 template <UpdateStep::Rule rule, class T>
 [[gnu::flatten]] void update_loop(const UpdateArguments& arguments, std::int64_t first, std::int64_t last) {
   using Math = VectorMath<T>;
-  using V = typename Math::Value;
-  using Rule = UpdateStep::Rule;
-  const UpdateStep& step = arguments.step;
-  const auto all = [](double value) { return Math::all(static_cast<T>(value)); };
-  const V rate = all(step.learning_rate / step.first_correction);
-  const V weight_decay = all(step.weight_decay);
-  const V shrinkage = all(step.learning_rate * step.weight_decay);
-  const bool decays = shrinkage[0] != 0;
-  const V first_decay = all(step.first_decay);
-  const V first_gain = all(rule == Rule::adam ? 1 - step.first_decay : 1);
-  const V second_decay = all(step.second_decay);
-  const V second_gain = all(1 - step.second_decay);
-  const V second_scale = all(1 / std::sqrt(step.second_correction));
-  const V epsilon = all(step.epsilon);
+  const UpdateFunction<Math> function(arguments.step);
   const auto* gradient = static_cast<const T*>(arguments.gradient);
   auto* weights = static_cast<T*>(arguments.weights);
-  const auto moments = arguments.moments;
-
+  const std::array moments = {static_cast<T*>(arguments.moments[0]), static_cast<T*>(arguments.moments[1])};
   Math::for_each(first, last, [&](std::int64_t i, std::int64_t n) {
-    // A moment that decays for good would end among the subnormals, which many processors handle slowly.
-    const auto advance = [&](void* moment, V decay, V addend) {
-      T* at = static_cast<T*>(moment) + i;
-      const V value = decay * Math::load(at, n) + addend;
-      Math::store(at, Math::abs(value) < std::numeric_limits<T>::min() ? V{} : value, n);
-      return value;
-    };
-    const V w = Math::load(weights + i, n);
-    V direction = Math::load(gradient + i, n);
-    if constexpr (rule == Rule::adam || rule == Rule::rms_prop) {
-      const V second =
-          advance(moments[rule == Rule::adam ? 1 : 0], second_decay, second_gain * direction * direction);
-      if constexpr (rule == Rule::adam) direction = advance(moments[0], first_decay, first_gain * direction);
-      direction = direction == 0 ? V{} : direction / (Math::sqrt(second) * second_scale + epsilon);
-      // The decay joins the step, or one below half an ulp would be rounded away.
-      Math::store(weights + i, w - (decays ? rate * direction + shrinkage * w : rate * direction), n);
-    } else {
-      direction += FloatFunctions<Math>::chain(weight_decay, w);
-      if constexpr (rule == Rule::momentum) direction = advance(moments[0], first_decay, direction);
-      if constexpr (rule == Rule::nesterov)
-        direction += first_decay * advance(moments[0], first_decay, direction);
-      Math::store(weights + i, w - rate * direction, n);
-    }
+    typename Math::Value moment{}, other_moment{};
+    if constexpr (moment_count(rule) > 0) moment = Math::load(moments[0] + i, n);
+    if constexpr (moment_count(rule) > 1) other_moment = Math::load(moments[1] + i, n);
+    const auto weight = function.template step<rule>(Math::load(weights + i, n), Math::load(gradient + i, n),
+                                                     moment, other_moment);
+    Math::store(weights + i, weight, n);
+    if constexpr (moment_count(rule) > 0) Math::store(moments[0] + i, moment, n);
+    if constexpr (moment_count(rule) > 1) Math::store(moments[1] + i, other_moment, n);
   });
 }
 

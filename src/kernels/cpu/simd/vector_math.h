@@ -12,8 +12,8 @@
 #include <immintrin.h>
 #endif
 
+#include "kernels/common/element_ops.h"
 #include "kernels/cpu/simd/loops.h"
-#include "tape/core/element_functions.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 

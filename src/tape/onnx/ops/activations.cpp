@@ -1,5 +1,4 @@
 #include <cmath>
-#include <numbers>
 
 #include "tape/onnx/op.h"
 
@@ -42,12 +41,7 @@ Kernel build_selu(NodeReader& node) {
 }
 
 Kernel build_gelu(NodeReader& node) {
-  if (node.choice("approximate", {"none", "tanh"}) == "none") return unary_kernel(gelu);
-  return [](Arguments& in) {
-    const Tensor& x = in[0];
-    constexpr double twice_root_of_2_over_pi = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    return x * sigmoid(twice_root_of_2_over_pi * x * (1 + 0.044715 * square(x)));
-  };
+  return unary_kernel(node.choice("approximate", {"none", "tanh"}) == "none" ? gelu : gelu_tanh);
 }
 
 Kernel build_hard_sigmoid(NodeReader& node) {
@@ -136,7 +130,7 @@ std::span<const OpSpec> activation_ops() {
       {"Celu", "x", composite, build_celu},
       {"Dropout", "x|ss", arithmetic, build_dropout, 2},
       {"Elu", "x", composite, build_elu},
-      {"Gelu", "x", composite, build_gelu},
+      {"Gelu", "x", arithmetic, build_gelu},
       {"HardSigmoid", "x", composite, build_hard_sigmoid},
       {"HardSwish", "x", composite, unary<hard_swish>},
       {"Hardmax", "x", discrete, build_hardmax},

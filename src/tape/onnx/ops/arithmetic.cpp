@@ -1,7 +1,6 @@
 // Arithmetic, comparisons, logic and products.
 #include <cmath>
 #include <limits>
-#include <numbers>
 
 #include "ops/matmul.h"
 #include "tape/onnx/ops/integers.h"
@@ -9,58 +8,26 @@
 namespace tape::detail::importer {
 namespace {
 
-constexpr double unbounded = std::numeric_limits<double>::infinity();
-
-Tensor inverse_sinh(Operand x) {
-  const Tensor is_negative = x < 0;
-  const Tensor a = where(is_negative, -x, x);
-  const Tensor squared = square(a);
-  const Tensor y = where(a > 1e9, log(a) + std::numbers::ln2, log1p(a + squared / (1 + sqrt(1 + squared))));
-  return where(is_negative, -y, y);
-}
-Tensor inverse_cosh(Operand x) {
-  return where(x > 1e9, log(x) + std::numbers::ln2, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)));
-}
-Tensor inverse_tanh(Operand x) { return (log1p(x) - log1p(-x)) / 2; }
-
-// The lowest int64 over -1 would trap, so -1 is apart in both.
-std::int64_t truncated_quotient(std::int64_t a, std::int64_t b) {
-  if (b == 0) fail("an integer is divided by 0");
-  return b == -1 ? static_cast<std::int64_t>(0 - static_cast<std::uint64_t>(a)) : a / b;
-}
-std::int64_t truncated_remainder(std::int64_t a, std::int64_t b) {
-  if (b == 0) fail("an integer is divided by 0");
-  return b == -1 ? 0 : a % b;
-}
-std::int64_t floored_remainder(std::int64_t a, std::int64_t b) {
-  const std::int64_t rest = truncated_remainder(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+// ONNX rounds an integer quotient towards 0, where floor_divide rounds it down.
+Tensor truncated_quotient(const Tensor& a, const Tensor& b) {
+  const Tensor floored = floor_divide(a, b);
+  return floored + cast((floored < 0) & (floored * b != a), a.dtype());
 }
 
 Results run_div(Arguments& in) {
-  return is_float(in[0].dtype()) ? in.take(0) / in.take(1) : on_integers(in[0], in[1], truncated_quotient);
+  return is_float(in[0].dtype()) ? in.take(0) / in.take(1) : truncated_quotient(in[0], in[1]);
 }
 
-// On the host, since a - trunc(a / b) b is far from exact when the quotient is large.
+// The remainder of two magnitudes is exact, as C's is.
 Tensor float_remainder(const Tensor& a, const Tensor& b) {
-  require_same_dtype(spec_of(a), spec_of(b));
-  const auto forward = [](const Tensors& in) {
-    std::vector<double> values = in[0].to_vector<double>();
-    const std::vector<double> divisors = in[1].to_vector<double>();
-    for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::fmod(values[i], divisors[i]);
-    return Tensors{cast(from_span(values, in[0].shape()).to(in[0].device()), in[0].dtype())};
-  };
-  const auto backward = [](const Tensors& g, const Tensors& in, const Tensors& out) {
-    return Tensors{g[0], chain(g[0], stop_gradient(round((out[0] - in[0]) / in[1])))};
-  };
-  const Shape shape = broadcast_shapes(a.shape(), b.shape());
-  return custom_op("Mod", {broadcast_to(a, shape), broadcast_to(b, shape)}, forward, backward)[0];
+  const Tensor side = where(a < 0, -1, ones_like(a));
+  return mod(a * side, abs(b)) * side;
 }
 
 Kernel build_mod(NodeReader& node) {
   return [truncates = node.flag("fmod")](Arguments& in) {
     if (!is_float(in[0].dtype()))
-      return on_integers(in[0], in[1], truncates ? truncated_remainder : floored_remainder);
+      return truncates ? in[0] - truncated_quotient(in[0], in[1]) * in[1] : mod(in[0], in[1]);
     if (!truncates) fail("floats need the attribute 'fmod' to be 1");
     return float_remainder(in[0], in[1]);
   };
@@ -149,13 +116,13 @@ std::span<const OpSpec> arithmetic_ops() {
   static constexpr OpSpec table[] = {
       {"Abs", "x", arithmetic, unary<abs>},
       {"Acos", "x", arithmetic, unary<acos>},
-      {"Acosh", "x", composite, unary<inverse_cosh>},
+      {"Acosh", "x", arithmetic, unary<acosh>},
       {"Add", "xx", arithmetic, binary<add>},
       {"And", "xx", discrete, binary<logical_and>},
       {"Asin", "x", arithmetic, unary<asin>},
-      {"Asinh", "x", composite, unary<inverse_sinh>},
+      {"Asinh", "x", arithmetic, unary<asinh>},
       {"Atan", "x", arithmetic, unary<atan>},
-      {"Atanh", "x", composite, unary<inverse_tanh>},
+      {"Atanh", "x", arithmetic, unary<atanh>},
       {"BitwiseAnd", "xx", selection, plain<run_bitwise<std::bit_and<>>>},
       {"BitwiseNot", "x", arithmetic, plain<run_bitwise_not>},
       {"BitwiseOr", "xx", selection, plain<run_bitwise<std::bit_or<>>>},

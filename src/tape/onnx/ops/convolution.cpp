@@ -34,42 +34,16 @@ Tensor with_bias_and_channels_second(Tensor y, const Arguments& in) {
   return channels_second(narrowed(std::move(y) + widened(in[2]), dtype));
 }
 
-using Convolver = Tensor (*)(Operand, Operand, ConvOptions);
-
-// 16-bit floats are rounded once, after the bias.
-Tensor unrounded_conv2d(Operand x, Operand filter, ConvOptions options) {
-  return wide_conv2d(tensor_of(x), tensor_of(filter), options);
+ConvNdOptions unpadded_options(const SlidingAxes& axes) {
+  return {of_each(axes, &SlidingAxis::stride), Padding::valid, of_each(axes, &SlidingAxis::dilation)};
 }
 
-// One spatial axis is an image of one row.
-Tensor in_two_dimensions(Convolver convolve, const Tensor& x, const Tensor& filter,
-                         std::span<const SlidingAxis> axes, Padding padding) {
-  const SlidingAxis rows = axes.size() == 2 ? axes.front() : SlidingAxis();
-  const SlidingAxis& columns = axes.back();
-  const ConvOptions options{{rows.stride, columns.stride}, padding, {rows.dilation, columns.dilation}};
-  if (axes.size() == 2) return convolve(x, filter, options);
-  return squeeze(convolve(expand_dims(x, 1), expand_dims(filter, 0), options), 1);
-}
-
-// Beyond two spatial axes, the first joins the batch, once for each of its taps.
-Tensor convolve_padded(const Tensor& x, const Tensor& filter, std::span<const SlidingAxis> axes) {
-  if (axes.size() <= 2) return in_two_dimensions(unrounded_conv2d, x, filter, axes, Padding::valid);
-  const SlidingAxis& axis = axes.front();
-  Tensor total;
-  for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
-    const std::int64_t first = tap * axis.dilation;
-    const Tensor planes = slice(x, 1, first, first + (axis.windows - 1) * axis.stride + 1, axis.stride);
-    const Tensor batch = reshape(planes, joined({x.dim(0) * axis.windows}, dims_from(x.shape(), 2)));
-    const Tensor part = convolve_padded(batch, filter[tap], axes.subspan(1));
-    total = tap == 0 ? part : std::move(total) + part;
-  }
-  return reshape(total, joined({x.dim(0), axis.windows}, dims_from(total.shape(), 1)));
-}
-
-// Whether Padding::same gives these windows, which saves a padded copy.
-bool is_same_padding(const SlidingAxis& axis) {
-  const std::int64_t total = std::max<std::int64_t>(axis.before + axis.overhang(), 0);
-  return axis.windows == divide_up(axis.extent, axis.stride) && axis.before == total / 2;
+Tensor convolve_transposed(const Tensor& x, const Tensor& filter, const SlidingAxes& axes) {
+  if (axes.size() != 2)
+    return (axes.size() == 1 ? conv1d_transpose : conv3d_transpose)(x, filter, unpadded_options(axes));
+  return conv2d_transpose(
+      x, filter,
+      {.strides = {axes[0].stride, axes[1].stride}, .dilations = {axes[0].dilation, axes[1].dilation}});
 }
 
 Kernel build_conv(NodeReader& node) {
@@ -79,11 +53,11 @@ Kernel build_conv(NodeReader& node) {
       fail("an input of shape {} does not fit weights of shape {} when 'group' is {}", in[0].shape(),
            in[1].shape(), groups);
     }
-    const Tensor x = channels_last(in[0]);
-    const Tensor filter = taps_first(in[1]);
-    Tensor y = axes.size() <= 2 && std::ranges::all_of(axes, is_same_padding)
-                   ? in_two_dimensions(unrounded_conv2d, x, filter, axes, Padding::same)
-                   : convolve_padded(padded_for_windows(x, axes, 0), filter, axes);
+    ConvNdOptions options = unpadded_options(axes);
+    options.pads = pads_for_windows(axes);
+    // 16-bit floats are rounded once, after the bias.
+    Tensor y =
+        wide_convolution(static_cast<int>(axes.size()), channels_last(in[0]), taps_first(in[1]), options);
     return with_bias_and_channels_second(std::move(y), in);
   };
 }
@@ -116,7 +90,7 @@ class TransposedConv {
     const Tensors filters = split(taps_first(in[1]), groups_, -1);
     Tensors parts;
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      parts.push_back(in_two_dimensions(conv2d_transpose, inputs[i], filters[i], axes, Padding::valid));
+      parts.push_back(convolve_transposed(inputs[i], filters[i], axes));
     Tensor y = groups_ == 1 ? std::move(parts[0]) : concat(parts, -1);
     for (std::size_t i = 0; i < axes.size(); ++i) {
       const auto [start, stop] = kept_range(axes, i);
@@ -130,7 +104,7 @@ class TransposedConv {
 
  private:
   static void check_rank(std::size_t rank) {
-    if (rank > 2) fail("a 'kernel_shape' of {} spatial axes is not handled, only 1-D and 2-D", rank);
+    if (rank > 3) fail("a 'kernel_shape' of {} spatial axes is not handled, only up to 3-D", rank);
   }
 
   // The part of the unpadded result that is the output. Beyond that result's end there are zeros.

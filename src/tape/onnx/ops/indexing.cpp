@@ -127,6 +127,13 @@ Kernel build_scatter_elements(NodeReader& node) {
     const Shape& shape = in[1].shape();
     check_element_indices(in[0].shape(), shape, axis);
     require_same_shape(shape, in[2].shape());
+    const bool covers_other_axes = with_extent(in[0].shape(), axis, shape[axis]) == shape;
+    if (covers_other_axes &&
+        (reduction == "none" || (reduction == "add" && in[0].dtype() != DType::boolean))) {
+      const Tensor indices = counted_from_front(in[1], in[0].dim(axis));
+      return (reduction == "add" ? scatter_add_along_axis : scatter_update_along_axis)(in.take(0), indices,
+                                                                                       in[2], axis);
+    }
     Tensors columns;
     for (int i = 0; i < rank_of(shape); ++i)
       columns.push_back(i == axis ? counted_from_front(in[1], in[0].dim(axis)) : positions_along(shape, i));
@@ -134,38 +141,16 @@ Kernel build_scatter_elements(NodeReader& node) {
   };
 }
 
-// The flat positions of the elements that are not 0.
-Ints true_positions(const Tensor& x) {
-  const std::vector<std::uint8_t> flags = cast(x, DType::boolean).to_vector<std::uint8_t>();
-  Ints positions;
-  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
-    if (flags[i] != 0) positions.push_back(i);
-  }
-  return positions;
-}
-
 Kernel build_compress(NodeReader& node) {
-  return [flattens = node.find<std::int64_t>("axis") == nullptr,
-          axis = node.integer("axis", 0)](Arguments& in) {
-    require_boolean(in[1].dtype());
-    if (in[1].rank() != 1) fail("the condition must be a list, but has shape {}", in[1].shape());
-    const Ints kept = true_positions(in[1]);
-    return gather(flattens ? reshape(in[0], {in[0].size()}) : in[0], from_span(kept, {kept.size()}), axis);
-  };
+  return
+      [flattens = node.find<std::int64_t>("axis") == nullptr, axis = node.integer("axis", 0)](Arguments& in) {
+        require_boolean(in[1].dtype());
+        if (in[1].rank() != 1) fail("the condition must be a list, but has shape {}", in[1].shape());
+        return gather(flattens ? reshape(in[0], {in[0].size()}) : in[0], squeeze(nonzero(in[1]), 1), axis);
+      };
 }
 
-Results run_non_zero(Arguments& in) {
-  Ints positions = true_positions(in[0]);
-  Ints coordinates(in[0].rank() * positions.size());
-  for (int axis = in[0].rank() - 1; axis >= 0; --axis) {
-    const std::int64_t extent = in[0].dim(axis);
-    for (std::size_t i = 0; i < positions.size(); ++i) {
-      coordinates[axis * positions.size() + i] = positions[i] % extent;
-      positions[i] /= extent;
-    }
-  }
-  return from_span(coordinates, {in[0].rank(), positions.size()});
-}
+Results run_non_zero(Arguments& in) { return transpose(nonzero(in[0])); }
 
 Kernel build_reverse_sequence(NodeReader& node) {
   const int batch_axis = node.flag("batch_axis", true) ? 1 : 0;

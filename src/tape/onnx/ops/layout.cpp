@@ -188,11 +188,7 @@ Kernel build_space_to_depth(NodeReader& node) {
 
 Kernel build_trilu(NodeReader& node) {
   return [upper = node.flag("upper", true)](Arguments& in) {
-    const Tensor& x = in[0];
-    if (x.rank() < 2) fail("needs matrices, but got shape {}", x.shape());
-    const std::int64_t first = in.has(1) ? in.integer(1) : 0;
-    const Tensor diagonals = arange(0, x.dim(-1)) - expand_dims(arange(0, x.dim(-2)), 1);
-    return where(upper ? diagonals >= first : diagonals <= first, x, 0);
+    return (upper ? triu : tril)(in[0], in.has(1) ? in.integer(1) : 0);
   };
 }
 

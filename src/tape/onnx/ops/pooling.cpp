@@ -1,6 +1,5 @@
 // The core pools images without dilation. Everything else is pooled one axis at a time, by gathering windows.
 #include <algorithm>
-#include <limits>
 
 #include "tape/onnx/ops/sliding.h"
 
@@ -22,15 +21,24 @@ class PoolWindow {
 };
 
 bool core_can_pool(const Tensor& x, const SlidingAxes& axes) {
-  return is_float(x.dtype()) && axes.size() <= 2 &&
+  return is_float(x.dtype()) && axes.size() <= 3 &&
          std::ranges::all_of(axes, [](const SlidingAxis& axis) { return axis.dilation == 1; });
 }
 
-// Of [batch, ..., channels], already padded.
-Tensor pool_in_core(Tensor (*pool)(Operand, PoolOptions), const Tensor& x, const SlidingAxes& axes) {
-  const SlidingAxis rows = axes.size() == 2 ? axes.front() : SlidingAxis();
-  const PoolOptions options{{rows.taps, axes.back().taps}, {rows.stride, axes.back().stride}};
-  return axes.size() == 2 ? pool(x, options) : squeeze(pool(expand_dims(x, 1), options), 1);
+// Of [batch, ..., channels].
+Tensor pool_in_core(bool takes_maximum, const Tensor& x, const SlidingAxes& axes, const Paddings& pads) {
+  const Dims taps = of_each(axes, &SlidingAxis::taps);
+  const Dims strides = of_each(axes, &SlidingAxis::stride);
+  if (axes.size() == 2)
+    return (takes_maximum ? max_pool2d : avg_pool2d)(
+        x, {{taps[0], taps[1]}, {strides[0], strides[1]}, Padding::valid, pads});
+  const PoolNdOptions options{taps, strides, Padding::valid, pads};
+  if (axes.size() == 1) return (takes_maximum ? max_pool1d : avg_pool1d)(x, options);
+  return (takes_maximum ? max_pool3d : avg_pool3d)(x, options);
+}
+
+bool every_window_meets_input(const SlidingAxis& axis) {
+  return axis.extent > 0 && std::max(axis.before, axis.overhang()) < axis.taps;
 }
 
 // [windows, taps], counted from the start of the padding.
@@ -63,9 +71,11 @@ Kernel build_max_pool(NodeReader& node) {
           gives_positions = node.wants_outputs_from(1)](Arguments& in) {
     const SlidingAxes axes = window.over(in[0]);
     if (!gives_positions && core_can_pool(in[0], axes)) {
-      const Tensor x =
-          padded_for_windows(channels_last(in[0]), axes, -std::numeric_limits<double>::infinity());
-      return Tensors{channels_second(pool_in_core(max_pool2d, x, axes))};
+      const Tensor x = channels_last(in[0]);
+      return Tensors{
+          channels_second(std::ranges::all_of(axes, every_window_meets_input)
+                              ? pool_in_core(true, x, axes, pads_for_windows(axes))
+                              : pool_in_core(true, padded_for_windows(x, axes, -unbounded), axes, {}))};
     }
     Tensors outputs = {in[0]};
     if (gives_positions) outputs.push_back(flat_positions(in[0].shape(), column_major));
@@ -83,7 +93,7 @@ Kernel build_max_pool(NodeReader& node) {
 // Of [batch, ..., channels]. Every tap counts, and is 0 outside the input.
 Tensor window_means(const Tensor& x, const SlidingAxes& axes) {
   Tensor y = padded_for_windows(x, axes, 0);
-  if (core_can_pool(x, axes)) return pool_in_core(avg_pool2d, y, axes);
+  if (core_can_pool(x, axes)) return pool_in_core(false, y, axes, {});
   for (std::size_t i = 0; i < axes.size(); ++i) y = mean(gather(y, tap_positions(axes[i]), i + 1), i + 2);
   return y;
 }

@@ -80,10 +80,22 @@ Tensor channels_second(const Tensor& x) {
   return transpose(x, order);
 }
 
+Dims of_each(const SlidingAxes& axes, std::int64_t SlidingAxis::* member) {
+  Dims values;
+  for (const SlidingAxis& axis : axes) values.push_back(axis.*member);
+  return values;
+}
+
+Paddings pads_for_windows(const SlidingAxes& axes) {
+  Paddings pads;
+  for (const SlidingAxis& axis : axes)
+    pads.emplace_back(axis.before, std::max<std::int64_t>(axis.overhang(), 0));
+  return pads;
+}
+
 Tensor padded_for_windows(const Tensor& x, const SlidingAxes& axes, double fill) {
   Paddings widths(x.rank());
-  for (std::size_t i = 0; i < axes.size(); ++i)
-    widths[i + 1] = {axes[i].before, std::max<std::int64_t>(axes[i].overhang(), 0)};
+  std::ranges::copy(pads_for_windows(axes), widths.begin() + 1);
   return widths == Paddings(x.rank()) ? x : pad(x, widths, fill);
 }
 

@@ -39,6 +39,9 @@ Ints bounded_integers(NodeReader& node, std::string_view name, std::int64_t leas
 // Between ONNX's [batch, channels, ...] and the core's [batch, ..., channels]. Both are views.
 Tensor channels_last(const Tensor& x);
 Tensor channels_second(const Tensor& x);
+Dims of_each(const SlidingAxes& axes, std::int64_t SlidingAxis::* member);
+// For each spatial axis, what every window needs to fit.
+Paddings pads_for_windows(const SlidingAxes& axes);
 // Pads the spatial axes of [batch, ..., channels] so that every window fits.
 Tensor padded_for_windows(const Tensor& x, const SlidingAxes& axes, double fill);
 

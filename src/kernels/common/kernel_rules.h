@@ -26,6 +26,18 @@ constexpr std::uint64_t sort_key(T value, Ordering ordering) {
   return ordering == Ordering::descending ? ~key : key;
 }
 
+// How many elements of an ascending row come before `value`. The loop has no branch to mispredict.
+template <class T>
+constexpr std::int64_t insertion_point(const T* row, std::int64_t width, T value, bool after_equals) {
+  const std::uint64_t key = sort_key(value, Ordering::ascending);
+  std::int64_t first = 0;
+  for (; width > 0; width /= 2) {
+    const std::uint64_t middle = sort_key(row[first + width / 2], Ordering::ascending);
+    first += (middle < key) | (after_equals & (middle == key)) ? width - width / 2 : 0;
+  }
+  return first;
+}
+
 constexpr double result_over_nothing(Reduction reduction, DType dtype) {
   switch (reduction) {
     case Reduction::sum: return 0;

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "tape/core/any_device.h"
+#include "kernels/common/any_device.h"
+#include "kernels/common/philox.h"
 #include "tape/core/kernel_options.h"
-#include "tape/core/philox.h"
 
 namespace tape::detail {
 

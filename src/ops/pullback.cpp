@@ -1,6 +1,6 @@
 // A 16-bit slot sums in float32 from its second term on, and is rounded once, when it is taken. Rules
 // that only move a gradient pass it on unrounded, so a loop of scatters widens it once and not at every step.
-#include "tape/autodiff/gradient_accumulator.h"
+#include "ops/pullback.h"
 
 #include "ops/indexing.h"
 #include "ops/slice.h"
@@ -48,8 +48,6 @@ bool Pullback::starts_finite() const {
          std::ranges::all_of(outputs_, [](const Slot& slot) { return all_finite(slot.derivative); });
 }
 
-Tensor Pullback::take_gradient(std::size_t output) { return take_total(outputs_[output]); }
-
 Tensor Pullback::take_unrounded_gradient() {
   Slot& slot = outputs_[0];
   return slot.is_source ? slot.derivative : std::move(slot.derivative);
@@ -87,10 +85,10 @@ Tensor& Pullback::partial_sum(std::size_t input, Tensor& part) {
   return slot.derivative;
 }
 
-void Pullback::add_at_slice(std::size_t input, const Slice& slice, Tensor gradient) {
+void Pullback::add_at_region(std::size_t input, const Region& region, Tensor gradient) {
   Tensor& total = partial_sum(input, gradient);
   const bool sum_audited = audited_ && all_finite(total);
-  total = add_to_slice(std::move(total), slice, gradient);
+  total = add_to_region(std::move(total), region, gradient);
   if (sum_audited) audit(total, input);
 }
 
@@ -99,11 +97,6 @@ void Pullback::add_at_indices(std::size_t input, Indexing indexing, const Tensor
   const bool sum_audited = audited_ && all_finite(total);
   total = scatter(Combine::sum, indexing, std::move(total), indices, gradient);
   if (sum_audited) audit(total, input);
-}
-
-bool SavedValues::saved_values_are_finite() const {
-  return std::ranges::all_of(inputs_, [](const Edge& edge) { return all_finite(edge.saved); }) &&
-         std::ranges::all_of(outputs_, [](const Slot& slot) { return all_finite(slot.value); });
 }
 
 }  // namespace tape::detail

@@ -3,9 +3,13 @@
 #include <array>
 #include <cstdint>
 
-#include "tape/api/random.h"
-
 namespace tape::detail {
+
+// A generator's position.
+struct RngState {
+  std::uint64_t key;
+  std::uint64_t draws;
+};
 
 // Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): 128 random bits for block `block` of one draw.
 constexpr std::array<std::uint32_t, 4> philox(RngState state, std::uint64_t block) {

@@ -1,4 +1,4 @@
-#include "tape/core/kernel_rules.h"
+#include "kernels/common/kernel_rules.h"
 
 #include "tape/core/fail.h"
 

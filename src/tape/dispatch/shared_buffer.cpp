@@ -4,6 +4,7 @@
 #include "tape/core/device_wait.h"
 #include "tape/core/fail.h"
 #include "tape/core/tensor_impl.h"
+#include "tape/dispatch/interceptor.h"
 
 namespace tape::detail {
 namespace {
@@ -59,6 +60,7 @@ LentBuffer lend_buffer(const Tensor& tensor) {
   const CallSite site{"to_dlpack", {}};
   const ScopedValue named(this_thread.call, &site);
   Tensor keeper = detached(tensor);
+  note_host_read(tensor);
   const View& view = impl_of(keeper);
   synchronize(view.device);
   return {std::move(keeper),

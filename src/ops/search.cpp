@@ -1,0 +1,79 @@
+// Finding elements. The shapes that nonzero and unique give depend on the values, so both read on the host.
+#include "ops/support.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct SearchSorted {
+  static constexpr const char* name = "searchsorted";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  bool after_equals;
+
+  void attributes(AttributeList& list) const { list("after_equals", after_equals); }
+  static TensorSpec infer(Inputs in) {
+    require_same_dtype(in[0], in[1]);
+    const int batch_axes = in[0].rank() - 1;
+    const bool row_for_row = batch_axes > 0 && in[1].rank() == in[0].rank() &&
+                             dims_of(in[0].shape, 0, batch_axes) == dims_of(in[1].shape, 0, batch_axes);
+    if (batch_axes != 0 && !row_for_row)
+      fail("the sorted shape {} must be one row, or differ from the values' {} only on the last axis",
+           in[0].shape, in[1].shape);
+    return in[1].with(DType::int64);
+  }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.search_sorted(in[0], in[1], after_equals, out);
+  }
+};
+
+// Every position is written, and only a true one is kept: there is no branch to mispredict.
+void list_coordinates(const bool* flags, const Shape& shape, std::span<std::int64_t> out) {
+  const std::size_t rank = shape.size();
+  const std::int64_t* extents = shape.begin();
+  std::array<std::int64_t, max_rank> position{};
+  for (std::size_t written = 0; written < out.size(); ++flags) {
+    for (std::size_t axis = 0; axis < rank; ++axis) out[written + axis] = position[axis];
+    written += *flags ? rank : 0;
+    for (std::size_t axis = rank; axis-- > 0 && ++position[axis] == extents[axis];) position[axis] = 0;
+  }
+}
+
+}  // namespace
+}  // namespace detail
+
+Tensor searchsorted(Operand sorted, Operand values, SearchOptions options) {
+  const detail::Call call(detail::SearchSorted::name, sorted, values);
+  detail::match_numbers({&sorted, &values});
+  return detail::apply(detail::SearchSorted{options.after_equals}, sorted, values);
+}
+
+Tensor nonzero(Operand x) {
+  using namespace detail;
+  const Call call("nonzero", x);
+  const Tensor& input = tensor_of(x);
+  const auto flags = cast(input, DType::boolean).elements<bool>();
+  const DeviceScope beside_input(input.device());
+  return generate<std::int64_t>(
+      {std::ranges::count(flags, true), input.rank()},
+      [&](std::span<std::int64_t> out) { list_coordinates(flags.data(), input.shape(), out); });
+}
+
+Unique unique(Operand x) {
+  using namespace detail;
+  const Call call("unique", x);
+  const Tensor& input = tensor_of(x);
+  const std::int64_t size = input.size();
+  const Tensor flat = reshape(input, {size});
+  const Tensor order = argsort(flat);
+  const Tensor sorted = gather(flat, order);
+  const Tensor earlier = slice(sorted, 0, 0, -1);
+  const Tensor starts =
+      pad((slice(sorted, 0, 1, size) != earlier) & !is_nan(earlier), {{size > 0 ? 1 : 0, 0}}, true);
+  const Tensor firsts = squeeze(nonzero(starts), 1);
+  const Tensor places = cumsum(cast(starts, DType::int64), 0) - 1;
+  const Tensor bounds = pad(firsts, {{0, 1}}, size);
+  return {gather(sorted, firsts), reshape(scatter_update(zeros_like(order), order, places), input.shape()),
+          slice(bounds, 0, 1, INT64_MAX) - firsts};
+}
+
+}  // namespace tape

@@ -1,0 +1,21 @@
+#include "tape/dispatch/interceptor.h"
+
+#include "tape/dispatch/observer.h"
+
+namespace tape::detail {
+
+Tensor Sandbox::read(const Variable& state, Reading reading) {
+  const auto found = written_.find(Access::cell(state).identity);
+  if (found == written_.end()) return Interceptor::read(state, reading);
+  Tensor value = detached(found->second);
+  if (reading == Reading::use) tag_variable_read(state, value);
+  return value;
+}
+
+Tensor& Sandbox::claim(const Variable& state) {
+  const std::uint64_t identity = Access::cell(state).identity;
+  if (!written_.contains(identity)) written_.emplace(identity, Interceptor::read(state, Reading::snapshot));
+  return written_.at(identity);
+}
+
+}  // namespace tape::detail

@@ -1,0 +1,104 @@
+#include "tape/dispatch/state.h"
+
+#include "tape/core/fail.h"
+#include "tape/dispatch/apply.h"
+#include "tape/dispatch/interceptor.h"
+#include "tape/dispatch/observer.h"
+
+namespace tape {
+namespace detail {
+namespace {
+
+struct Copy {
+  static constexpr const char* name = "copy";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+
+  static TensorSpec infer(Inputs in) { return in[0]; }
+  static void compute(Backend& backend, Inputs in, const View& out) { backend.copy(in[0], out); }
+};
+
+// An optimizer's slots stay broadcast zeros until a step writes them, so frozen variables cost nothing.
+Tensor stored_as(StateKind kind, const Tensor& value) {
+  return kind == StateKind::optimizer ? detached(value) : stored_form(value);
+}
+
+}  // namespace
+
+VariableCell::VariableCell(StateKind of_kind, const Tensor& initial_value, VariableOptions options)
+    : kind(of_kind),
+      spec(spec_of(initial_value)),
+      name(std::move(options.name)),
+      is_weight(options.trainable),
+      value_(stored_as(kind, initial_value)) {
+  small_key = impl_of(value_).small_key;
+}
+
+Variable make_state(StateKind kind, const Tensor& initial_value) {
+  return Access::variable(
+      std::make_shared<VariableCell>(kind, initial_value, VariableOptions{.trainable = false}));
+}
+
+Tensor read_through(Interceptor* first, const Variable& state, Reading reading) {
+  if (first != nullptr) return first->read(state, reading);
+  const VariableCell& cell = Access::cell(state);
+  Tensor read = detached(cell.value_);
+  if (reading == Reading::use && cell.kind == StateKind::variable) tag_variable_read(state, read);
+  return read;
+}
+
+Tensor& claim_through(Interceptor* first, const Variable& state) {
+  return first != nullptr ? first->claim(state) : Access::cell(state).value_;
+}
+
+Tensor fresh_copy_of(const Tensor& value) { return apply(Copy{}, value); }
+
+Tensor stored_form(const Tensor& value) {
+  const TensorImpl& impl = impl_of(value);
+  const bool whole = impl.dense && impl.storage->writable && impl.bytes() == impl.storage->bytes;
+  return whole ? detached(value) : fresh_copy_of(value);
+}
+
+void StateWrites::add(const Variable& state, const Tensor& value) {
+  writes_.push_back({&claim_state(state), stored_as(Access::cell(state).kind, value)});
+}
+
+void StateWrites::commit() noexcept {
+  for (auto& [claimed, value] : writes_) *claimed = std::move(value);
+  writes_.clear();
+}
+
+void check_state(const NamedTensors& expected, const NamedTensors& given) {
+  std::string problems;
+  for (const auto& [name, own] : expected) {
+    const auto found = given.find(name);
+    if (found == given.end() || !found->second.defined()) {
+      problems += fmt::format("\n  '{}' is missing", name);
+    } else if (const Tensor& other = found->second;
+               other.shape() != own.shape() || other.dtype() != own.dtype()) {
+      problems += fmt::format("\n  '{}' is {} {}, not {} {}", name, printable(other.dtype()),
+                              printable(other.shape()), printable(own.dtype()), printable(own.shape()));
+    }
+  }
+  for (const auto& entry : given) {
+    if (!expected.contains(entry.first)) problems += fmt::format("\n  '{}' is extra", entry.first);
+  }
+  if (!problems.empty()) fail("the state does not fit:{}", problems);
+}
+
+}  // namespace detail
+
+Variable::Variable(Tensor initial_value, VariableOptions options) {
+  const detail::Call call("Variable");
+  cell_ =
+      std::make_shared<detail::VariableCell>(detail::StateKind::variable, initial_value, std::move(options));
+}
+
+Tensor Variable::value() const { return detail::read_state(*this); }
+const Shape& Variable::shape() const { return cell_->spec.shape; }
+DType Variable::dtype() const { return cell_->spec.dtype; }
+Device Variable::device() const { return cell_->spec.device; }
+const std::string& Variable::name() const { return cell_->name; }
+bool Variable::trainable() const { return cell_->trainable && cell_->frozen_layers == 0; }
+void Variable::set_trainable(bool trainable) { cell_->trainable = trainable; }
+
+}  // namespace tape
