@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import functools
 import itertools
 import math
 import random
@@ -71,6 +72,11 @@ def elementwise_cases():
     yield "cast", [shape], [], torch.clone
     for name, reference in [("relu", torch.relu), ("gelu", F.gelu), ("exp", torch.exp)]:
         yield name, [shape], [], reference
+    yield "gelu_tanh", [shape], [], lambda x: F.gelu(x, approximate="tanh")
+    yield "log_sigmoid", [shape], [], F.logsigmoid
+    yield "asinh", [shape], [], torch.asinh
+    yield "hypot", [shape, positive(other)], [], torch.hypot
+    yield "logaddexp", [other, shape], [], torch.logaddexp
 
 
 def movement_cases():
@@ -94,6 +100,14 @@ def movement_cases():
         [],
         lambda x, i, u: x.index_copy(0, i, u),
     )
+    yield "tril", [shape], [a - b], lambda x: x.tril(a - b)
+    odd = torch.arange(1, shape[2], 2)
+    yield "at_add", [shape, [*shape[:2], len(odd)]], [1], lambda x, u: x.index_add(2, odd.to(x.device), u)
+    # Duplicates would add up in the tensor's own dtype, as the plain loop does, and drift from float64.
+    targets = [shape, torch.rand(shape).argsort(axis).narrow(axis, 0, piece[axis]), piece]
+    yield "scatter_add_along_axis", targets, [axis], lambda x, i, u: x.scatter_add(axis, i, u)
+    edges = sorted_values(torch.randn(shape[0]), 0)
+    yield "searchsorted", [edges, shape], [], lambda e, x: torch.searchsorted(e.contiguous(), x.contiguous())
 
 
 def reduction_cases():
@@ -117,6 +131,9 @@ def row_cases():
     yield "cross_entropy", [[rows, width], labels], [], lambda x, i: F.cross_entropy(x, i, reduction="none")
     yield "layer_norm", [[rows, width], [width], [width]], [], lambda x, *p: F.layer_norm(x, [width], *p)
     yield "batch_norm", [[rows, width]], [], lambda x: F.batch_norm(x, None, None, training=True, eps=1e-3)
+    yield "rms_norm", [[rows, width], [width]], [], lambda x, scale: F.rms_norm(x, [width], scale, 1e-6)
+    smoothed = functools.partial(F.cross_entropy, reduction="none", label_smoothing=0.1, ignore_index=0)
+    yield "smoothed_cross_entropy", [[rows, width], labels], [], smoothed
 
 
 def product_cases():
@@ -167,9 +184,43 @@ def window_cases():
         yield "conv2d_transpose", [image, [taps, taps, outputs // groups, image[3]]], [stride], upward
     for name in ["max_pool2d", "avg_pool2d"]:
         yield name, [image], [taps, stride], nchw(lambda x, f=name: getattr(F, f)(x, taps, stride))
+    a, b = random.randint(0, 3), random.randint(0, 3)
+    padded = nchw(
+        lambda x, w: F.conv2d(
+            F.pad(x, (b, a, a, b)), w.permute(3, 2, 0, 1).contiguous(), None, stride, groups=groups
+        )
+    )
+    yield "padded_conv2d", [image, [taps, taps, inputs, outputs]], [stride, a, b], padded
+    size, corners = [between(2, 2 * side), between(2, 2 * side)], random.randint(0, 1)
+    resize = nchw(lambda x: F.interpolate(x, size, mode="bilinear", align_corners=bool(corners)))
+    yield "resize2d", [image], [*size, corners], resize
 
 
-FAMILIES = [elementwise_cases, movement_cases, reduction_cases, row_cases, product_cases, window_cases]
+def line_and_volume_cases():
+    taps, stride, pad = random.randint(1, 3), random.randint(1, 2), random.randint(0, 3)
+    inputs, outputs = between(1, 48), between(1, 48)
+    line = [between(1, 8), between(1000, 30_000), inputs]
+    volume = [between(1, 3), *(between(4, 40) for _ in range(3)), inputs]
+
+    def channels_last(function):
+        return lambda x, *rest: function(x.movedim(-1, 1).contiguous(), *rest).movedim(1, -1)
+
+    along = channels_last(lambda x, w: F.conv1d(x, w.permute(2, 1, 0).contiguous(), None, stride, pad))
+    yield "conv1d", [line, [3 * taps, inputs, outputs]], [stride, pad], along
+    through = channels_last(lambda x, w: F.conv3d(x, w.permute(4, 3, 0, 1, 2).contiguous(), None, stride))
+    yield "conv3d", [volume, [taps, taps, taps, inputs, outputs]], [stride], through
+    yield "max_pool3d", [volume], [taps, stride], channels_last(lambda x: F.max_pool3d(x, taps, stride))
+
+
+FAMILIES = [
+    elementwise_cases,
+    movement_cases,
+    reduction_cases,
+    row_cases,
+    product_cases,
+    window_cases,
+    line_and_volume_cases,
+]
 FOR_INTEGERS = {
     "add",
     "multiply",
