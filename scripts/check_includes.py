@@ -19,6 +19,8 @@ LAYERS = {
     "tape/dispatch": [*CORE, "kernels/common"],
     "ops": [*CORE, "kernels/common", "tape/dispatch"],
     "tape/autodiff": ENGINE,
+    "tape/program": ENGINE,
+    "tape/compile": [*ENGINE, "tape/program"],
     "tape/distributed": ENGINE,
     "tape/optim": ENGINE,
     "tape/nn": ENGINE,

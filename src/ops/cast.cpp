@@ -11,6 +11,7 @@ struct Cast {
   DType dtype;
 
   void attributes(AttributeList& list) const { list("dtype", dtype); }
+  static Structure structure() { return {OpKind::convert}; }
   TensorSpec infer(Inputs in) const { return in[0].with(dtype); }
   std::optional<View> view(const TensorImpl& x, const TensorSpec& /*out*/) const {
     return x.dtype == dtype ? std::optional<View>(x) : std::nullopt;
@@ -27,6 +28,7 @@ struct StopGradient {
   static constexpr const char* name = "stop_gradient";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
 
+  static Structure structure() { return {OpKind::convert}; }
   static TensorSpec infer(Inputs in) { return in[0]; }
   static View view(const TensorImpl& x, const TensorSpec& /*out*/) { return x; }
 };
@@ -35,12 +37,15 @@ struct Checked {
   static constexpr const char* name = "checked";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
   const char* complaint;
+  bool blames_rule = false;
 
-  void attributes(AttributeList& list) const { list.identity(complaint); }
+  void attributes(AttributeList& list) const { list.identity(complaint)("blames_rule", blames_rule); }
+  static Structure structure() { return {OpKind::check}; }
   static TensorSpec infer(Inputs in) { return in[0]; }
   Tensor evaluate(Inputs in) const {
-    if (!all(in.tensor(1)).item<bool>()) fail("{}", complaint);
-    return in.tensor(0);
+    if (all(in.tensor(1)).item<bool>()) return in.tensor(0);
+    if (blames_rule) fail<GradientError>("{}", complaint);
+    fail("{}", complaint);
   }
 };
 
@@ -70,6 +75,8 @@ Tensor identity(Operand x) {
 Tensor checked(const Tensor& x, const Tensor& holds, const char* complaint) {
   return apply(Checked{complaint}, x, holds);
 }
+
+void check_in_rule(const Tensor& holds, const char* complaint) { apply(Checked{complaint, true}, holds, holds); }
 
 Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? apply(Cast{DType::float32}, x) : x; }
 

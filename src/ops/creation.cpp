@@ -57,7 +57,10 @@ void store_nested(const Nested& values, const TensorSpec& spec, int axis, std::b
 
 }  // namespace
 
-Tensor filled(const TensorSpec& spec, Number value) { return apply(Fill{spec, value}); }
+// A program keeps its constants, so it is given one element.
+Tensor filled(const TensorSpec& spec, Number value) {
+  return this_thread.tracer != nullptr ? constant(value, spec) : apply(Fill{spec, value});
+}
 
 Tensor counting(std::int64_t count, Device device) { return apply(Ramp{0, 1, count, device}); }
 

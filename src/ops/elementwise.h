@@ -14,6 +14,7 @@ struct Elementwise {
   static constexpr InputMask reusable = every_input;
   static constexpr auto element_op = keeps_type(kernel) ? std::optional(kernel) : std::nullopt;
 
+  static Structure structure() { return {.kind = OpKind::map, .element = kernel}; }
   static TensorSpec infer(Inputs in) { return infer_elementwise(kernel, in); }
   static void compute(Backend& backend, Inputs in, const View& out) {
     backend.elementwise(kernel, in.views(), out);

@@ -32,6 +32,7 @@ struct CrossEntropy : Rowwise<RowOp::cross_entropy> {
   static constexpr const char* name = "softmax_cross_entropy";
   static constexpr Saves saves = saves_inputs;
 
+  static Structure structure() { return {.checks_indices = true}; }
   static TensorSpec infer(Inputs in) {
     TensorSpec spec = Rowwise::infer(in);
     if (!is_index(in[1].dtype))

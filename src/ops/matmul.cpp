@@ -35,6 +35,7 @@ struct MatMul {
   DType dtype;  // of the result
 
   void attributes(AttributeList& list) const { list("dtype", dtype); }
+  static Structure structure() { return {OpKind::product}; }
   TensorSpec infer(Inputs in) const { return {product_shape(in[0], in[1]), dtype, in[0].device}; }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.matmul(in[0], in[1], out); }
   static void transpose(Pullback& pull) { transpose_product(matrix_product, pull); }

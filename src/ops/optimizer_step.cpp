@@ -20,6 +20,7 @@ struct OptimizerStep {
     list("weight_decay", settings.weight_decay)("first_decay", settings.first_decay);
     list("second_decay", settings.second_decay)("epsilon", settings.epsilon);
   }
+  static Structure structure() { return {OpKind::update}; }
   static Specs infer(Inputs in) {
     Specs specs;
     for (std::size_t i = 0; i + 3 < in.size(); ++i) specs.push_back(in[i]);
@@ -40,10 +41,10 @@ struct OptimizerStep {
   }
 };
 
-// Dispatch costs a small variable three times what its step does. With no interceptor, and every buffer
+// Dispatch costs a small variable three times what its step does. With nobody looking, and every buffer
 // reusable, it has nothing to do but call the kernel.
 bool step_directly(const OptimizerStep& op, const optim::Update& update) {
-  if (this_thread.interceptor != nullptr) return false;
+  if (this_thread.interceptor != nullptr || this_thread.runner != nullptr) return false;
   std::array<const View*, 6> views{&impl_of(update.weight)};
   std::size_t count = 1;
   for (const Tensor& slot : update.slots) views.at(count++) = &impl_of(slot);

@@ -40,6 +40,7 @@ struct PadConstant {
   PadWidths widths;
 
   void attributes(AttributeList& list) const { widths.attributes(list); }
+  Structure structure() const { return {.kind = OpKind::pad, .dims = widths.before}; }
   TensorSpec infer(Inputs in) const {
     require_same_dtype(in[0], in[1]);
     if (in[1].rank() != 0) fail("the fill value must be a scalar, but has shape {}", in[1].shape);

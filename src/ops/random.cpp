@@ -11,7 +11,7 @@ namespace detail {
 namespace {
 
 TensorSpec position_spec() { return {{2}, DType::int64, Device::cpu()}; }
-RngState position_in(const View& x) { return {x.as<std::uint64_t>()[0], x.as<std::uint64_t>()[1]}; }
+RngState position_in(const View& x) { return {x.as<std::uint64_t>()[0], x.as<std::uint64_t>()[x.strides[0]]}; }
 void write_position(RngState position, const View& out) { backend_for(out.device).upload(&position, out); }
 
 void write_next_position(const View& position, const View& out) {
@@ -32,10 +32,12 @@ struct Random {
   }
   Specs infer(Inputs /*in*/) const { return {spec, position_spec()}; }
   void compute(Backend& backend, Inputs in, Views out) const {
-    const Tensor position = spec.device == Device::cpu()
-                                ? in.tensor(0)
-                                : upload(in[0].data, spec.with(in[0].shape).with(DType::int64));
-    backend.random(distribution, impl_of(position), *out[0]);
+    RngState position = position_in(in[0]);
+    if (spec.device == Device::cpu()) {
+      backend.random(distribution, View(in[0], &position), *out[0]);
+    } else {
+      backend.random(distribution, impl_of(upload(&position, {in[0].shape, DType::int64, spec.device})), *out[0]);
+    }
     write_next_position(in[0], *out[1]);
   }
 };

@@ -13,6 +13,7 @@ struct Reduce : ReducedAxes {
     ReducedAxes::attributes(list);
     list("widens", widens);
   }
+  Structure structure() const { return {.kind = OpKind::reduce, .reduction = reduction, .axes = axes}; }
   TensorSpec infer(Inputs in) const {
     if (reduction == Reduction::mean) require_float(in[0].dtype);
     if (reduction == Reduction::sum || reduction == Reduction::product) require_number(in[0].dtype);

@@ -11,6 +11,7 @@ struct Reshape {
   Shape shape;
 
   void attributes(AttributeList& list) const { list("shape", shape); }
+  static Structure structure() { return {OpKind::reshape}; }
   TensorSpec infer(Inputs in) const {
     Dims extents = dims_of(shape);
     std::int64_t* open = std::ranges::find(extents, -1);
@@ -42,6 +43,7 @@ struct Permute {
   Dims order;
 
   void attributes(AttributeList& list) const { list("order", order); }
+  Structure structure() const { return {.kind = OpKind::permute, .dims = order}; }
   TensorSpec infer(Inputs in) const {
     if (order.size() != in[0].shape.size())
       fail("{} is not a permutation of the axes of shape {}", order, in[0].shape);
@@ -61,6 +63,7 @@ struct Broadcast {
   Shape shape;
 
   void attributes(AttributeList& list) const { list("shape", shape); }
+  static Structure structure() { return {OpKind::broadcast}; }
   TensorSpec infer(Inputs in) const {
     element_count(shape);
     if (!broadcasts_to(in[0].shape, shape)) fail("shape {} does not broadcast to {}", in[0].shape, shape);

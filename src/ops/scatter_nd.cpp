@@ -38,6 +38,9 @@ struct ScatterKernel {
   void attributes(AttributeList& list) const {
     list.choice("combine", combine, {"update", "sum", "add", "subtract", "minimum", "maximum"})(indexing);
   }
+  Structure structure() const {
+    return {.kind = OpKind::scatter, .combine = combine, .indexing = indexing, .checks_indices = true};
+  }
   TensorSpec infer(Inputs in) const {
     check_scatter(in[0], in[1], in[2], combine, indexing);
     return in[0];

@@ -16,6 +16,9 @@ struct UpdateRegion {
     region.attributes(list);
     list("adds", adds);
   }
+  Structure structure() const {
+    return {.kind = OpKind::patch, .combine = adds ? Combine::add : Combine::update, .cuts = region.structure().cuts};
+  }
   TensorSpec infer(Inputs in) const {
     require_same_dtype(in[0], in[1]);
     if (adds) require_number(in[0].dtype);
@@ -99,6 +102,12 @@ std::optional<View> Slice::view(const TensorImpl& x, const TensorSpec& /*out*/) 
 
 void Slice::transpose(Pullback& pull) const {
   pull.add_at_region(0, {{*this}}, pull.take_unrounded_gradient());
+}
+
+Structure Region::structure() const {
+  Structure structure{OpKind::slice};
+  for (const Slice& slice : slices) structure.cuts.push_back(slice.as_cut());
+  return structure;
 }
 
 View Region::of(const View& x) const {

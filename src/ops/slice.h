@@ -15,6 +15,8 @@ struct Slice {
   void attributes(AttributeList& list) const {
     list("axis", axis)("start", start)("count", count)("step", step)("drops_axis", drops_axis);
   }
+  Cut as_cut() const { return {axis, start, count, step, drops_axis}; }
+  Structure structure() const { return {.kind = OpKind::slice, .cuts = {as_cut()}}; }
   // Python's `start:stop:step` on an axis of that extent.
   static Slice between(int axis, std::int64_t extent, std::int64_t start, std::int64_t stop,
                        std::int64_t step);
@@ -37,6 +39,7 @@ struct Region {
   void attributes(AttributeList& list) const {
     for (const Slice& slice : slices) slice.attributes(list);
   }
+  Structure structure() const;
   View of(const View& x) const;
   Shape shape_in(const Shape& whole) const;
 

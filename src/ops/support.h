@@ -44,6 +44,8 @@ inline void check_count(const char* name, std::int64_t count) {
 // x as a constant, once all of `holds` is found true. The check is an op, so it belongs to the computation,
 // but on a GPU it waits for the device.
 Tensor checked(const Tensor& x, const Tensor& holds, const char* complaint);
+// The same check, which throws GradientError.
+void check_in_rule(const Tensor& holds, const char* complaint);
 
 // A gradient or tangent times, or over, a local quantity. It is 0 if either factor is, even against inf or
 // NaN.

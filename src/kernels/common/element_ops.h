@@ -129,6 +129,12 @@ constexpr bool keeps_type(ElementOp op) {
   return is_arithmetic(op) || traits_of(op).kind == ElementTraits::Kind::picks;
 }
 
+// Whether a fused kernel does it in registers, beside its neighbours, if it is on floats.
+constexpr bool is_inlined(ElementOp op) {
+  return keeps_type(op) && (traits_of(op).cost == ElementTraits::Cost::light || op == ElementOp::divide ||
+                            op == ElementOp::chain_divide || op == ElementOp::sqrt);
+}
+
 template <ElementOp op, class T>
 constexpr bool compare_elements(T a, T b) {
   if constexpr (op == ElementOp::equal) return a == b;

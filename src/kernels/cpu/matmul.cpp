@@ -18,18 +18,6 @@ namespace {
 
 constexpr std::int64_t multiplications_per_copy = 8;
 
-// The last two axes as a library can read them in place, if it can.
-std::optional<MatrixOperand> as_matrix(const View& x) {
-  const std::int64_t rows = x.shape[-2];
-  const std::int64_t columns = x.shape[-1];
-  const std::int64_t row_stride = rows == 1 ? columns : x.strides[x.rank() - 2];
-  const std::int64_t column_stride = columns == 1 ? 1 : x.strides[x.rank() - 1];
-  if (column_stride == 1 && row_stride >= columns) return MatrixOperand{x.data, row_stride, false};
-  if ((row_stride == 1 || rows == 1) && column_stride >= rows)
-    return MatrixOperand{x.data, column_stride, true};
-  return std::nullopt;
-}
-
 // One side of a batched product: its matrices, and where each batch finds its own.
 class BatchedMatrix {
  public:
@@ -69,8 +57,7 @@ bool sums_are_long(const Gemm& product) {
 // The product over the first half of k, plus that over the second. So the error grows only with the depth.
 void gemm_in_halves(const Gemm& whole) {
   const std::int64_t element = size_of(whole.dtype);
-  Gemm half = whole;
-  half.k = whole.k / 2;
+  Gemm half{whole.dtype, whole.m, whole.n, whole.k / 2, whole.a, whole.b, whole.out, whole.out_leading};
   gemm(half);
   const Scratch<std::byte> rest(whole.m * whole.n * element);
   half.a.data += half.k * (whole.a.transposed ? whole.a.leading : 1) * element;
@@ -80,6 +67,17 @@ void gemm_in_halves(const Gemm& whole) {
   const View total(spec, whole.out, {whole.out_leading, 1});
   const View term(spec, rest.data());
   backend_for(Device::cpu()).elementwise(ElementOp::add, std::array{&total, &term}, total);
+}
+
+// The addend and the relu, after a product that has left them out.
+void end_apart(const Gemm& product) {
+  const View out({{product.m, product.n}, product.dtype}, product.out, {product.out_leading, 1});
+  Backend& backend = backend_for(Device::cpu());
+  if (product.addend != nullptr) {
+    const View addend(out, const_cast<std::byte*>(product.addend), {product.addend_leading, 1});
+    backend.elementwise(ElementOp::add, std::array{&out, &addend}, out);
+  }
+  if (product.rectifies) backend.elementwise(ElementOp::relu, std::array{&out}, out);
 }
 
 // Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
@@ -108,6 +106,7 @@ void banded_gemm(const Gemm& whole, std::int64_t work) {
                    (by_rows ? band.m : band.n) = std::min(last_tile * tile, extent) - first;
                    cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) * element;
                    band.out += first * (by_rows ? band.out_leading : 1) * element;
+                   if (band.addend != nullptr) band.addend += first * (by_rows ? band.addend_leading : 1) * element;
                    simd().gemm(band, workspace);
                  });
 }
@@ -136,15 +135,31 @@ void mend_matrix(MatrixOperand a, MatrixOperand b, std::int64_t m, std::int64_t 
 
 }  // namespace
 
+std::optional<MatrixOperand> as_matrix(const View& x) {
+  const std::int64_t rows = x.shape[-2];
+  const std::int64_t columns = x.shape[-1];
+  const std::int64_t row_stride = rows == 1 ? columns : x.strides[x.rank() - 2];
+  const std::int64_t column_stride = columns == 1 ? 1 : x.strides[x.rank() - 1];
+  if (column_stride == 1 && row_stride >= columns) return MatrixOperand{x.data, row_stride, false};
+  if ((row_stride == 1 || rows == 1) && column_stride >= rows)
+    return MatrixOperand{x.data, column_stride, true};
+  return std::nullopt;
+}
+
 std::int64_t product_work(std::int64_t outputs, std::int64_t k) {
   return static_cast<std::int64_t>(std::min(static_cast<double>(outputs) * static_cast<double>(k), 0x1p62)) /
          multiplications_per_copy;
 }
 
 void gemm(const Gemm& product) {
-  if (sums_are_long(product)) return gemm_in_halves(product);
-  if (suits_onednn(product) && onednn_has_room()) return onednn_gemm(product, available_threads());
-  banded_gemm(product, product_work(product.m * product.n, product.k));
+  if (sums_are_long(product)) {
+    gemm_in_halves(product);
+  } else if (suits_onednn(product) && onednn_has_room()) {
+    onednn_gemm(product, available_threads());
+  } else {
+    return banded_gemm(product, product_work(product.m * product.n, product.k));
+  }
+  end_apart(product);
 }
 
 void CpuBackend::matmul(const View& a, const View& b, const View& out) {

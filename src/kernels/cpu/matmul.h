@@ -1,9 +1,13 @@
 #pragma once
 
+#include <optional>
+
 #include "kernels/cpu/simd.h"
 
 namespace tape::detail::cpu {
 
+// The last two axes as a library can read them in place, if it can.
+std::optional<MatrixOperand> as_matrix(const View& x);
 // The work, as parallel_for counts it, of `outputs` sums of `k` products each.
 std::int64_t product_work(std::int64_t outputs, std::int64_t k);
 // One product, by the library and on the threads that suit it.

@@ -42,7 +42,28 @@ struct Gemm {
   MatrixOperand a, b;
   std::byte* out;
   std::int64_t out_leading;
+  // For floats: added to each row of the result, which then goes through relu if asked.
+  const std::byte* addend = nullptr;
+  std::int64_t addend_leading = 0;
+  bool rectifies = false;
 };
+
+// Elementwise ops on a running value that stays in registers, a block at a time.
+inline constexpr std::int64_t longest_chain_block = 256;  // in bytes
+using ChainCode = void (*)();
+struct ChainStep {
+  enum class Form : std::uint8_t {
+    load,
+    store,
+    running_first,  // `op` of the running value, and the operand if it takes two
+    running_second,
+    stop
+  };
+  ChainCode run;          // from SimdKernels::chain_step
+  std::uint32_t operand;  // its place in a table of pointers
+  std::int32_t mask;      // of the position: 0 for an operand that is one block of equal elements
+};
+using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t bytes);
 
 // The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.
 struct SimdKernels {
@@ -53,6 +74,8 @@ struct SimdKernels {
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
+  ChainCode (*chain_step)(ChainStep::Form form, ElementOp op, DType dtype);
+  ChainLoop (*chain_loop)(DType dtype);  // for a multiple of longest_chain_block
   // The bytes of workspace that suffice for the product, or for any band of its rows or columns.
   std::int64_t (*gemm_workspace)(const Gemm& product);
   void (*gemm)(const Gemm& product, std::byte* workspace);

@@ -5,10 +5,12 @@
 
 #include "ops/support.h"
 #include "tape/api/gradient_tape.h"
+#include "tape/api/trace_error.h"
 #include "tape/api/transforms.h"
 #include "tape/core/fork.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/observer.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape {
 namespace detail {
@@ -93,6 +95,32 @@ struct CustomOp {
     return run_unchecked([&] { return rule->backward(output_gradients, inputs, outputs); });
   }
 
+  Tensors gradients_of(const Tensors& output_gradients, const Tensors& inputs, const Tensors& outputs) const {
+    std::optional<Tensors> traced;
+    if (this_thread.tracer != nullptr) traced = call_on_every_run(output_gradients, inputs, outputs);
+    Tensors gradients = traced ? std::move(*traced) : run_backward(output_gradients, inputs, outputs);
+    if (rule->options.first_order_only) tie_to_origins(gradients, {&output_gradients, &inputs, &outputs});
+    return gradients;
+  }
+
+  // Nothing, where the backward function has to be traced as ops: if a higher derivative needs to see them, or
+  // if it captures a traced tensor.
+  std::optional<Tensors> call_on_every_run(const Tensors& output_gradients, const Tensors& inputs,
+                                           const Tensors& outputs) const {
+    Tensors all = output_gradients;
+    for (const Tensors* more : {&inputs, &outputs}) all.insert(all.end(), more->begin(), more->end());
+    if (!rule->options.first_order_only && std::ranges::any_of(all, is_tracked)) return std::nullopt;
+    const auto backward = [op = *this, count = std::ssize(outputs)](const Tensors& in) {
+      return op.gradients_of({in.begin(), in.begin() + count}, {in.begin() + count, in.end() - count},
+                             {in.end() - count, in.end()});
+    };
+    try {
+      return this_thread.tracer->call(backward, all);
+    } catch (const TraceError&) {
+      return std::nullopt;
+    }
+  }
+
   void tie_to_origins(Tensors& gradients, std::initializer_list<const Tensors*> origins) const {
     InputList list;
     for (const Tensors* group : origins) {
@@ -116,8 +144,7 @@ struct CustomOp {
       Tensor g = pull.take_gradient(i);
       output_gradients.push_back(g.defined() ? std::move(g) : constant(0, pull.output_spec(i)));
     }
-    Tensors gradients = run_backward(output_gradients, inputs, outputs);
-    if (rule->options.first_order_only) tie_to_origins(gradients, {&output_gradients, &inputs, &outputs});
+    Tensors gradients = gradients_of(output_gradients, inputs, outputs);
     if (gradients.size() != inputs.size()) {
       fail<GradientError>("the backward function of '{}' gave {} gradients for {} inputs", rule->name,
                           gradients.size(), inputs.size());
@@ -153,7 +180,12 @@ Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunct
   const CustomOp op{
       std::make_shared<const UserRule>(UserRule{std::string(name), std::move(backward), options})};
   Tensors outputs;
-  {
+  if (this_thread.tracer != nullptr) {
+    const auto whole_op = [forward, rule = op.rule, where](const Tensors& in) {
+      return custom_op(rule->name, in, forward, rule->backward, rule->options, where);
+    };
+    outputs = this_thread.tracer->call(whole_op, inputs);
+  } else {
     const NoRecording unrecorded;
     for (const Tensor& result : run_unchecked([&] { return forward(inputs); }))
       outputs.push_back(call.result(detached(result)));

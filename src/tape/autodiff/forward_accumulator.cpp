@@ -5,6 +5,7 @@
 #include "tape/autodiff/forward_rules.h"
 #include "tape/autodiff/tensor_tape.h"
 #include "tape/dispatch/interceptor.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape {
 namespace detail {
@@ -17,6 +18,7 @@ class TangentPropagator final : public Observer {
 
   void watch(const Source& primal, const Tensor& tangent) {
     require_own_thread();
+    require_inside_trace(*this);
     require_watchable(primal);
     require_derivative_of(primal, tangent, "tangent");
     if (tensors_.find(primal) != nullptr) fail("this {} has a tangent already", describe(primal));
@@ -25,6 +27,7 @@ class TangentPropagator final : public Observer {
 
   Tensor tangent_of(const Source& result, Unconnected unconnected) {
     require_own_thread();
+    require_inside_trace(*this);
     const Slot* slot = tensors_.find(result);
     if (slot == nullptr && unconnected == Unconnected::none) return {};
     if (slot == nullptr && unconnected == Unconnected::error) {

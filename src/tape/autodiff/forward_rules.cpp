@@ -65,8 +65,8 @@ void vjp_of_vjp(OpRef op, std::span<const Edge> inputs, std::span<Slot> outputs)
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Tensor pulled = take_total(*inputs[i].slot);
     if (!pulled.defined()) continue;
-    if (!recorder_of(tape).tracks(impl_of(pulled)) && any(not_equal(pulled, 0)).item<bool>()) {
-      fail<GradientError>(
+    if (!recorder_of(tape).tracks(impl_of(pulled))) {
+      check_in_rule(equal(pulled, 0),
           "forward mode needs a backward function that computes from its output gradients with ops");
     }
     targets.push_back(pulled);

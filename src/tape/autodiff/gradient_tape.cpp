@@ -1,5 +1,6 @@
 #include "tape/autodiff/recorder.h"
 #include "tape/dispatch/call.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape {
 namespace detail {
@@ -27,6 +28,7 @@ Tensors to_tensors(TensorList list) {
 Recorder& recorder_of(const GradientTape& tape) {
   Recorder& recorder = Access::recorder(tape);
   recorder.require_own_thread();
+  require_inside_trace(recorder);
   return recorder;
 }
 

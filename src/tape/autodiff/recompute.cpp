@@ -1,6 +1,5 @@
 // The first run notes what the function takes from outside: the values of variables and generators. They
 // become further inputs of one recorded op, whose rule runs the function again on a tape of its own.
-#include <cmath>
 #include <memory>
 
 #include "ops/support.h"
@@ -8,6 +7,7 @@
 #include "tape/autodiff/recorder.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/state.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape {
 namespace detail {
@@ -28,11 +28,31 @@ Tensor checksum_of(const Tensor& result) {
   return stack({sum(values), sum(abs(values))});
 }
 
-bool checksums_differ(const Tensor& first, const Tensor& second) {
+void check_checksums(const Tensor& first, const Tensor& second) {
   constexpr double tolerance = 1e-4;  // products may round differently after set_num_threads()
-  const auto a = first.to_vector<double>();
-  const auto b = second.to_vector<double>();
-  return std::abs(a[0] - b[0]) + std::abs(a[1] - b[1]) > tolerance * a[1];
+  const NoRecording unrecorded;
+  check_in_rule(!(sum(abs(first - second)) > tolerance * first[1]),
+                "recompute's function computed other values when it ran again; it must do the same both times");
+}
+
+Tensor hidden_from_tapes(const Tensor& x) {
+  return this_thread.tracer != nullptr ? this_thread.tracer->hide(x) : detached(x);
+}
+
+Tensors run_function(const Journal& journal, const Tensors& arguments, Tracer::Run run) {
+  const UserCode user_code;
+  Tracer* const tracer = this_thread.tracer;
+  if (tracer == nullptr) return journal.function(arguments);
+  tracer->begin_run(run);
+  Tensors outputs;
+  try {
+    outputs = journal.function(arguments);
+  } catch (...) {
+    tracer->end_run();
+    throw;
+  }
+  tracer->end_run();
+  return outputs;
 }
 
 // Hands the function values that enclosing tapes do not know, so that they record none of its ops.
@@ -44,15 +64,12 @@ class FirstRun final : public Interceptor {
     if (reading == Reading::snapshot) return Interceptor::read(state, reading);
     op_inputs_.push_back(Interceptor::read(state, reading));
     journal_.reads.push_back(state);
-    Tensor value = detached(op_inputs_.back());
+    Tensor value = hidden_from_tapes(op_inputs_.back());
     tag_variable_read(state, value, newest_outside());
     return value;
   }
 
-  Tensors run(const Tensors& arguments) {
-    const UserCode user_code;
-    return journal_.function(arguments);
-  }
+  Tensors run(const Tensors& arguments) { return run_function(journal_, arguments, Tracer::Run::first); }
 
  private:
   Journal& journal_;
@@ -81,11 +98,7 @@ class SecondRun final : public Sandbox {
   Interceptor* for_rules_of(std::uint64_t birth) override { return unless_outside(birth); }
 
   Tensors run(const Tensors& arguments) {
-    Tensors outputs;
-    {
-      const UserCode user_code;
-      outputs = journal_.function(arguments);
-    }
+    Tensors outputs = run_function(journal_, arguments, Tracer::Run::second);
     if (reads_ != values_.size()) fail_to_repeat("read fewer variables or random numbers");
     return outputs;
   }
@@ -129,8 +142,7 @@ struct Recompute {
     TensorList seeds;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (spec_of(outputs[i]) != pull.output_spec(i)) fail_to_repeat("gave another shape or dtype");
-      if (checksums_differ(journal->checksums[i], checksum_of(outputs[i])))
-        fail_to_repeat("computed other values");
+      check_checksums(journal->checksums[i], checksum_of(outputs[i]));
       Tensor g = pull.take_gradient(i);
       if (!g.defined()) continue;
       targets.push_back(outputs[i]);
@@ -155,7 +167,7 @@ Tensors recompute(MultiFunction function, const Tensors& inputs, detail::Locatio
   journal->function = std::move(function);
   Tensors op_inputs = inputs;
   Tensors arguments;
-  for (const Tensor& input : inputs) arguments.push_back(detached(input));
+  for (const Tensor& input : inputs) arguments.push_back(hidden_from_tapes(input));
 
   Tensors outputs = FirstRun(*journal, op_inputs).run(arguments);
   const bool recorded = std::ranges::any_of(op_inputs, is_tracked);
@@ -163,7 +175,7 @@ Tensors recompute(MultiFunction function, const Tensors& inputs, detail::Locatio
     if (is_tracked(output))
       fail<GradientError>(
           "a result depends on a watched tensor that the function captures; pass it in the inputs");
-    output = detached(output);
+    output = hidden_from_tapes(output);
     if (recorded) journal->checksums.push_back(checksum_of(output));
   }
   const Recompute op{std::move(journal)};

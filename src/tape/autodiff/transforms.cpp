@@ -3,6 +3,7 @@
 #include "ops/support.h"
 #include "tape/api/forward_accumulator.h"
 #include "tape/autodiff/jacobian.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape {
 namespace detail {
@@ -77,6 +78,10 @@ Tensor hvp(const Function& scalar_valued, const Tensor& x, const Tensor& directi
 CheckNumerics::CheckNumerics() : CheckNumerics(NumericsOptions{}) {}
 
 CheckNumerics::CheckNumerics(NumericsOptions options) : strict_(options.strict) {
+  if (detail::this_thread.tracer != nullptr) {
+    detail::this_thread.tracer->note_numerics_check();
+    return;
+  }
   ++detail::this_thread.numerics_checks;
   if (strict_) ++detail::this_thread.strict_checks;
 }

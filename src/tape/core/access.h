@@ -23,6 +23,7 @@ struct Access {
   static const Variable& position(const Rng& rng) { return rng.position_; }
   static Variable variable(std::shared_ptr<VariableCell> cell) { return {std::move(cell), Access{}}; }
   static VariableCell& cell(const Variable& variable) { return *variable.cell_; }
+  static const std::shared_ptr<VariableCell>& shared_cell(const Variable& variable) { return variable.cell_; }
 
   static bool is_number(const Operand& x) { return x.borrowed_ == nullptr && !x.owned_.defined(); }
   static const Number& number(const Operand& x) { return x.number_; }

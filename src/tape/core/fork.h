@@ -11,7 +11,7 @@
 namespace tape::detail {
 
 // fork() takes these in this order, so no other thread holds one in the child.
-enum class ProcessLock : std::uint8_t { modules, op_names, trackers, host_pool };
+enum class ProcessLock : std::uint8_t { modules, op_names, programs, trackers, host_pool };
 std::mutex& process_mutex(ProcessLock lock) noexcept;
 
 // Makes fork() wait while this thread is in a library with locks of its own. It must not nest.

@@ -112,6 +112,7 @@ Tensor detached(const Tensor& tensor) {
 }
 
 Tensor copy_of(const View& view, DType dtype) {
+  require_elements(view);
   Tensor copy = allocate(view.with(dtype));
   backend_for(view.device).copy(view, impl_of(copy));
   return copy;

@@ -7,6 +7,8 @@
 namespace tape::detail {
 
 class Interceptor;
+class OpRunner;
+class Tracer;
 class Tracker;
 
 // The public call that an op, an error or a tape entry is put down to.
@@ -21,10 +23,13 @@ struct ThreadState {
   Tracker* trackers = nullptr;         // the live tapes and accumulators, oldest first
   const CallSite* call = nullptr;      // the outermost public call in progress
   Interceptor* interceptor = nullptr;  // the first of a chain
+  OpRunner* runner = nullptr;          // a trace or a profile
+  Tracer* tracer = nullptr;
   std::uint64_t next_identity = 0;
   Device device = Device::cpu();
   int numerics_checks = 0;  // live CheckNumerics guards
   int strict_checks = 0;    // those of them that are strict
+  int unrecorded = 0;       // live NoRecording guards
   bool in_rule = false;     // `call` is being differentiated, not run
 };
 

@@ -55,6 +55,17 @@ struct Thresholds {
   std::int64_t patch_block_elements = 1 << 17;
   std::int64_t least_patch_block_rows = 64;
 
+  // Compiled programs. Values up to the first size live in registers, and it is at most 64. A tile's bytes are
+  // those of one value, from 8 up.
+  std::int64_t most_register_elements = 64;
+  std::int64_t fused_tile_bytes = 2048;
+  std::int64_t shortest_fused_row = 128;
+  std::int64_t most_fused_values = 160;
+  // A sum of products that are shallower is made as products of this depth.
+  std::int64_t merged_product_depth = 256;
+  // A piece that is made long before its Concat goes straight into it only up to this size.
+  std::int64_t most_early_joined_bytes = 1 << 20;
+
   // CUDA.
   std::int64_t device_patch_bytes = 64 << 20;
   std::int64_t device_running_sum = 8192;

@@ -1,6 +1,15 @@
 #include "tape/core/view.h"
 
+#include "tape/api/trace_error.h"
+#include "tape/core/fail.h"
+
 namespace tape::detail {
+
+void fail_traced() {
+  fail<TraceError>(
+      "this tensor was made while a compiled function was traced, and has no elements. Return it from the "
+      "function, or assign it to a Variable; if a custom_op captures it, pass it in the inputs");
+}
 
 View::View(const TensorSpec& spec, void* first)
     : TensorSpec(spec), data(static_cast<std::byte*>(first)), strides(dims_of(shape)) {

@@ -38,11 +38,17 @@ struct View : TensorSpec {
   View permuted(const Dims& order) const;
   View broadcast(const Shape& to) const;
 
-  bool dense = true;  // row-major with no gaps
+  bool dense = true;    // row-major with no gaps
+  bool traced = false;  // it stands for a value of a trace, and has no elements
   std::int64_t size;
   std::byte* data;
   Strides strides;
 };
+
+[[noreturn]] void fail_traced();
+inline void require_elements(const View& view) {
+  if (view.traced) fail_traced();
+}
 
 using Views = std::span<const View* const>;
 

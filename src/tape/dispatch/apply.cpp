@@ -2,6 +2,7 @@
 
 #include "tape/core/fail.h"
 #include "tape/dispatch/observer.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape::detail {
 namespace {
@@ -61,16 +62,26 @@ Observer* next_listener(Tracker* tracker) {
   return static_cast<Observer*>(tracker);
 }
 
-[[gnu::always_inline]] inline void require_device(OpRef op, const Inputs& inputs, Device device) {
+[[gnu::always_inline]] inline void check_inputs(OpRef op, const Inputs& inputs, Device device) {
   for (const View* input : inputs.views()) {
     if (input->device != device && !op.type->crosses_devices)
       fail<DeviceError>("tensors on {} and {} do not mix; move one with to()", device, input->device);
+    if (input->traced && this_thread.runner == nullptr) fail_traced();
   }
+}
+
+[[gnu::noinline]] TensorList hand_to_runner(OpRef op, const Inputs& inputs, std::span<const TensorSpec> specs) {
+  Observation observation;
+  observation.begin({op, inputs, specs});
+  TensorList outputs = this_thread.runner->run(op, inputs, specs);
+  observation.finish(op, span_of(outputs));
+  return outputs;
 }
 
 [[gnu::noinline]] Tensor infer_and_run(OpRef op, const Inputs& inputs) {
   const TensorSpec spec = op.type->infer(op.attributes, inputs);
-  require_device(op, inputs, spec.device);
+  check_inputs(op, inputs, spec.device);
+  if (this_thread.runner != nullptr) return std::move(hand_to_runner(op, inputs, {&spec, 1})[0]);
   if (next_listener(this_thread.trackers) == nullptr) return op.type->run(op.attributes, inputs, spec);
   Observation observation;
   observation.begin({op, inputs, {&spec, 1}});
@@ -115,7 +126,7 @@ Tensor apply_small(OpRef op, const Inputs& inputs) {
 }  // namespace
 
 Tensor apply_op(OpRef op, const Inputs& inputs) {
-  if (op.type->element_op && inputs[0].small_key != 0) {
+  if (op.type->element_op && inputs[0].small_key != 0 && this_thread.runner == nullptr) {
     if (inputs.size() == 1) return apply_small<1>(op, inputs);
     if (inputs.size() == 2 && inputs[1].small_key == inputs[0].small_key) return apply_small<2>(op, inputs);
   }
@@ -125,7 +136,8 @@ Tensor apply_op(OpRef op, const Inputs& inputs) {
 TensorList apply_several(OpRef op, const Inputs& inputs) {
   if (op.type->infer_several == nullptr) return {apply_op(op, inputs)};
   const Specs specs = op.type->infer_several(op.attributes, inputs);
-  require_device(op, inputs, specs[0].device);
+  check_inputs(op, inputs, specs[0].device);
+  if (this_thread.runner != nullptr) return hand_to_runner(op, inputs, span_of(specs));
   if (next_listener(this_thread.trackers) == nullptr)
     return op.type->run_several(op.attributes, inputs, specs);
   Observation observation;

@@ -18,4 +18,16 @@ Tensor& Sandbox::claim(const Variable& state) {
   return written_.at(identity);
 }
 
+Transaction::~Transaction() {
+  for (auto& [handle, before] : before_) {
+    if (const auto alive = before.first.lock()) *handle = std::move(before.second);
+  }
+}
+
+Tensor& Transaction::claim(const Variable& state) {
+  Tensor& handle = Interceptor::claim(state);
+  before_.try_emplace(&handle, Access::shared_cell(state), handle);
+  return handle;
+}
+
 }  // namespace tape::detail

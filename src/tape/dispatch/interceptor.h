@@ -30,6 +30,9 @@ class Interceptor : Pinned {
     if (outer_ != nullptr) outer_->leave();
   }
 
+  // Whether it has to hear of every layer, which a compiled program does not tell of.
+  virtual bool lists_layers() const { return outer_ != nullptr && outer_->lists_layers(); }
+
   // The chain for the rules of an accumulator that was made at `birth`.
   virtual Interceptor* for_rules_of(std::uint64_t /*birth*/) { return this; }
 
@@ -67,8 +70,23 @@ class Sandbox : public Interceptor {
   std::unordered_map<std::uint64_t, Tensor> written_;  // by the state's identity
 };
 
+// Puts back all the state that was written while it lived, unless it is committed.
+class Transaction final : public Interceptor {
+ public:
+  Transaction() = default;
+  ~Transaction();
+
+  Tensor& claim(const Variable& state) override;
+  void commit() noexcept { before_.clear(); }
+
+ private:
+  // The second handle also keeps ops from writing into the buffer.
+  std::unordered_map<Tensor*, std::pair<std::weak_ptr<VariableCell>, Tensor>> before_;
+};
+
 inline void note_host_read(const Tensor& tensor) {
   if (this_thread.interceptor != nullptr) this_thread.interceptor->read_on_host(tensor);
+  require_elements(impl_of(tensor));
 }
 
 }  // namespace tape::detail

@@ -27,10 +27,12 @@ void tag_variable_read(const Variable& variable, const Tensor& read, std::uint64
 
 // Observers are told apart by birth, so guards and tapes may end in any order.
 NoRecording::NoRecording() : newest_paused_(detail::Tracker::newest_birth()) {
+  ++detail::this_thread.unrecorded;
   detail::for_each_observer([](detail::Observer& observer) { observer.pause(); });
 }
 
 NoRecording::~NoRecording() {
+  --detail::this_thread.unrecorded;
   detail::for_each_observer([&](detail::Observer& observer) {
     if (observer.birth() <= newest_paused_) observer.resume();
   });

@@ -9,6 +9,7 @@
 //   saves        what the rule reads: a Saves, or a function of the inputs that need gradients
 //   reusable     optional: the inputs whose buffer `compute` can also write
 //   element_op   optional: the ElementOp that is all there is to do, when the inputs are floats of one spec
+//   structure    optional: what compile() may assume of it. Without one the op is run as it is
 //
 // An op with several outputs gives Specs from `infer`, and its `compute` takes Views. Its output i may reuse
 // only its input i. It is `general` or `not_differentiable`.
@@ -24,6 +25,7 @@
 #include "tape/dispatch/output.h"
 #include "tape/dispatch/primitives.h"
 #include "tape/dispatch/rule.h"
+#include "tape/dispatch/structure.h"
 
 namespace tape::detail {
 
@@ -103,6 +105,10 @@ struct OpType {
   TensorList (*run_several)(const void* op, const Inputs& in, const Specs& specs) = nullptr;
   TensorSpec (*infer)(const void* op, Inputs in) = nullptr;
   Tensor (*run)(const void* op, const Inputs& in, const TensorSpec& spec) = nullptr;
+  // Into outputs that the caller has placed. Null for an op that has no `compute`.
+  void (*compute)(const void* op, Backend& backend, const Inputs& in, Views out) = nullptr;
+  Structure (*structure)(const void* op) = nullptr;  // null if it is opaque
+  InputMask reusable = 0;
   bool crosses_devices = false;
   std::optional<ElementOp> element_op{};
 };
@@ -180,6 +186,19 @@ consteval OpType describe_op() {
       return run_op(*static_cast<const Op*>(op), in, spec);
     };
   }
+  if constexpr (HasSeveralOutputs<Op>) {
+    type.compute = [](const void* op, Backend& backend, const Inputs& in, Views out) {
+      static_cast<const Op*>(op)->compute(backend, in, out);
+    };
+  } else if constexpr (Computes<Op>) {
+    type.compute = [](const void* op, Backend& backend, const Inputs& in, Views out) {
+      static_cast<const Op*>(op)->compute(backend, in, *out[0]);
+    };
+  }
+  if constexpr (requires(const Op op) { op.structure(); }) {
+    type.structure = [](const void* op) -> Structure { return static_cast<const Op*>(op)->structure(); };
+  }
+  type.reusable = reusable_inputs<Op>();
   type.crosses_devices = requires { Op::crosses_devices; };
   if constexpr (requires { Op::element_op; }) type.element_op = Op::element_op;
   return type;
@@ -199,12 +218,10 @@ struct OpRef {
   std::uint64_t hash() const;
   // "concat(axis=1, extents=[2, 3])"
   std::string text() const;
+  AttributeList listed_attributes(bool with_text) const;
 
   const OpType* type;
   const void* attributes;
-
- private:
-  AttributeList listed_attributes(bool with_text) const;
 };
 
 }  // namespace tape::detail

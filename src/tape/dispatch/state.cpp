@@ -4,6 +4,7 @@
 #include "tape/dispatch/apply.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/observer.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape {
 namespace detail {
@@ -13,6 +14,7 @@ struct Copy {
   static constexpr const char* name = "copy";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
 
+  static Structure structure() { return {OpKind::convert}; }
   static TensorSpec infer(Inputs in) { return in[0]; }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.copy(in[0], out); }
 };
@@ -34,8 +36,10 @@ VariableCell::VariableCell(StateKind of_kind, const Tensor& initial_value, Varia
 }
 
 Variable make_state(StateKind kind, const Tensor& initial_value) {
-  return Access::variable(
+  const Variable state = Access::variable(
       std::make_shared<VariableCell>(kind, initial_value, VariableOptions{.trainable = false}));
+  if (this_thread.tracer != nullptr) this_thread.tracer->note_new_state(state);
+  return state;
 }
 
 Tensor read_through(Interceptor* first, const Variable& state, Reading reading) {
@@ -48,6 +52,18 @@ Tensor read_through(Interceptor* first, const Variable& state, Reading reading) 
 
 Tensor& claim_through(Interceptor* first, const Variable& state) {
   return first != nullptr ? first->claim(state) : Access::cell(state).value_;
+}
+
+Tensor& claim_reusable(const Variable& state) {
+  Tensor& value = claim_state(state);
+  if (!impl_of(value).owns_buffer()) value = fresh_copy_of(value);
+  return value;
+}
+
+bool is_frozen(const Variable& state) {
+  const auto any = [](const std::atomic<int>& layers) { return layers > 0; };
+  depend_on(Access::shared_cell(state), Access::cell(state).frozen_layers, any);
+  return any(Access::cell(state).frozen_layers);
 }
 
 Tensor fresh_copy_of(const Tensor& value) { return apply(Copy{}, value); }
@@ -91,6 +107,7 @@ Variable::Variable(Tensor initial_value, VariableOptions options) {
   const detail::Call call("Variable");
   cell_ =
       std::make_shared<detail::VariableCell>(detail::StateKind::variable, initial_value, std::move(options));
+  if (detail::this_thread.tracer != nullptr) detail::this_thread.tracer->note_new_state(*this);
 }
 
 Tensor Variable::value() const { return detail::read_state(*this); }
@@ -98,7 +115,15 @@ const Shape& Variable::shape() const { return cell_->spec.shape; }
 DType Variable::dtype() const { return cell_->spec.dtype; }
 Device Variable::device() const { return cell_->spec.device; }
 const std::string& Variable::name() const { return cell_->name; }
-bool Variable::trainable() const { return cell_->trainable && cell_->frozen_layers == 0; }
-void Variable::set_trainable(bool trainable) { cell_->trainable = trainable; }
+
+bool Variable::trainable() const {
+  detail::depend_on(cell_, cell_->trainable);
+  return cell_->trainable && !detail::is_frozen(*this);
+}
+
+void Variable::set_trainable(bool trainable) {
+  detail::depend_on(cell_, cell_->trainable);
+  cell_->trainable = trainable;
+}
 
 }  // namespace tape

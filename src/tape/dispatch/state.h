@@ -62,6 +62,11 @@ inline Tensor read_state(const Variable& state, Reading reading = Reading::use) 
 // recorded.
 inline Tensor& claim_state(const Variable& state) { return claim_through(this_thread.interceptor, state); }
 
+// The same, once its buffer is one that no other tensor shows.
+Tensor& claim_reusable(const Variable& state);
+// Whether a frozen layer holds it.
+bool is_frozen(const Variable& state);
+
 // The same values, unknown to every tape. A view is copied, so that a variable never keeps a larger buffer
 // alive.
 Tensor stored_form(const Tensor& value);

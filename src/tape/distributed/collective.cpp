@@ -42,6 +42,8 @@ struct Collective {
     list("root", root)("round", round)("gradient_of", gradient_of);
   }
 
+  static Structure structure() { return {OpKind::effect}; }
+
   std::shared_ptr<Communicator> communicator() const {
     std::shared_ptr<Communicator> alive = world.lock();
     if (!alive) fail<GradientError>("the World has ended, and a collective's gradient needs it");

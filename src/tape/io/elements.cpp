@@ -105,6 +105,7 @@ Tensor read_elements(ByteStream& stream, const StoredArray& array) {
 ElementBytes::ElementBytes(const Tensor& tensor) : dense_(tensor) {
   constexpr bool swapped = std::endian::native != std::endian::little;
   const TensorImpl& source = impl_of(tensor);
+  require_elements(source);
   if (source.dense && source.device == Device::cpu() && !swapped) return;
   dense_ = allocate({source.shape, source.dtype});
   backend_for(source.device).download(source, source.dtype, impl_of(dense_).data);
@@ -120,6 +121,7 @@ void check_savable(const NamedTensors& tensors) {
   check_tensor_count(tensors.size());
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.defined()) fail("the tensor {} is undefined", excerpt(name));
+    require_elements(impl_of(tensor));
     check_utf8_name(name);
   }
 }

@@ -1,6 +1,7 @@
 #include "tape/nn/layer_core.h"
 
 #include "ops/support.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape::detail {
 
@@ -9,7 +10,16 @@ LayerCore::LayerCore(const LayerKind& kind, nn::LayerOptions options, const Laye
   absorb("", contents);
 }
 
+bool LayerCore::frozen() const {
+  depend_on(shared_from_this(), frozen_);
+  return frozen_;
+}
+
 void LayerCore::set_frozen(bool frozen) {
+  if (this_thread.tracer != nullptr) {
+    depend_on(shared_from_this(), frozen_);
+    for (const auto& entry : contents_.variables) is_frozen(entry.value);
+  }
   if (std::exchange(frozen_, frozen) == frozen) return;
   for (const auto& entry : contents_.variables) Access::cell(entry.value).frozen_layers += frozen ? 1 : -1;
 }

@@ -53,7 +53,7 @@ class LayerCore : Pinned, public std::enable_shared_from_this<LayerCore> {
   // Of a VariableCell or a LayerCore, through any nesting.
   bool holds(const void* part) const { return parts_.contains(part); }
 
-  bool frozen() const { return frozen_; }
+  bool frozen() const;
   void set_frozen(bool frozen);
 
   NamedTensors state() const;

@@ -28,6 +28,7 @@ class ModelTrial final : public Sandbox {
     ++depth_;
   }
   void leave() noexcept override { --depth_; }
+  bool lists_layers() const override { return true; }
   void produced(const LayerCore& layer, std::span<const Tensor> outputs) override {
     if (depth_ != 1) return;
     std::vector<Shape>& shapes = members_[positions_.at(&layer)].outputs;

@@ -133,7 +133,7 @@ Tensor BatchNorm::operator()(Operand x, Mode mode) const {
   const LayerCall call(*this, x);
   const BatchNormRun run{call};
   const Tensor& input = layer_input(x, run.gamma.shape()[0], run.gamma);
-  const bool frozen = Access::cell(run.moving_mean).frozen_layers > 0;
+  const bool frozen = is_frozen(run.moving_mean);
   // An empty batch has no statistics.
   const bool learns = mode == Mode::training && !frozen && input.size() > 0;
   return learns ? run.with_batch_statistics(input) : run.with_moving_statistics(input);

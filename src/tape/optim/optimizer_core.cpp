@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "tape/autodiff/tensor_tape.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape::detail {
 namespace {
@@ -22,12 +23,6 @@ Tensor checked_learning_rate(double learning_rate) {
 
 Tensor group_rate(const Tensor& rate, const optim::GroupOptions& group) {
   return group.learning_rate_scale == 1 ? rate : rate * group.learning_rate_scale;
-}
-
-Tensor* claim_reusable(const Variable& state) {
-  Tensor& value = claim_state(state);
-  if (!impl_of(value).owns_buffer()) value = fresh_copy_of(value);
-  return &value;
 }
 
 // Lends a variable's claimed tensors to a rule, and takes back what that leaves, also if a device fails.
@@ -97,7 +92,17 @@ void OptimizerCore::configure(const Variables& some, const optim::GroupOptions& 
     if (!by_identity.contains(Access::cell(some[i]).identity))
       fail("entry {}, a {}, is not one of the optimizer's variables", i, describe(some[i]));
   }
-  for (const Variable& variable : some) by_identity.at(Access::cell(variable).identity)->group = options;
+  for (const Variable& variable : some) {
+    History& history = *by_identity.at(Access::cell(variable).identity);
+    depend_on_group(history);
+    history.group = options;
+  }
+}
+
+void OptimizerCore::depend_on_group(const History& history) const {
+  if (this_thread.tracer == nullptr) return;
+  depend_on(shared_from_this(), history.group.learning_rate_scale);
+  depend_on(shared_from_this(), history.group.weight_decay);
 }
 
 void OptimizerCore::apply(std::span<const Tensor> gradients) {
@@ -108,7 +113,9 @@ void OptimizerCore::apply(std::span<const Tensor> gradients) {
     if (!gradients[i].defined()) continue;
     if (spec_of(gradients[i]) != Access::cell(variables_[i]).spec)
       require_derivative_of(variables_[i], gradients[i], "gradient");
-    if (variables_[i].trainable()) stepping.push_back(i);
+    if (!variables_[i].trainable()) continue;
+    depend_on_group(histories_[i]);
+    stepping.push_back(i);
   }
   const NoRecording unrecorded;
   if (rule_.in_place) return step_in_place(span_of(stepping), gradients);
@@ -124,9 +131,9 @@ void OptimizerCore::step_in_place(std::span<const std::size_t> stepping, std::sp
   claimed.reserve(stepping.size() * (2 + lent_.slots.size()));
   prepared.reserve(2 * stepping.size());
   for (const std::size_t i : stepping) {
-    claimed.push_back(claim_reusable(histories_[i].steps));
-    claimed.push_back(claim_reusable(variables_[i]));
-    for (const Variable& slot : histories_[i].slots) claimed.push_back(claim_reusable(slot));
+    claimed.push_back(&claim_reusable(histories_[i].steps));
+    claimed.push_back(&claim_reusable(variables_[i]));
+    for (const Variable& slot : histories_[i].slots) claimed.push_back(&claim_reusable(slot));
     prepared.push_back(impl_of(gradients[i]).dense ? gradients[i] : fresh_copy_of(gradients[i]));
     prepared.push_back(group_rate(rate, histories_[i].group));
   }

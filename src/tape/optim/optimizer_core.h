@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -20,7 +21,7 @@ struct UpdateRule {
 };
 
 // What copies of an Optimizer share.
-class OptimizerCore : Pinned {
+class OptimizerCore : Pinned, public std::enable_shared_from_this<OptimizerCore> {
  public:
   OptimizerCore(Variables variables, UpdateRule rule);
 
@@ -41,6 +42,7 @@ class OptimizerCore : Pinned {
     optim::GroupOptions group{};
   };
 
+  void depend_on_group(const History& history) const;
   void step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients);
   void step_on_snapshots(std::span<const std::size_t> stepping, std::span<const Tensor> gradients) const;
 

@@ -38,7 +38,8 @@ class BlockedProduct {
                       std::min(most_depth, product.k - inner),
                       std::min(most_columns, product.n - column),
                       0,
-                      inner > 0};
+                      inner > 0,
+                      inner + most_depth < product.k ? Ending{} : ending_of(product).from(0, column)};
         if (in_place)
           panels.columns_in_place =
               panels.columns % lanes == 0 ? panels.columns : panels.columns / width * width;
@@ -77,6 +78,20 @@ class BlockedProduct {
     std::int64_t row_step, column_step;
   };
 
+  // What happens to a finished sum on its way to memory.
+  struct Ending {
+    Ending from(std::int64_t row, std::int64_t column) const {
+      return {addend != nullptr ? addend + row * leading + column : nullptr, leading, rectifies};
+    }
+
+    const T* addend = nullptr;
+    std::int64_t leading = 0;
+    bool rectifies = false;
+  };
+  static Ending ending_of(const Gemm& product) {
+    return {reinterpret_cast<const T*>(product.addend), product.addend_leading, product.rectifies};
+  }
+
   // A block of b. The columns that are not read in place are in `packed`, as [panel][depth][width]. The last
   // panel is only as many vectors wide as it needs.
   struct Panels {
@@ -84,6 +99,7 @@ class BlockedProduct {
     const T* packed;
     std::int64_t depth, columns, columns_in_place;
     bool accumulate;
+    Ending ending;
   };
 
   // Where a tile's sums go. Its last vector may reach past the result's edge.
@@ -91,6 +107,7 @@ class BlockedProduct {
     T* data;
     std::int64_t leading, last_lanes;
     bool accumulate;
+    Ending ending;
   };
 
   static std::int64_t round_up(std::int64_t count, std::int64_t to) { return divide_up(count, to) * to; }
@@ -194,12 +211,12 @@ class BlockedProduct {
       // A strip of under four rows waits on its own sums, so the last two share the rows out.
       const std::int64_t left = m - row;
       rows = left <= height ? left : left <= 9 ? (left + 1) / 2 : height;
-      strips[rows - 1](a.from(row, 0), panels, out + row * leading, leading);
+      strips[rows - 1](a.from(row, 0), panels, out + row * leading, leading, panels.ending.from(row, 0));
     }
   }
 
   template <int rows>
-  static void multiply_strip(Matrix a, const Panels& panels, T* out, std::int64_t leading) {
+  static void multiply_strip(Matrix a, const Panels& panels, T* out, std::int64_t leading, const Ending& ending) {
     const std::int64_t depth = panels.depth;
     std::array<T, deepest_block * rows> gathered;
     if (a.column_step != 1 && panels.columns > width) {
@@ -220,7 +237,7 @@ class BlockedProduct {
           in_place ? panels.source.data + column : panels.packed + (column - panels.columns_in_place) * depth;
       const std::int64_t b_step = in_place ? panels.source.row_step : vectors * lanes;
       tiles[vectors - 1](a, b, b_step, depth,
-                         {out + column, leading, columns - (vectors - 1) * lanes, panels.accumulate});
+                         {out + column, leading, columns - (vectors - 1) * lanes, panels.accumulate, ending.from(0, column)});
     }
   }
 
@@ -249,12 +266,24 @@ class BlockedProduct {
       });
     }
     const auto finish = [&, out](std::int64_t last_lanes) {
-      each_sum([&](int row, int v) {
-        T* to = out.data + row * out.leading + v * lanes;
-        const std::int64_t count = v + 1 < vectors ? lanes : last_lanes;
-        store(to, out.accumulate ? Eigen::internal::padd(load(to, count), sums[row][v]) : sums[row][v],
-              count);
-      });
+      const auto count = [&](int v) { return v + 1 < vectors ? lanes : last_lanes; };
+      const auto add = [&](const T* terms, std::int64_t leading) {
+        each_sum([&](int row, int v) {
+          sums[row][v] = Eigen::internal::padd(load(terms + row * leading + v * lanes, count(v)), sums[row][v]);
+        });
+      };
+      const std::array<const T*, 2> terms = {out.accumulate ? out.data : nullptr, out.ending.addend};
+#pragma GCC unroll 1
+      for (int i = 0; i < 2; ++i) {
+        if (terms[i] != nullptr) add(terms[i], i == 0 ? out.leading : out.ending.leading);
+      }
+      if (out.ending.rectifies) {
+        each_sum([&](int row, int v) {
+          Packet& sum = sums[row][v];
+          sum = Eigen::internal::pselect(Eigen::internal::pcmp_le(sum, zeros()), zeros(), sum);
+        });
+      }
+      each_sum([&](int row, int v) { store(out.data + row * out.leading + v * lanes, sums[row][v], count(v)); });
     };
     out.last_lanes == lanes ? finish(lanes) : finish(out.last_lanes);
   }

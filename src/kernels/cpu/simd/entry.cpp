@@ -27,6 +27,8 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .reduce_loop = loops::find_reduce_loop,
       .row_loop = loops::find_row_loop,
       .update_loop = loops::find_update_loop,
+      .chain_step = loops::find_chain_step,
+      .chain_loop = loops::find_chain_loop,
       .gemm_workspace = loops::product_workspace,
       .gemm = loops::multiply_matrices,
   };

@@ -26,7 +26,7 @@ bool has_one_dense_column(const Gemm& product) {
 
 template <class T>
 void float_gemm(const Gemm& product, std::byte* workspace) {
-  const auto& [dtype, m, n, k, a, b, out, out_leading] = product;
+  const auto& [dtype, m, n, k, a, b, out, out_leading, addend, addend_leading, rectifies] = product;
   constexpr auto by_rows = matrix_times_vector<T, Eigen::RowMajor>;
   constexpr auto by_columns = matrix_times_vector<T, Eigen::ColMajor>;
   if (has_one_dense_row(product)) {
@@ -34,8 +34,12 @@ void float_gemm(const Gemm& product, std::byte* workspace) {
   } else if (has_one_dense_column(product)) {
     (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out);
   } else {
-    BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
+    return BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
   }
+  T* results = reinterpret_cast<T*>(out);
+  const std::int64_t step = m == 1 ? 1 : addend_leading;
+  for (std::int64_t i = 0; addend != nullptr && i < m * n; ++i) results[i] += reinterpret_cast<const T*>(addend)[i * step];
+  for (std::int64_t i = 0; rectifies && i < m * n; ++i) results[i] = results[i] <= 0 ? 0 : results[i];
 }
 
 // T is unsigned, so that the sums wrap.

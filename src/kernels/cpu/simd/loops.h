@@ -14,6 +14,8 @@ ElementLoop find_convert_loop(DType from, DType to);
 ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);
 RowLoop find_row_loop(RowOp op, DType dtype);
 UpdateLoop find_update_loop(UpdateStep::Rule rule, DType dtype);
+ChainCode find_chain_step(ChainStep::Form form, ElementOp op, DType dtype);
+ChainLoop find_chain_loop(DType dtype);
 std::int64_t product_workspace(const Gemm& product);
 void multiply_matrices(const Gemm& product, std::byte* workspace);
 

@@ -1,0 +1,108 @@
+#include "kernels/cpu/loop_tiles.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "tape/core/thresholds.h"
+
+namespace tape::detail::cpu {
+
+LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) {
+  std::vector<const View*> operands;
+  for (const BufferView& load : nest.loads) operands.push_back(&load.view);
+  for (const LoopNest::Store& store : nest.stores) operands.push_back(&store.to.view);
+  list_axes(nest, operands);
+  choose_tile(operands, tile_elements);
+
+  std::vector<std::size_t> order(axes_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return std::pair(!axes_[i].reduced, i == column_ ? 0 : i == row_ ? 1 : 2); });
+  std::vector<Axis> walked;
+  for (const std::size_t i : order) walked.push_back(std::move(axes_[i]));
+  axes_ = std::move(walked);
+  column_ = std::ranges::find(order, column_) - order.begin();
+  row_ = std::ranges::find(order, row_) - order.begin();
+
+  std::int64_t terms_in_tile = 1;
+  for (const Axis& axis : axes_) {
+    (axis.reduced ? reduced_tiles_ : kept_tiles_) *= axis.tiles();
+    if (axis.reduced) terms_in_tile *= axis.tile;
+  }
+  chunk_tiles_ = std::max(divide_up(thresholds.reduced_rows, 4), divide_up(thresholds.reduced_rows, terms_in_tile));
+  chunks_ = divide_up(reduced_tiles_, chunk_tiles_);
+}
+
+// From the last axis on. Those that every operand walks as one are merged.
+void LoopTiles::list_axes(const LoopNest& nest, const std::vector<const View*>& operands) {
+  std::int64_t total_step = 1;
+  for (int i = rank_of(nest.shape); i-- > 0;) {
+    if (nest.shape[i] == 1) continue;
+    Axis axis{.extent = nest.shape[i], .reduced = nest.reduced.contains(i)};
+    if (!axis.reduced) axis.total_step = std::exchange(total_step, total_step * axis.extent);
+    bool merges = !axes_.empty() && axes_.back().reduced == axis.reduced;
+    for (std::size_t j = 0; j < operands.size(); ++j) {
+      axis.steps.push_back(operands[j]->strides[i] * size_of(operands[j]->dtype));
+      merges = merges && axis.steps[j] == axes_.back().steps[j] * axes_.back().extent;
+    }
+    if (merges) {
+      axes_.back().extent *= axis.extent;
+    } else {
+      axes_.push_back(std::move(axis));
+    }
+  }
+  while (axes_.size() < 2) axes_.push_back({.steps = SmallVector<std::int64_t, 8>(operands.size(), 0)});
+}
+
+void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements) {
+  // The columns run along the axis on which most operands are contiguous.
+  std::vector<int> votes(axes_.size());
+  for (std::size_t j = 0; j < operands.size(); ++j) {
+    const bool whole = std::ranges::none_of(axes_, [&](const Axis& axis) { return axis.extent > 1 && axis.steps[j] == 0; });
+    for (std::size_t i = 0; whole && i < axes_.size(); ++i) votes[i] += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 1 : 0;
+  }
+  column_ = std::ranges::max_element(votes) - votes.begin();
+  votes[column_] = -1;
+  row_ = std::ranges::max_element(votes) - votes.begin();
+  const bool transposes = votes[row_] > 0;
+  // Two short axes would make a tile that is all overhead.
+  if (axes_[column_].extent * axes_[row_].extent < tile_elements / 8) {
+    for (std::size_t i = 0; i < axes_.size(); ++i) row_ = i != column_ && axes_[i].extent > axes_[row_].extent ? i : row_;
+  }
+
+  Axis& across = axes_[column_];
+  Axis& down = axes_[row_];
+  // An operand that is transposed gets square tiles, so that each cache line is fetched once.
+  const std::int64_t widest = transposes ? std::max(thresholds.transposed_tile_side, tile_elements / down.extent) : tile_elements;
+  across.tile = std::min({across.extent, widest, tile_elements});
+  down.tile = std::min(down.extent, tile_elements / across.tile);
+  // Long rows with gaps between them are read where they lie.
+  for (std::size_t j = 0; j < operands.size() && !transposes && across.tile >= thresholds.shortest_fused_row; ++j) {
+    if (down.steps[j] != 0 && across.steps[j] != 0 && !is_flat(j, size_of(operands[j]->dtype))) down.tile = 1;
+  }
+}
+
+bool LoopTiles::is_flat(std::size_t operand, std::int64_t element_bytes) const {
+  const bool whole_rows = columns().tile == columns().extent && rows().steps[operand] == columns().extent * element_bytes;
+  return (columns().steps[operand] == element_bytes || columns().tile == 1) && (rows().tile == 1 || whole_rows);
+}
+
+bool LoopTiles::repeats(std::size_t operand) const {
+  const auto moving = std::ranges::find_if(axes_, [](const Axis& axis) { return axis.tiles() > 1; });
+  return moving != axes_.end() && moving->steps[operand] == 0;
+}
+
+void LoopTiles::seek(std::int64_t tile, Position& position) const {
+  std::fill_n(position.begin(), axes_.size(), 0);
+  for (std::size_t i = 0; tile > 0; ++i) {
+    position[i] = tile % axes_[i].tiles() * axes_[i].tile;
+    tile /= axes_[i].tiles();
+  }
+}
+
+std::int64_t LoopTiles::total_offset_at(const Position& position) const {
+  std::int64_t offset = 0;
+  for (std::size_t i = 0; i < axes_.size(); ++i) offset += position[i] * axes_[i].total_step;
+  return offset;
+}
+
+}  // namespace tape::detail::cpu

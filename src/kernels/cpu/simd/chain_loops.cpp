@@ -1,0 +1,86 @@
+// Each step of a chain ends by calling the next, with the running value as eight vector arguments. An optimiser
+// makes those calls jumps, and the value never leaves the registers.
+#include <utility>
+
+#include "kernels/cpu/simd/vector_math.h"
+
+namespace tape::detail::cpu::TAPE_SIMD {
+namespace {
+
+template <class T>
+struct RegisterChain {
+  using Math = VectorMath<T>;
+  using V = typename Math::Value;
+  using Form = ChainStep::Form;
+  using Step = void (*)(const ChainStep*, std::byte* const*, std::int64_t, V, V, V, V, V, V, V, V);
+  static constexpr std::int64_t block_bytes = 8 * sizeof(V);
+  static_assert(longest_chain_block % block_bytes == 0);
+
+  template <Form form, ElementOp op>
+  [[gnu::always_inline]] static V advance(V running, T* at) {
+    using Functions = FloatFunctions<Math>;
+    if constexpr (form == Form::store) {
+      Math::store(at, running, Math::lanes);
+      return running;
+    } else if constexpr (form == Form::load) {
+      return Math::load(at, Math::lanes);
+    } else if constexpr (traits_of(op).arity == 1) {
+      return Functions::template evaluate<op>(running, running, running);
+    } else if constexpr (form == Form::running_first) {
+      return Functions::template evaluate<op>(running, Math::load(at, Math::lanes), running);
+    } else {
+      return Functions::template evaluate<op>(Math::load(at, Math::lanes), running, running);
+    }
+  }
+
+  template <Form form, ElementOp op>
+  [[gnu::flatten]] static void step(const ChainStep* self, std::byte* const* operands, std::int64_t position, V v0,
+                                    V v1, V v2, V v3, V v4, V v5, V v6, V v7) {
+    if constexpr (form != Form::stop) {
+      T* at = reinterpret_cast<T*>(operands[self->operand] + (position & self->mask));
+      constexpr auto next = [](V running, T* address) { return advance<form, op>(running, address); };
+      constexpr std::int64_t n = Math::lanes;
+      v0 = next(v0, at), v1 = next(v1, at + n), v2 = next(v2, at + 2 * n), v3 = next(v3, at + 3 * n);
+      v4 = next(v4, at + 4 * n), v5 = next(v5, at + 5 * n), v6 = next(v6, at + 6 * n), v7 = next(v7, at + 7 * n);
+      reinterpret_cast<Step>(self[1].run)(self + 1, operands, position, v0, v1, v2, v3, v4, v5, v6, v7);
+    }
+  }
+
+  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t bytes) {
+    for (std::int64_t position = 0; position < bytes; position += block_bytes)
+      reinterpret_cast<Step>(steps->run)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{}, V{});
+  }
+
+  template <ElementOp op>
+  static Step arithmetic(Form form) {
+    if constexpr (!is_inlined(op) || traits_of(op).arity > 2) {
+      return nullptr;
+    } else if constexpr (traits_of(op).arity == 1) {
+      return step<Form::running_first, op>;
+    } else {
+      return form == Form::running_first ? step<Form::running_first, op> : step<Form::running_second, op>;
+    }
+  }
+
+  static Step find(Form form, ElementOp op) {
+    if (form == Form::load) return step<Form::load, ElementOp{}>;
+    if (form == Form::store) return step<Form::store, ElementOp{}>;
+    if (form == Form::stop) return step<Form::stop, ElementOp{}>;
+    return [&]<std::size_t... ops>(std::index_sequence<ops...>) {
+      Step found = nullptr;
+      ((found = static_cast<ElementOp>(ops) == op ? arithmetic<static_cast<ElementOp>(ops)>(form) : found), ...);
+      return found;
+    }(std::make_index_sequence<element_table.size()>());
+  }
+};
+
+}  // namespace
+
+ChainCode find_chain_step(ChainStep::Form form, ElementOp op, DType dtype) {
+  if (dtype == DType::float32) return reinterpret_cast<ChainCode>(RegisterChain<float>::find(form, op));
+  return dtype == DType::float64 ? reinterpret_cast<ChainCode>(RegisterChain<double>::find(form, op)) : nullptr;
+}
+
+ChainLoop find_chain_loop(DType dtype) { return dtype == DType::float32 ? RegisterChain<float>::loop : RegisterChain<double>::loop; }
+
+}  // namespace tape::detail::cpu::TAPE_SIMD

@@ -1,0 +1,94 @@
+#include "kernels/cpu/tile_totals.h"
+
+#include <algorithm>
+
+#include "kernels/common/element_ops.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+ElementOp combining_op(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::product: return ElementOp::multiply;
+    case Reduction::maximum: return ElementOp::maximum;
+    case Reduction::minimum: return ElementOp::minimum;
+    default: return ElementOp::add;
+  }
+}
+
+// For rows as short as a point's coordinates, where a call for each would cost more than its sum.
+template <class T, std::int64_t width>
+void sum_short_rows(const T* x, std::int64_t rows, bool across, double* out) {
+  if (across) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      double sum = x[row * width];
+      for (std::int64_t j = 1; j < width; ++j) sum += x[row * width + j];
+      out[row] = sum;
+    }
+    return;
+  }
+  std::array<double, width> sums;
+  std::copy_n(x, width, sums.begin());
+  for (std::int64_t row = 1; row < rows; ++row) {
+    for (std::int64_t j = 0; j < width; ++j) sums[j] += x[row * width + j];
+  }
+  std::ranges::copy(sums, out);
+}
+
+template <class T>
+void sum_short_rows(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool across, double* out) {
+  static constexpr std::array by_width = {sum_short_rows<T, 1>, sum_short_rows<T, 2>, sum_short_rows<T, 3>,
+                                          sum_short_rows<T, 4>};
+  by_width[columns - 1](reinterpret_cast<const T*>(tile), rows, across, out);
+}
+
+}  // namespace
+
+TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t terms, const LoopTiles& tiles)
+    : to_(total.to),
+      reduction_(total.reduction),
+      dtype_(dtype),
+      terms_(terms),
+      across_(tiles.columns().reduced),
+      down_(tiles.rows().reduced),
+      column_step_(tiles.columns().total_step),
+      row_step_(tiles.rows().total_step),
+      reduce_(simd().reduce_loop(reduction_, dtype)),
+      combine_(host_element_loop(combining_op(reduction_), DType::float64)),
+      narrow_(simd().convert_loop(DType::float64, to_.view.dtype)) {}
+
+void TileTotal::fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const {
+  if (across_ && (down_ || rows == 1)) return reduce_(tile, rows * columns, 1, 1, out);
+  if (!across_ && (!down_ || rows == 1)) return reduce_(tile, 1, 0, rows * columns, out);
+  if (columns <= 4 && combining_op(reduction_) == ElementOp::add && !is_half(dtype_)) {
+    return dtype_ == DType::float32 ? sum_short_rows<float>(tile, rows, columns, across_, out)
+                                    : sum_short_rows<double>(tile, rows, columns, across_, out);
+  }
+  if (!across_) return reduce_(tile, rows, columns, columns, out);
+  for (std::int64_t row = 0; row < rows; ++row) reduce_(tile + row * columns * size_of(dtype_), columns, 1, 1, out + row);
+}
+
+void TileTotal::add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums,
+                    double* spare) const {
+  fold(tile, rows, columns, is_first ? sums : spare);
+  if (!is_first) combine_(std::array<const void*, 2>{sums, spare}.data(), sums, (down_ ? 1 : rows) * (across_ ? 1 : columns));
+}
+
+void TileTotal::put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const {
+  const std::int64_t width = across_ ? 1 : columns;
+  for (std::int64_t row = 0; row < (down_ ? 1 : rows); ++row) {
+    for (std::int64_t j = 0; j < width; ++j) partials[row * row_step_ + j * column_step_] = sums[row * width + j];
+  }
+}
+
+void TileTotal::finish(double* partials, std::int64_t chunks, BufferTable buffers) const {
+  // In pairs, so that the rounding error grows only with the depth.
+  for (std::int64_t left = chunks; left > 1; left -= left / 2) {
+    const double* upper = partials + (left - left / 2) * size();
+    combine_(std::array<const void*, 2>{partials, upper}.data(), partials, left / 2 * size());
+  }
+  for (std::int64_t i = 0; reduction_ == Reduction::mean && i < size(); ++i) partials[i] /= static_cast<double>(terms_);
+  narrow_(std::array<const void*, 1>{partials}.data(), to_.address(buffers), size());
+}
+
+}  // namespace tape::detail::cpu

@@ -1,0 +1,34 @@
+// The closing reductions of a LoopNest. They are kept in float64, as those of eager code are.
+#pragma once
+
+#include "kernels/cpu/loop_tiles.h"
+#include "kernels/cpu/simd.h"
+
+namespace tape::detail::cpu {
+
+class TileTotal {
+ public:
+  TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t terms, const LoopTiles& tiles);
+
+  std::int64_t size() const { return to_.view.size; }
+  // Folds the reduced axes of a flat tile into `sums`, which the first tile of a task sets. `spare` is as large.
+  void add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums, double* spare) const;
+  // Puts a task's sums at their place among those of all tasks, from `partials` on.
+  void put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const;
+  // `partials` has size() sums for each chunk.
+  void finish(double* partials, std::int64_t chunks, BufferTable buffers) const;
+
+ private:
+  void fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const;
+
+  BufferView to_;
+  Reduction reduction_;
+  DType dtype_;
+  std::int64_t terms_;
+  bool across_, down_;  // whether the columns are reduced, and the rows
+  std::int64_t column_step_, row_step_;
+  ReduceLoop reduce_;
+  ElementLoop combine_, narrow_;
+};
+
+}  // namespace tape::detail::cpu

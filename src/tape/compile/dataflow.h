@@ -1,0 +1,57 @@
+// A program as the passes see it: pure, with its state read at the start and written at the end.
+#pragma once
+
+#include "tape/program/program.h"
+
+namespace tape::detail {
+
+struct Dataflow : Graph {
+  struct Write {
+    std::uint32_t state;
+    NodeId value;
+  };
+
+  OpKind kind(NodeId id) const {
+    const Role role = nodes[id].role;
+    return role == Role::op ? operation(id).structure.kind : role == Role::call ? OpKind::effect : OpKind::opaque;
+  }
+  const Structure& structure(NodeId id) const { return operation(id).structure; }
+  bool is_map(NodeId id, ElementOp op) const { return kind(id) == OpKind::map && structure(id).element == op; }
+  // Whether the host's fused kernels can make or read it.
+  bool is_fusable(NodeId id) const { return spec(id).device == Device::cpu() && spec(id).size > 0; }
+  bool fits_registers(NodeId id) const;
+  // A product of two matrices of one dtype, which is too large for the registers.
+  bool is_plain_product(NodeId id) const;
+
+  // A pass changes nodes where they are, and adds new ones at the end. Then tidy() puts them in order.
+  std::uint32_t add_operation(const char* name, Structure structure);
+  NodeId add_op(std::uint32_t operation, const TensorSpec& spec, NodeId like, std::span<const NodeId> from);
+  void replace(NodeId id, std::uint32_t operation, const TensorSpec& spec, std::span<const NodeId> from);
+  NodeId add_constant(Tensor value);
+
+  std::vector<Write> writes;
+  std::vector<std::uint32_t> uses;  // by nodes, results and writes, as of the last tidy()
+  // Products and reductions must keep eager's bits too: a user's function has seen those in the trace.
+  bool exact = false;
+};
+
+// Forwards state from writes to reads, takes folded values, and drops repeated ops and those that change nothing.
+Dataflow simplify(const Program& program);
+// Drops what nothing needs, and puts each node after its inputs. Optimizer steps go last, where they can work in
+// place.
+void tidy(Dataflow& flow);
+
+// Each of these says whether it has changed anything.
+
+// Slices written side by side into a uniform tensor, as the gradients of a split are, become one Concat.
+bool join_patches(Dataflow& flow);
+// A product of which only some rows or columns are used computes no others.
+bool narrow_products(Dataflow& flow);
+// A sum of shallow products, such as a weight's gradients from each time step, becomes a few deep ones.
+bool merge_products(Dataflow& flow);
+// An addend and a relu become part of the product before them.
+bool extend_products(Dataflow& flow);
+
+Dataflow optimize(const Program& program);
+
+}  // namespace tape::detail

@@ -1,0 +1,31 @@
+// A Program made ready to run: no dispatch, and one block of working memory for each device.
+#pragma once
+
+#include "tape/compile/memory_plan.h"
+
+namespace tape::detail {
+
+class Executable : Pinned {
+ public:
+  explicit Executable(std::shared_ptr<const Program> program);
+
+  // No tape sees it. If it throws, the state is as it was.
+  TensorList run(std::span<const Tensor> arguments) const;
+
+  std::size_t step_count() const { return schedule_.steps.size(); }
+  std::size_t arena_bytes() const { return static_cast<std::size_t>(plan_.arena_bytes()); }
+  std::string describe() const;
+
+ private:
+  class Run;
+
+  std::string describe(const Step& step) const;
+
+  std::shared_ptr<const Program> program_;
+  std::vector<Tensor> constants_;
+  SpecTable specs_;
+  Schedule schedule_;
+  MemoryPlan plan_;
+};
+
+}  // namespace tape::detail

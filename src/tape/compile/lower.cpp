@@ -1,0 +1,399 @@
+// One pass over the nodes. Small ops gather in a block of SmallCode, and elementwise ones in a group for each
+// shape. Those become steps when one of their values is needed in memory, and before any other step, so that values
+// live no longer than they do in eager code.
+#include <deque>
+#include <list>
+#include <unordered_set>
+
+#include "tape/compile/loop_group.h"
+#include "tape/compile/placement.h"
+#include "tape/compile/plain_steps.h"
+#include "tape/compile/small_code.h"
+#include "tape/compile/windows.h"
+
+namespace tape::detail {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(const Dataflow& flow, const Program& program)
+      : flow_(flow), program_(program), places_(place_pieces(flow, schedule_)), values_(flow.size()) {}
+
+  Schedule run() {
+    find_gathers_into_scatters();
+    for (NodeId id = 0; id < flow_.size(); ++id) {
+      const Role role = flow_.nodes[id].role;
+      if (role == Role::op || role == Role::call) lower_node(id);
+    }
+    for (const NodeId id : flow_.results) {
+      schedule_.results.push_back(id != no_node ? std::optional(whole_buffer(id, false)) : std::nullopt);
+    }
+    for (const Dataflow::Write& write : flow_.writes) schedule_.writes.push_back({write.state, whole_buffer(write.value, true)});
+    flush();
+    add_small_kernels();
+    return std::move(schedule_);
+  }
+
+ private:
+  using SmallValue = SmallCodeBuilder::Value;
+  static constexpr std::uint32_t none = IdTable::absent;
+
+  // Where a node's value is. It may be in several places.
+  struct Whereabouts {
+    SmallValue registers;
+    std::uint32_t layout = none;
+    std::uint32_t member = none;  // in members_, while its group is open
+  };
+  struct Member {
+    LoopGroup* group;
+    std::uint32_t value;  // none for a total
+    std::uint32_t uses_left;
+  };
+
+  void lower_node(NodeId id) {
+    const OpKind kind = flow_.kind(id);
+    if (suits_registers(id)) return lower_small(id);
+    if (flow_.nodes[id].role == Role::op && flow_.structure(id).is_view()) return lower_view(id);
+    if (flow_.nodes[id].spec != 0 && flow_.is_fusable(id)) {
+      if (kind == OpKind::map || kind == OpKind::convert) return lower_map(id);
+      if (kind == OpKind::join || kind == OpKind::pad) return assemble(id);
+      if (kind == OpKind::reduce && !flow_.exact && is_float(flow_.spec(id).dtype) && flow_.is_fusable(flow_.input(id, 0))) return lower_total(id);
+      if (flow_.is_plain_product(id)) return lower_product(id);
+      if (kind == OpKind::gather && fused_gathers_.contains(id)) return;
+      if (kind == OpKind::scatter && fused_gathers_.contains(flow_.input(id, 2))) return lower_gathered_scatter(id);
+    }
+    lower_plainly(id);
+  }
+
+  // ---- Memory
+
+  void set_layout(NodeId id, BufferView layout) {
+    values_[id].layout = static_cast<std::uint32_t>(layouts_.size());
+    layouts_.push_back(std::move(layout));
+  }
+
+  const BufferView& give_memory(NodeId id) {
+    const auto placed = places_.find(id);
+    set_layout(id, placed != places_.end() ? placed->second : schedule_.add_buffer(flow_.spec(id)));
+    return layouts_.back();
+  }
+
+  // Emits whatever it takes for the value to be in memory before the next step.
+  const BufferView& in_memory(NodeId id) {
+    Whereabouts& value = values_[id];
+    if (value.member != none) close(*members_[value.member].group);
+    if (value.layout != none) return layouts_[value.layout];
+    const Node& node = flow_.nodes[id];
+    const View& spec = flow_.spec(id);
+    if (node.role == Role::op) {
+      const BufferView& to = give_memory(id);
+      small_code_.store(value.registers, to);
+      small_step_.writes.push_back(to.buffer);
+      small_step_.bytes += spec.bytes();
+      return to;
+    }
+    const Buffer::Kind kind = node.role == Role::argument ? Buffer::Kind::argument
+                              : node.role == Role::read   ? Buffer::Kind::state
+                                                          : Buffer::Kind::constant;
+    const BufferId buffer = schedule_.add_buffer({kind, node.index, spec.bytes(), spec.device});
+    set_layout(id, {buffer, 0, kind == Buffer::Kind::constant ? View(spec, nullptr, impl_of(flow_.constants[node.index]).strides) : spec});
+    return layouts_.back();
+  }
+
+  // The copy is made by the time of the next flush().
+  BufferView dense_copy(NodeId id) {
+    const BufferView from = in_memory(id);
+    const BufferView to = schedule_.add_buffer(flow_.spec(id));
+    if (flow_.is_fusable(id)) {
+      LoopGroup& group = group_for(flow_.spec(id).shape, id);
+      group.store(group.load(from), to);
+      group.note_op("copy");
+    } else {
+      emit(copy_step({from}, {to}), id);
+    }
+    return to;
+  }
+
+  BufferView dense_in_memory(NodeId id) {
+    if (in_memory(id).view.dense) return in_memory(id);
+    set_layout(id, dense_copy(id));
+    flush();
+    return in_memory(id);
+  }
+
+  // State never shares a buffer that the program was given.
+  BufferView whole_buffer(NodeId id, bool for_state) {
+    const BufferView layout = in_memory(id);
+    const bool is_working = schedule_.buffers[layout.buffer].kind == Buffer::Kind::working;
+    return schedule_.is_whole(layout) && (is_working || !for_state) ? layout : dense_copy(id);
+  }
+
+  void push(Step step) {
+    end_small_block();
+    schedule_.steps.push_back(std::move(step));
+  }
+
+  void flush() {
+    while (!groups_.empty()) close(groups_.front());
+    end_small_block();
+  }
+
+  void emit(Step step, NodeId id) {
+    flush();
+    step.site = flow_.nodes[id].site;
+    step.spec = flow_.nodes[flow_.nodes[id].spec == 0 && flow_.part_count(id) > 0 ? id + 1 : id].spec;
+    push(std::move(step));
+  }
+
+  // ---- Registers
+
+  bool suits_registers(NodeId id) const {
+    if (flow_.nodes[id].spec == 0 || !flow_.fits_registers(id) || !runs_in_registers(flow_, id)) return false;
+    // A view of memory costs nothing where it is.
+    if (flow_.structure(id).is_view() && flow_.nodes[flow_.input(id, 0)].role == Role::op &&
+        values_[flow_.input(id, 0)].registers.form == SmallValue::Form::none)
+      return false;
+    return std::ranges::all_of(flow_.inputs(id), [&](NodeId input) { return flow_.fits_registers(input); });
+  }
+
+  SmallValue& in_registers(NodeId id) {
+    SmallValue& value = values_[id].registers;
+    if (value.form != SmallValue::Form::none) return value;
+    if (flow_.nodes[id].role == Role::constant) return value = small_code_.constant(flow_.constants[flow_.nodes[id].index]);
+    const BufferView& from = in_memory(id);
+    small_step_.reads.push_back(from.buffer);
+    small_step_.bytes += from.view.bytes();
+    return value = small_code_.load(from);
+  }
+
+  void lower_small(NodeId id) {
+    SmallVector<SmallValue*, 4> inputs;
+    for (const NodeId input : flow_.inputs(id)) inputs.push_back(&in_registers(input));
+    values_[id].registers = small_code_.apply(flow_, id, span_of(inputs));
+    if (small_step_.ops.empty()) small_step_.site = flow_.nodes[id].site;
+    small_step_.note_op(flow_.operation(id).name);
+  }
+
+  void end_small_block() {
+    if (small_code_.block_is_empty()) return;
+    small_code_.end_block();
+    small_steps_.push_back(schedule_.steps.size());
+    schedule_.steps.push_back(std::exchange(small_step_, {}));
+  }
+
+  void add_small_kernels() {
+    if (small_steps_.empty()) return;
+    const BufferId registers = schedule_.add_buffer({Buffer::Kind::working, 0, 0, Device::cpu()});
+    auto kernels = host_small_kernels(small_code_.finish(registers, schedule_.buffers[registers].bytes));
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      Step& step = schedule_.steps[small_steps_[i]];
+      step.kernel = std::move(kernels[i]);
+      step.name = "small";
+      step.can_fail = false;
+      step.writes.push_back(registers);
+    }
+  }
+
+  // ---- Groups
+
+  LoopGroup* open_group(const Shape& shape) {
+    const auto found = std::ranges::find(groups_, shape, &LoopGroup::shape);
+    return found != groups_.end() ? &*found : nullptr;
+  }
+
+  LoopGroup& group_for(const Shape& shape, NodeId first) {
+    constexpr std::size_t most_open_groups = 8;
+    if (LoopGroup* open = open_group(shape)) return *open;
+    if (groups_.size() == most_open_groups) close(groups_.front());
+    return groups_.emplace_back(shape, flow_.nodes[first]);
+  }
+
+  Member* member_of(NodeId id, const LoopGroup* group) {
+    if (values_[id].member == none) return nullptr;
+    Member& member = members_[values_[id].member];
+    return member.group == group && member.value != none ? &member : nullptr;
+  }
+
+  // The group that takes a node of that shape, once all its inputs are in that group or in memory.
+  LoopGroup& group_with_inputs(NodeId id, const Shape& shape) {
+    if (LoopGroup* open = open_group(shape); open != nullptr && open->is_full()) close(*open);
+    for (const NodeId input : flow_.inputs(id)) {
+      if (member_of(input, open_group(shape)) == nullptr) in_memory(input);
+    }
+    return group_for(shape, id);
+  }
+
+  std::uint32_t value_in(LoopGroup& group, NodeId id) {
+    Member* member = member_of(id, &group);
+    if (member == nullptr) return group.load(in_memory(id));
+    --member->uses_left;
+    return member->value;
+  }
+
+  void enrol(NodeId id, LoopGroup& group, std::uint32_t value) {
+    values_[id].member = static_cast<std::uint32_t>(members_.size());
+    members_.push_back({&group, value, flow_.uses[id]});
+    group.members.push_back(id);
+    group.note_op(flow_.operation(id).name);
+  }
+
+  void close(LoopGroup& group) {
+    for (const NodeId id : group.members) {
+      const Member& member = members_[std::exchange(values_[id].member, none)];
+      if (member.value != none && (member.uses_left > 0 || places_.contains(id))) group.store(member.value, give_memory(id));
+    }
+    push(group.finish(schedule_));
+    groups_.remove_if([&](const LoopGroup& open) { return &open == &group; });
+  }
+
+  void lower_map(NodeId id) {
+    const View& spec = flow_.spec(id);
+    LoopGroup& group = group_with_inputs(id, spec.shape);
+    SmallVector<std::uint32_t, 3> inputs;
+    for (const NodeId input : flow_.inputs(id)) inputs.push_back(value_in(group, input));
+    enrol(id, group, flow_.kind(id) == OpKind::map ? group.map(flow_.structure(id).element, spec.dtype, span_of(inputs))
+                                                   : group.convert(inputs[0], spec.dtype));
+  }
+
+  void lower_total(NodeId id) {
+    const NodeId input = flow_.input(id, 0);
+    const Shape& shape = flow_.spec(input).shape;
+    if (LoopGroup* open = open_group(shape); open != nullptr && !open->can_reduce(flow_.structure(id).axes)) close(*open);
+    LoopGroup& group = group_with_inputs(id, shape);
+    group.total(value_in(group, input), flow_.structure(id), give_memory(id));
+    enrol(id, group, none);
+  }
+
+  // ---- Views and windows
+
+  void lower_view(NodeId id) {
+    const NodeId input = flow_.input(id, 0);
+    const std::optional<BufferView> view = viewed(in_memory(input), flow_.structure(id), flow_.spec(id));
+    set_layout(id, view ? *view : *viewed(dense_in_memory(input), flow_.structure(id), flow_.spec(id)));
+    // A view of a small part would keep the next update of the whole from working in place.
+    constexpr std::int64_t small_fraction = 4;
+    const Node& whole = flow_.nodes[input];
+    const bool is_updated = flow_.kind(input) == OpKind::scatter || flow_.kind(input) == OpKind::patch ||
+                            (whole.role == Role::read && program_.states[whole.index].written);
+    if (flow_.kind(id) != OpKind::slice || !is_updated || flow_.spec(id).size > flow_.spec(input).size / small_fraction) return;
+    if (flow_.fits_registers(id)) {
+      in_registers(id);
+      values_[id].layout = none;
+    } else {
+      set_layout(id, dense_copy(id));
+      flush();
+    }
+  }
+
+  void assemble(NodeId id) {
+    const BufferView whole = give_memory(id);
+    const std::vector<Piece> pieces = pieces_of(flow_, id, whole);
+    BufferViews from, to;
+    for (const Piece& piece : pieces) {
+      LoopGroup* group = open_group(piece.window.view.shape);
+      if (group != nullptr && member_of(piece.value, group) != nullptr) {
+        const std::uint32_t value = value_in(*group, piece.value);
+        const auto placed = places_.find(piece.value);
+        if (placed == places_.end() || !shows_the_same(placed->second, piece.window)) group->store(value, piece.window);
+        group->note_op(flow_.operation(id).name);
+      } else if (!shows_the_same(in_memory(piece.value), piece.window)) {
+        from.push_back(in_memory(piece.value));
+        to.push_back(piece.window);
+      }
+    }
+    if (from.empty()) return flush();
+    if (from.size() == pieces.size() && whole.view.dense) return emit(op_step(schedule_, flow_.operation(id), inputs_in_memory(id), {whole}), id);
+    emit(copy_step(std::move(from), std::move(to)), id);
+  }
+
+  // ---- Single kernels
+
+  BufferViews inputs_in_memory(NodeId id) {
+    BufferViews inputs;
+    for (const NodeId input : flow_.inputs(id)) inputs.push_back(in_memory(input));
+    return inputs;
+  }
+
+  void lower_product(NodeId id) {
+    const NodeId right = flow_.input(id, 1);
+    const Shape& shape = flow_.spec(id).shape;
+    // A transposed factor that many short products share is laid out once, and not by each of them.
+    constexpr std::int64_t short_product = 128;
+    if (!flow_.exact && flow_.uses[right] > 2 && shape[0] > 1 && shape[0] <= short_product && in_memory(right).view.strides[1] != 1)
+      dense_in_memory(right);
+    const bool has_addend = flow_.inputs(id).size() == 3;
+    if (has_addend && in_memory(flow_.input(id, 2)).view.strides.back() != 1) dense_in_memory(flow_.input(id, 2));
+    const BufferViews inputs = inputs_in_memory(id);
+    FusedProduct product{inputs[0], inputs[1], give_memory(id), {}, flow_.structure(id).rectifies};
+    Step step{.kernel = nullptr, .writes = {product.out.buffer}, .name = "matmul", .bytes = product.out.view.bytes()};
+    for (const BufferView& input : inputs) {
+      step.reads.push_back(input.buffer);
+      step.bytes += input.view.bytes();
+    }
+    if (has_addend) {
+      product.addend = broadcast_view(inputs[2], shape);
+      step.note_op("add");
+    }
+    if (product.rectifies) step.note_op("relu");
+    step.kernel = host_product_kernel(std::move(product));
+    emit(std::move(step), id);
+  }
+
+  void find_gathers_into_scatters() {
+    const auto is_by_rows = [&](NodeId id) {
+      const Indexing indexing = flow_.structure(id).indexing;
+      return indexing.kind == Indexing::Kind::slices && indexing.axis == 0 && flow_.is_fusable(id);
+    };
+    for (NodeId id = 0; id < flow_.size(); ++id) {
+      if (flow_.kind(id) != OpKind::scatter || !is_by_rows(id)) continue;
+      const NodeId updates = flow_.input(id, 2);
+      if (flow_.kind(updates) != OpKind::gather || flow_.uses[updates] != 1 || !is_by_rows(updates)) continue;
+      // A few rows of a large source are not worth keeping it for, or copying it.
+      const View& source = flow_.spec(flow_.input(updates, 0));
+      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) && source.size <= flow_.spec(updates).size)
+        fused_gathers_.insert(updates);
+    }
+  }
+
+  void lower_gathered_scatter(NodeId id) {
+    const NodeId gather = flow_.input(id, 2);
+    const BufferView source = dense_in_memory(flow_.input(gather, 0));
+    const BufferViews inputs = {in_memory(flow_.input(id, 0)), in_memory(flow_.input(id, 1)), source, in_memory(flow_.input(gather, 1))};
+    emit(gathered_scatter_step(schedule_, flow_.structure(id).combine, flow_.site(gather), inputs, give_memory(id)), id);
+  }
+
+  void lower_plainly(NodeId id) {
+    const Node& node = flow_.nodes[id];
+    // A step that has begun to change the state must not have to allocate.
+    if (flow_.kind(id) == OpKind::update) dense_in_memory(flow_.input(id, flow_.part_count(id)));
+    BufferViews inputs = inputs_in_memory(id);
+    BufferViews outputs;
+    std::vector<bool> given;
+    for (NodeId out = node.spec != 0 ? id : id + 1; out <= id + flow_.part_count(id); ++out) {
+      given.push_back(flow_.nodes[out].spec != 0);
+      if (given.back()) outputs.push_back(give_memory(out));
+    }
+    emit(node.role == Role::call ? call_step(program_.functions[node.index], std::move(inputs), std::move(outputs), std::move(given))
+                                 : op_step(schedule_, flow_.operation(id), std::move(inputs), std::move(outputs)),
+         id);
+  }
+
+  const Dataflow& flow_;
+  const Program& program_;
+  Schedule schedule_;
+  std::unordered_map<NodeId, BufferView> places_;
+  std::unordered_set<NodeId> fused_gathers_;
+  std::vector<Whereabouts> values_;
+  std::deque<BufferView> layouts_;
+  std::list<LoopGroup> groups_;  // the open ones, none of which needs another
+  std::vector<Member> members_;
+  SmallCodeBuilder small_code_;
+  Step small_step_{};
+  std::vector<std::size_t> small_steps_;
+};
+
+}  // namespace
+
+Schedule lower(const Dataflow& flow, const Program& program) { return Lowering(flow, program).run(); }
+
+}  // namespace tape::detail

@@ -1,0 +1,55 @@
+// What an op does, in the terms that a pass over a program can work with. Passes never ask for a name.
+#pragma once
+
+#include "tape/core/kernel_options.h"
+
+namespace tape::detail {
+
+enum class OpKind : std::uint8_t {
+  opaque,
+  map,      // `element`, on inputs that broadcast
+  convert,  // the same values in the result's dtype
+  // Views.
+  reshape,
+  permute,  // by `dims`
+  broadcast,
+  slice,  // by `cuts`
+  // Windows of the result are copies of the inputs.
+  join,   // along `axis`
+  pad,    // with `dims` before the first input, and the second all around
+  patch,  // the first input, with the second combined into `cuts`
+  reduce,
+  gather,
+  scatter,
+  product,  // of matrices. A pass may give it an addend as a third input
+  update,   // output i is input i after a step, which cannot fail
+  check,    // throws for some values
+  effect    // does more than its result shows, so it runs every time, in its turn
+};
+
+// `count` positions of one axis, from `start` in steps of `step`. All of them are in range.
+struct Cut {
+  int axis;
+  std::int64_t start, count, step = 1;
+  bool drops_axis = false;
+};
+
+struct Structure {
+  OpKind kind = OpKind::opaque;
+  ElementOp element{};
+  Reduction reduction{};
+  AxisSet axes{};
+  Combine combine{};
+  Indexing indexing{};
+  int axis = 0;
+  Dims dims{};
+  SmallVector<Cut, 1> cuts{};
+  bool checks_indices = false;
+  bool rectifies = false;  // a product that ends in relu
+
+  bool is_view() const { return kind >= OpKind::reshape && kind <= OpKind::slice; }
+  // Whether the op matters even if nothing uses its result.
+  bool must_run() const { return checks_indices || kind == OpKind::check || kind == OpKind::effect; }
+};
+
+}  // namespace tape::detail

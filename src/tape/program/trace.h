@@ -1,0 +1,26 @@
+// Makes a Program by calling a function with tensors that have no elements.
+#pragma once
+
+#include <optional>
+
+#include "tape/dispatch/interceptor.h"
+#include "tape/program/interpret.h"
+
+namespace tape::detail {
+
+inline constexpr std::size_t most_traced_ops = 4'000'000;
+
+struct Trace {
+  std::shared_ptr<const Program> program;
+  // A user's function needs real values, so the program has been run up to the last one. The call in progress must
+  // go on from there.
+  std::optional<Interpreter> begun;
+  bool makes_state = false;      // which outlives the call, so the next call will not do the same
+  bool checks_numerics = false;  // which only the function itself can
+};
+
+// What `begun` has written is part of the thread's Transaction. `where` is blamed if no op can be.
+Trace trace(const std::function<TensorList(const TensorList&)>& function, std::span<const Tensor> arguments,
+            Location where);
+
+}  // namespace tape::detail
