@@ -35,6 +35,8 @@ struct Step {
   std::function<void()> run;
   // What the step computes, before any update: the loss and the gradients, or a kernel's output.
   std::function<std::vector<Floats>()> results;
+  // The same step under a new compile(), if it has such a form.
+  std::function<Step()> compiled{};
 };
 
 struct Workload {

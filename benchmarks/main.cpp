@@ -1,11 +1,13 @@
 // With Google Benchmark's flags, it times "NAME/threads:N/scale:N". The other uses serve compare.py:
 //   describe                  the engine, and the workloads' names
 //   heap NAME THREADS         allocations in a steady step, and the peaks of the heap and of resident memory
+//   first NAME THREADS SCALE  microseconds of an eager step, and of the first call under compile()
 //   write NAME FILE           stores the workload's results
 //   compare NAME FILE         prints their largest relative distance from stored ones
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <fstream>
 #include <iostream>
@@ -88,6 +90,20 @@ void report_heap(const std::string& name, int threads) {
             << after.peak_bytes << ' ' << peak_resident_bytes() << '\n';
 }
 
+void report_first_call(const std::string& name, int threads, std::int64_t scale) {
+  use_threads(threads);
+  const Step step = set_up(name, scale);
+  const auto microseconds = [](const Step& timed) {
+    const auto start = std::chrono::steady_clock::now();
+    timed.run();
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  };
+  std::vector<double> eager(2 * warm_up_steps + 1);
+  for (double& time : eager) time = microseconds(step);
+  std::ranges::sort(eager);
+  std::cout << eager[warm_up_steps] << ' ' << microseconds(step.compiled()) << '\n';
+}
+
 void write_results(const std::string& name, const std::string& path) {
   std::ofstream file(path, std::ios::binary);
   file.exceptions(std::ios::failbit | std::ios::badbit);
@@ -127,6 +143,8 @@ int main(int argc, char** argv) try {
     for (const Workload& workload : workloads()) std::cout << workload.name << '\n';
   } else if (command == "heap" && argc == 4) {
     report_heap(argv[2], std::stoi(argv[3]));
+  } else if (command == "first" && argc == 5) {
+    report_first_call(argv[2], std::stoi(argv[3]), std::stoi(argv[4]));
   } else if (command == "write" && argc == 4) {
     write_results(argv[2], argv[3]);
   } else if (command == "compare" && argc == 4) {

@@ -1,5 +1,5 @@
 // tape's side, in public calls alone. libtorch/workloads.cpp has the same workloads, from the same inputs.
-#include <tape/tape.h>
+#include <tape/compile.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -27,25 +27,35 @@ std::vector<Floats> floats_of(const Tensors& tensors) {
   return lists;
 }
 
-std::vector<Floats> loss_and_gradients(const Variables& variables, const std::function<Tensor()>& loss) {
+using Loss = std::function<Tensor()>;
+
+Tensors loss_and_gradients(const Variables& variables, const Loss& loss) {
   GradientTape tape;
   const Tensor value = loss();
   Tensors results = tape.gradient(value, variables);
   results.insert(results.begin(), value);
-  return floats_of(results);
+  return results;
 }
 
-Step differentiate(const Variables& variables, const std::function<Tensor()>& loss) {
-  return {[=] {
-            GradientTape tape;
-            tape.gradient(loss(), variables);
-          },
-          [=] { return loss_and_gradients(variables, loss); }};
+// `run` returns what it computes, or compile() would drop the work.
+template <class Run>
+Step step_of(Run run, const Variables& variables, const Loss& loss) {
+  const auto results = [=] { return loss_and_gradients(variables, loss); };
+  return {run, [=] { return floats_of(results()); },
+          [=] { return Step{compile(run), [=] { return floats_of(compile(results)()); }}; }};
 }
 
-Step train(const Variables& variables, const std::function<Tensor()>& loss) {
-  return {[adam = optim::Adam(variables, {.learning_rate = 1e-4}), loss]() mutable { adam.minimize(loss); },
-          [=] { return loss_and_gradients(variables, loss); }};
+Step differentiate(const Variables& variables, const Loss& loss) {
+  const auto run = [=] {
+    GradientTape tape;
+    return tape.gradient(loss(), variables);
+  };
+  return step_of(run, variables, loss);
+}
+
+Step train(const Variables& variables, const Loss& loss) {
+  const auto run = [adam = optim::Adam(variables, {.learning_rate = 1e-4}), loss]() mutable { return adam.minimize(loss); };
+  return step_of(run, variables, loss);
 }
 
 Step kernel(const std::function<Tensor()>& op) {
@@ -91,6 +101,25 @@ Step chain(Inputs& in, std::int64_t scale) {
     Tensor h = x;
     for (std::int64_t i = 0; i < 1000 * scale; ++i) h = tanh(h * a + b);
     return sum(h);
+  });
+}
+
+// A damped pendulum through 1,000 steps of Runge-Kutta, in float64.
+Step pendulum(Inputs& /*in*/, std::int64_t scale) {
+  const Variable start(tensor<double>({1.2, 0}));
+  const Variable gravity(tensor<double>(9.81));
+  const Variable damping(tensor<double>(0.1));
+  return differentiate({start, gravity, damping}, [=] {
+    constexpr double h = 0.01;
+    const auto slope = [&](const Tensor& y) { return stack({y[1], -gravity * sin(y[0]) - damping * y[1]}); };
+    Tensor y = start;
+    for (std::int64_t i = 0; i < 1000 * scale; ++i) {
+      const Tensor k1 = slope(y);
+      const Tensor k2 = slope(y + h / 2 * k1);
+      const Tensor k3 = slope(y + h / 2 * k2);
+      y = y + h / 6 * (k1 + 2 * (k2 + k3) + slope(y + h * k3));
+    }
+    return sum(square(y));
   });
 }
 
@@ -291,6 +320,7 @@ std::vector<Workload> every_workload() {
   const auto plus = [](const Tensor& a, const Tensor& b) { return a + b; };
   return {
       {"tape.chain", chain},
+      {"tape.pendulum", pendulum},
       {"tape.scatter_add_loop",
        [](Inputs& in, std::int64_t scale) { return scatter_loop(in, 10000 * scale, 2000, 1, true); }},
       {"tape.scatter_update_loop",
@@ -330,6 +360,10 @@ std::vector<Workload> every_workload() {
 
 std::vector<Workload> workloads() {
   std::vector<Workload> all = every_workload();
+  for (const Workload& eager : every_workload()) {
+    if (!eager.name.starts_with("tape.") && !eager.name.starts_with("train.")) continue;
+    all.push_back({"compiled." + eager.name, [set_up = eager.set_up](Inputs& in, std::int64_t scale) { return set_up(in, scale).compiled(); }, 0, eager.flops});
+  }
   const char* device = std::getenv("TAPE_BENCH_DEVICE");
   if (device == nullptr || std::string(device) != "cuda") return all;
   static const DeviceScope scope(Device::cuda());
