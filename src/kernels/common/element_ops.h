@@ -241,7 +241,7 @@ struct FloatFunctions {
   TAPE_ANY_DEVICE static V all(T value) { return value - V{}; }
 
   // The product of a gradient and a local derivative: 0 if either is, even against inf or NaN.
-  TAPE_ANY_DEVICE static V chain(V a, V b) { return (a == 0) | (b == 0) ? V{} : a * b; }
+  TAPE_ANY_DEVICE static V chain(V a, V b) { return (a != 0) & (b != 0) ? a * b : V{}; }
   TAPE_ANY_DEVICE static V chain_divide(V a, V b) {
     return (a == 0) | (Math::abs(b) == std::numeric_limits<T>::infinity()) ? V{} : a / b;
   }

@@ -17,32 +17,61 @@ std::int64_t widest_element(const LoopNest& nest) {
 
 std::int64_t in_whole_lines(std::int64_t bytes) { return divide_up(bytes, block_alignment) * std::int64_t{block_alignment}; }
 
+// A nest of few values has room in the cache for larger tiles.
+std::int64_t tile_elements_for(const LoopNest& nest) {
+  const std::int64_t growth = nest.values.size() <= 4 ? 4 : nest.values.size() <= 10 ? 2 : 1;
+  return growth * thresholds.fused_tile_bytes / widest_element(nest);
+}
+
+// As parallel_for() counts it.
+std::int64_t work_of(const LoopNest& nest) {
+  // In thirds of an element copied, which is what a light op costs when it has a pass of its own.
+  std::size_t cost = nest.loads.size() + nest.stores.size() + 2 * nest.totals.size();
+  for (const LoopNest::Value& value : nest.values) {
+    if (value.kind == LoopNest::Value::Kind::map) cost += traits_of(value.element).cost == ElementTraits::Cost::heavy ? 10 : 1;
+  }
+  return static_cast<std::int64_t>(std::min(static_cast<double>(element_count(nest.shape)) * static_cast<double>(cost) / 3, 0x1p62));
+}
+
+// All that does not depend on where the operands are.
+struct LoopPlan {
+  explicit LoopPlan(const LoopNest& nest)
+      : tiles(nest, tile_elements_for(nest)),
+        tile_elements(tiles.columns().tile * tiles.rows().tile),
+        code(nest, tiles, in_whole_lines(tile_elements * widest_element(nest))),
+        work(work_of(nest)) {
+    for (const LoopNest::Total& total : nest.totals)
+      totals.emplace_back(total, nest.values[total.value].dtype, reduced_count(nest.shape, nest.reduced), tiles);
+  }
+
+  LoopTiles tiles;
+  std::int64_t tile_elements;
+  TileCode code;
+  std::vector<TileTotal> totals;
+  std::int64_t work;
+};
+
 class LoopKernel final : public Kernel {
  public:
-  explicit LoopKernel(const LoopNest& nest)
-      : tiles_(nest, thresholds.fused_tile_bytes / widest_element(nest)),
-        tile_elements_(tiles_.columns().tile * tiles_.rows().tile),
-        code_(nest, tiles_, in_whole_lines(tile_elements_ * widest_element(nest))) {
+  LoopKernel(const LoopNest& nest, const LoopKernel* alike)
+      : plan_(alike != nullptr ? alike->plan_ : std::make_shared<LoopPlan>(nest)) {
+    operands_.reserve(nest.loads.size() + nest.stores.size() + nest.totals.size());
     for (const BufferView& load : nest.loads) operands_.push_back({load.buffer, load.offset});
     for (const LoopNest::Store& store : nest.stores) operands_.push_back({store.to.buffer, store.to.offset});
-    for (const LoopNest::Total& total : nest.totals)
-      totals_.emplace_back(total, nest.values[total.value].dtype, reduced_count(nest.shape, nest.reduced), tiles_);
-    // In thirds of an element copied, as a light op is counted when it has a pass of its own.
-    std::int64_t cost = static_cast<std::int64_t>(operands_.size() + 2 * totals_.size());
-    for (const LoopNest::Value& value : nest.values) {
-      if (value.kind == LoopNest::Value::Kind::map) cost += traits_of(value.element).cost == ElementTraits::Cost::heavy ? 10 : 1;
-    }
-    work_ = static_cast<std::int64_t>(std::min(static_cast<double>(element_count(nest.shape)) * static_cast<double>(cost) / 3, 0x1p62));
+    for (const LoopNest::Total& total : nest.totals) operands_.push_back({total.to.buffer, total.to.offset});
   }
 
   void run(BufferTable buffers) const override {
-    const std::int64_t partials_of_total = totals_.empty() ? 0 : tiles_.chunks() * totals_[0].size();
-    const Scratch<double> partials(partials_of_total * std::ssize(totals_));
-    parallel_for(tiles_.task_count(), work_, [&](std::int64_t first, std::int64_t last) {
+    const LoopPlan& plan = *plan_;
+    const std::int64_t partials_of_total = plan.totals.empty() ? 0 : plan.tiles.chunks() * plan.totals[0].size();
+    const Scratch<double> partials(partials_of_total * std::ssize(plan.totals));
+    parallel_for(plan.tiles.task_count(), plan.work, [&](std::int64_t first, std::int64_t last) {
       Runner(*this, buffers).run_tasks(first, last, partials.data());
     });
-    for (std::size_t i = 0; i < totals_.size(); ++i)
-      totals_[i].finish(partials.data() + i * partials_of_total, tiles_.chunks(), buffers);
+    for (std::size_t i = 0; i < plan.totals.size(); ++i) {
+      const Operand& to = operands_[operands_.size() - plan.totals.size() + i];
+      plan.totals[i].finish(partials.data() + i * partials_of_total, plan.tiles.chunks(), buffers[to.buffer] + to.offset);
+    }
   }
 
  private:
@@ -57,15 +86,16 @@ class LoopKernel final : public Kernel {
    public:
     Runner(const LoopKernel& kernel, BufferTable buffers)
         : kernel_(kernel),
-          tiles_(kernel.tiles_),
-          code_(kernel.code_),
+          tiles_(kernel.plan_->tiles),
+          code_(kernel.plan_->code),
+          totals_(kernel.plan_->totals),
           buffers_(buffers),
-          sum_bytes_(kernel.totals_.empty() ? 0 : in_whole_lines(kernel.tile_elements_ * 8)),
-          scratch_(code_.scratch_bytes + sum_bytes_ * (std::ssize(kernel.totals_) + 1) +
+          sum_bytes_(totals_.empty() ? 0 : in_whole_lines(kernel.plan_->tile_elements * 8)),
+          scratch_(code_.scratch_bytes + sum_bytes_ * (std::ssize(totals_) + 1) +
                    std::ssize(code_.slots) * std::int64_t{sizeof(std::byte*) + sizeof(Packed)}),
           stores_(code_.streams) {
       sums_ = scratch_.data() + code_.scratch_bytes;
-      values_ = reinterpret_cast<std::byte**>(sums_ + sum_bytes_ * (std::ssize(kernel.totals_) + 1));
+      values_ = reinterpret_cast<std::byte**>(sums_ + sum_bytes_ * (std::ssize(totals_) + 1));
       packed_ = reinterpret_cast<Packed*>(values_ + code_.slots.size());
       for (std::size_t i = 0; i < code_.slots.size(); ++i) {
         values_[i] = scratch_.data() + code_.slots[i];
@@ -76,15 +106,15 @@ class LoopKernel final : public Kernel {
     void run_tasks(std::int64_t first, std::int64_t last, double* partials) {
       tiles_.seek(first == 0 ? 0 : tiles_.first_tile_of(first), position_);
       for (std::int64_t chunk = first == 0 ? 0 : first % tiles_.chunks(); first < last; ++first) {
-        const std::int64_t total_offset = kernel_.totals_.empty() ? 0 : tiles_.total_offset_at(position_);
+        const std::int64_t total_offset = totals_.empty() ? 0 : tiles_.total_offset_at(position_);
         for (std::int64_t tile = 0, count = tiles_.tiles_in_chunk(chunk); tile < count; ++tile) {
           rows_ = tiles_.rows_at(position_);
           columns_ = tiles_.columns_at(position_);
           for (const Action& action : code_.actions) act(action, tile == 0);
           tiles_.advance(position_);
         }
-        for (std::size_t i = 0; i < kernel_.totals_.size(); ++i) {
-          const TileTotal& total = kernel_.totals_[i];
+        for (std::size_t i = 0; i < totals_.size(); ++i) {
+          const TileTotal& total = totals_[i];
           const std::int64_t block = static_cast<std::int64_t>(i) * tiles_.chunks() + chunk;
           total.put(sums(i + 1), rows_, columns_, partials + block * total.size() + total_offset);
         }
@@ -125,7 +155,7 @@ class LoopKernel final : public Kernel {
         case Action::Kind::chain: run_chain(action); break;
         case Action::Kind::store: store(action); break;
         case Action::Kind::total:
-          kernel_.totals_[action.index].add(values_[action.value], rows_, columns_, starts_task, sums(action.index + 1), sums(0));
+          totals_[action.index].add(values_[action.value], rows_, columns_, starts_task, sums(action.index + 1), sums(0));
           break;
       }
     }
@@ -173,6 +203,7 @@ class LoopKernel final : public Kernel {
     const LoopKernel& kernel_;
     const LoopTiles& tiles_;
     const TileCode& code_;
+    const std::vector<TileTotal>& totals_;
     BufferTable buffers_;
     std::int64_t sum_bytes_;
     // The slots, a spare set of sums, each total's sums, and then what is known of each value.
@@ -185,17 +216,13 @@ class LoopKernel final : public Kernel {
     std::int64_t rows_ = 0, columns_ = 0;
   };
 
-  LoopTiles tiles_;
-  std::int64_t tile_elements_;
-  TileCode code_;
-  std::vector<Operand> operands_;
-  std::vector<TileTotal> totals_;
-  std::int64_t work_ = 0;
+  std::shared_ptr<const LoopPlan> plan_;
+  std::vector<Operand> operands_;  // the loads, the stores and the totals
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest) { return std::make_unique<cpu::LoopKernel>(nest); }
+std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike) { return std::make_unique<cpu::LoopKernel>(nest, static_cast<const cpu::LoopKernel*>(alike)); }
 
 }  // namespace tape::detail

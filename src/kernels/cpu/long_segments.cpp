@@ -70,7 +70,7 @@ void LongSegments::for_each_slot(const Body& body) const {
 }
 
 // Each thread owns a range of the totals, so the order of their terms is that of the indices.
-void LongSegments::add_up(const View& updates, const std::int64_t* sources) const {
+void LongSegments::add_up(const View& updates) const {
   if (count_ == 0) return;
   for_each_slot([&](auto* totals, const auto* elements) {
     for (std::int64_t j = 0; j < inner_; ++j) totals[j] = {elements[j]};
@@ -86,7 +86,7 @@ void LongSegments::add_up(const View& updates, const std::int64_t* sources) cons
               if (segment_of_[i] < low || segment_of_[i] >= high) continue;
               auto* __restrict totals =
                   reinterpret_cast<LongSum<T>*>(totals_->data()) + (o * count_ + segment_of_[i]) * inner;
-              const T* __restrict terms = updates.as<T>() + (sources != nullptr ? sources[i] : (o * indices_.count + i) * inner);
+              const T* __restrict terms = updates.as<T>() + (o * indices_.count + i) * inner;
               for (std::int64_t j = 0; j < inner; ++j) totals[j].add(terms[j]);
             }
           }

@@ -19,8 +19,7 @@ class LongSegments : Pinned {
 
   bool hold_every_update() const { return long_updates_ == indices_.count; }
   // Takes the slots' present values, and adds their updates. It writes nothing to `out`.
-  // `sources` has the start of each update, unless it is null.
-  void add_up(const View& updates, const std::int64_t* sources) const;
+  void add_up(const View& updates) const;
   void write() const;
 
  private:

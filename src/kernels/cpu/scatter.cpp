@@ -9,10 +9,8 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
-#include "tape/core/fusion.h"
 
-namespace tape::detail {
-namespace cpu {
+namespace tape::detail::cpu {
 namespace {
 
 struct ScatterPlan {
@@ -20,7 +18,6 @@ struct ScatterPlan {
   const View& updates;
   const View& out;
   std::int64_t outer, inner;
-  const std::int64_t* sources;  // where each update starts, if they are not one after another. Then outer is 1
 };
 
 // Calls combine(slice of out, slice of updates) for every update.
@@ -30,23 +27,19 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
   const std::int64_t* offsets = plan.indices.offsets.data();
   const std::int64_t inner = plan.inner;
   const std::int64_t span = plan.out.size / plan.outer;
-  const auto start = [inner, sources = plan.sources](std::int64_t i) { return sources != nullptr ? sources[i] : i * inner; };
   if (plan.outer > 1 || plan.updates.size < thresholds.least_parallel_work ||
       (inner == 1 && available_threads() == 1)) {
     return parallel_for(plan.outer, plan.updates.size, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t o = first; o < last; ++o) {
         T* out = plan.out.as<T>() + o * span;
         const T* updates = plan.updates.as<T>() + o * count * inner;
-        if (inner == 1 && plan.sources == nullptr) {
+        if (inner == 1) {
           for (std::int64_t i = 0; i < count; ++i) combine(out + offsets[i], updates + i);
           continue;
         }
-        const auto prefetch = [&](std::int64_t i) {
-          prefetch_slice(out + offsets[i], inner);
-          if (plan.sources != nullptr) prefetch_slice(updates + start(i), inner);
-        };
+        const auto prefetch = [&](std::int64_t i) { prefetch_slice(out + offsets[i], inner); };
         for_each_prefetched(count, prefetch,
-                            [&](std::int64_t i) { combine(out + offsets[i], updates + start(i)); });
+                            [&](std::int64_t i) { combine(out + offsets[i], updates + i * inner); });
       }
     });
   }
@@ -63,16 +56,16 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
         listed +=
             static_cast<std::uint64_t>(offsets[i] - low) < static_cast<std::uint64_t>(high - low) ? 1 : 0;
       }
-      if (inner == 1 && plan.sources == nullptr) {
+      if (inner == 1) {
         for (std::int64_t i = 0; i < listed; ++i) combine(out + offsets[own[i]], updates + own[i]);
         continue;
       }
       const auto prefetch = [&](std::int64_t i) {
         prefetch_slice(out + offsets[own[i]], inner);
-        prefetch_slice(updates + start(own[i]), inner);
+        prefetch_slice(updates + own[i] * inner, inner);
       };
       for_each_prefetched(listed, prefetch,
-                          [&](std::int64_t i) { combine(out + offsets[own[i]], updates + start(own[i])); });
+                          [&](std::int64_t i) { combine(out + offsets[own[i]], updates + own[i] * inner); });
     }
   });
 }
@@ -107,20 +100,22 @@ void overwrite(const ScatterPlan& plan) {
   });
 }
 
-// All that can throw comes before the first write.
-void run_scatter(Combine combine, const View& base, const View& indices, Indexing indexing, const View& updates,
-                 const std::int64_t* sources, const View& out) {
+}  // namespace
+
+void CpuBackend::scatter(Combine combine, const View& base, const View& indices, Indexing indexing,
+                         const View& updates, const View& out) {
+  // All that can throw comes before the first write.
   const ResolvedIndices resolved(out.shape, dense_strides(out.shape), indices, indexing);
   const DenseInput dense_updates(updates);
   const ScatterPlan plan{resolved, *dense_updates, out, extent_product(out.shape, 0, resolved.first_axis),
-                         extent_product(out.shape, resolved.last_axis, out.rank()), sources};
+                         extent_product(out.shape, resolved.last_axis, out.rank())};
   std::optional<LongSegments> long_segments;
   if (combine == Combine::sum && LongSegments::possible(indices, indexing, resolved, updates))
     long_segments.emplace(resolved, out, plan.outer, plan.inner);
-  if (base.data != out.data) backend_for(out.device).copy(base, out);
+  if (base.data != out.data) copy(base, out);
   if (updates.size == 0) return;
   if (long_segments) {
-    long_segments->add_up(*dense_updates, sources);
+    long_segments->add_up(*dense_updates);
     if (!long_segments->hold_every_update()) combine_updates<ElementOp::add>(plan);
     return long_segments->write();
   }
@@ -134,24 +129,4 @@ void run_scatter(Combine combine, const View& base, const View& indices, Indexin
   }
 }
 
-}  // namespace
-
-void CpuBackend::scatter(Combine combine, const View& base, const View& indices, Indexing indexing,
-                         const View& updates, const View& out) {
-  run_scatter(combine, base, indices, indexing, updates, nullptr, out);
-}
-
-}  // namespace cpu
-
-void host_scatter_gathered(Combine combine, const View& base, const View& rows, const GatheredRows& updates,
-                           const View& out) {
-  std::optional<cpu::ResolvedIndices> picked;
-  {
-    const ScopedValue blamed(this_thread.call, updates.site);
-    picked.emplace(updates.source.shape, updates.source.strides, updates.picks, Indexing{});
-  }
-  const View as_gathered(out.with(with_extent(out.shape, 0, rows.size)), updates.source.data);
-  cpu::run_scatter(combine, base, rows, Indexing{}, as_gathered, picked->offsets.data(), out);
-}
-
-}  // namespace tape::detail
+}  // namespace tape::detail::cpu

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cpu/threaded_code.h"
 #include "tape/core/backend.h"
 
 namespace tape::detail::cpu {
@@ -48,22 +49,18 @@ struct Gemm {
   bool rectifies = false;
 };
 
-// Elementwise ops on a running value that stays in registers, a block at a time.
-inline constexpr std::int64_t longest_chain_block = 256;  // in bytes
-using ChainCode = void (*)();
-struct ChainStep {
-  enum class Form : std::uint8_t {
-    load,
-    store,
-    running_first,  // `op` of the running value, and the operand if it takes two
-    running_second,
-    stop
-  };
-  ChainCode run;          // from SimdKernels::chain_step
-  std::uint32_t operand;  // its place in a table of pointers
-  std::int32_t mask;      // of the position: 0 for an operand that is one block of equal elements
+// Each row of `out` is its row of `base`, plus rows of `source` in their order. Row i has those that are listed in
+// `sources` from ends[i - 1] up to ends[i].
+struct RowSums {
+  const std::byte* base;
+  std::byte* out;
+  const std::byte* source;
+  const std::int64_t* sources;  // in elements. Some more follow the last, for the prefetches
+  const std::int64_t* ends;
+  std::int64_t width;
 };
-using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t bytes);
+inline constexpr std::int64_t row_sum_lookahead = 16;
+using RowSumLoop = void (*)(const RowSums& sums, std::int64_t first_row, std::int64_t last_row);
 
 // The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.
 struct SimdKernels {
@@ -74,8 +71,12 @@ struct SimdKernels {
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
-  ChainCode (*chain_step)(ChainStep::Form form, ElementOp op, DType dtype);
-  ChainLoop (*chain_loop)(DType dtype);  // for a multiple of longest_chain_block
+  RowSumLoop (*row_sum_loop)(DType dtype);
+  Handler (*chain_step)(ChainStep::Form form, ElementOp op, DType dtype);
+  ChainLoop (*chain_loop)(DType dtype);
+  SmallEntry (*small_entry)(const SmallInstruction& instruction, Passed passed);
+  SmallRun run_small;
+  std::int64_t vector_bytes;
   // The bytes of workspace that suffice for the product, or for any band of its rows or columns.
   std::int64_t (*gemm_workspace)(const Gemm& product);
   void (*gemm)(const Gemm& product, std::byte* workspace);
@@ -90,5 +91,5 @@ bool baseline_forced();
 // C names, so that the build can hide every other symbol of those objects.
 extern "C" const tape::detail::cpu::SimdKernels* tape_simd_baseline();
 extern "C" const tape::detail::cpu::SimdKernels* tape_simd_avx2();
-// Replaces the products in a copy of the AVX2 kernels.
+// Replaces the products and the chains in a copy of the AVX2 kernels.
 extern "C" void tape_simd_avx512(tape::detail::cpu::SimdKernels* kernels);

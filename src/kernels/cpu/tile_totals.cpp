@@ -45,7 +45,7 @@ void sum_short_rows(const std::byte* tile, std::int64_t rows, std::int64_t colum
 }  // namespace
 
 TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t terms, const LoopTiles& tiles)
-    : to_(total.to),
+    : size_(total.to.view.size),
       reduction_(total.reduction),
       dtype_(dtype),
       terms_(terms),
@@ -55,7 +55,7 @@ TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t ter
       row_step_(tiles.rows().total_step),
       reduce_(simd().reduce_loop(reduction_, dtype)),
       combine_(host_element_loop(combining_op(reduction_), DType::float64)),
-      narrow_(simd().convert_loop(DType::float64, to_.view.dtype)) {}
+      narrow_(simd().convert_loop(DType::float64, total.to.view.dtype)) {}
 
 void TileTotal::fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const {
   if (across_ && (down_ || rows == 1)) return reduce_(tile, rows * columns, 1, 1, out);
@@ -77,18 +77,19 @@ void TileTotal::add(const std::byte* tile, std::int64_t rows, std::int64_t colum
 void TileTotal::put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const {
   const std::int64_t width = across_ ? 1 : columns;
   for (std::int64_t row = 0; row < (down_ ? 1 : rows); ++row) {
-    for (std::int64_t j = 0; j < width; ++j) partials[row * row_step_ + j * column_step_] = sums[row * width + j];
+    double* to = partials + row * row_step_;
+    for (std::int64_t j = 0, step = column_step_; j < width; ++j) to[j * step] = sums[row * width + j];
   }
 }
 
-void TileTotal::finish(double* partials, std::int64_t chunks, BufferTable buffers) const {
+void TileTotal::finish(double* partials, std::int64_t chunks, std::byte* out) const {
   // In pairs, so that the rounding error grows only with the depth.
   for (std::int64_t left = chunks; left > 1; left -= left / 2) {
     const double* upper = partials + (left - left / 2) * size();
     combine_(std::array<const void*, 2>{partials, upper}.data(), partials, left / 2 * size());
   }
   for (std::int64_t i = 0; reduction_ == Reduction::mean && i < size(); ++i) partials[i] /= static_cast<double>(terms_);
-  narrow_(std::array<const void*, 1>{partials}.data(), to_.address(buffers), size());
+  narrow_(std::array<const void*, 1>{partials}.data(), out, size());
 }
 
 }  // namespace tape::detail::cpu

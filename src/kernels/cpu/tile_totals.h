@@ -10,18 +10,18 @@ class TileTotal {
  public:
   TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t terms, const LoopTiles& tiles);
 
-  std::int64_t size() const { return to_.view.size; }
+  std::int64_t size() const { return size_; }
   // Folds the reduced axes of a flat tile into `sums`, which the first tile of a task sets. `spare` is as large.
   void add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums, double* spare) const;
   // Puts a task's sums at their place among those of all tasks, from `partials` on.
   void put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const;
   // `partials` has size() sums for each chunk.
-  void finish(double* partials, std::int64_t chunks, BufferTable buffers) const;
+  void finish(double* partials, std::int64_t chunks, std::byte* out) const;
 
  private:
   void fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const;
 
-  BufferView to_;
+  std::int64_t size_;
   Reduction reduction_;
   DType dtype_;
   std::int64_t terms_;

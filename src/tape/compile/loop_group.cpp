@@ -4,6 +4,28 @@
 #include "tape/core/thresholds.h"
 
 namespace tape::detail {
+namespace {
+
+std::vector<std::int64_t> signature_of(const LoopNest& nest) {
+  std::vector<std::int64_t> words = {rank_of(nest.shape), std::ssize(nest.values), std::ssize(nest.stores)};
+  words.reserve(nest.shape.size() * (nest.loads.size() + nest.stores.size() + 2) + 4 * nest.values.size() + 16);
+  const auto add = [&](auto... more) { (words.push_back(static_cast<std::int64_t>(more)), ...); };
+  const auto add_strides = [&](const BufferView& x) { words.insert(words.end(), x.view.strides.begin(), x.view.strides.end()); };
+  for (int axis = 0; axis < rank_of(nest.shape); ++axis) add(nest.shape[axis], nest.reduced.contains(axis));
+  for (const LoopNest::Value& value : nest.values) {
+    add(static_cast<int>(value.kind) << 16 | static_cast<int>(value.dtype) << 8 | static_cast<int>(value.element));
+    add(value.inputs[0], value.inputs[1], value.inputs[2]);
+  }
+  for (const BufferView& load : nest.loads) add_strides(load);
+  for (const LoopNest::Store& store : nest.stores) {
+    add(store.value);
+    add_strides(store.to);
+  }
+  for (const LoopNest::Total& total : nest.totals) add(total.value, total.reduction, total.to.view.dtype);
+  return words;
+}
+
+}  // namespace
 
 LoopGroup::LoopGroup(const Shape& shape, const Node& first) : nest_{shape} {
   step_.name = "fused";
@@ -82,7 +104,7 @@ void LoopGroup::offer_reuses(const Schedule& schedule) {
   }
 }
 
-Step LoopGroup::finish(const Schedule& schedule) {
+Step LoopGroup::finish(const Schedule& schedule, LoopKernels& known) {
   const auto note_output = [&](const BufferView& to) {
     step_.writes.push_back(to.buffer);
     step_.bytes += to.view.bytes();
@@ -90,7 +112,9 @@ Step LoopGroup::finish(const Schedule& schedule) {
   for (const LoopNest::Store& store : nest_.stores) note_output(store.to);
   for (const LoopNest::Total& total : nest_.totals) note_output(total.to);
   offer_reuses(schedule);
-  step_.kernel = host_loop_kernel(nest_);
+  const Kernel*& alike = known[signature_of(nest_)];
+  step_.kernel = host_loop_kernel(nest_, alike);
+  alike = step_.kernel.get();
   return std::move(step_);
 }
 

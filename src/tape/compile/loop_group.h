@@ -1,9 +1,15 @@
 // Elementwise ops of one shape that are waiting to become a single step.
 #pragma once
 
+#include <map>
+
 #include "tape/compile/schedule.h"
 
 namespace tape::detail {
+
+// The kernels made so far, by all of their nest but its buffers and offsets. An unrolled loop has the same few again
+// and again.
+using LoopKernels = std::map<std::vector<std::int64_t>, const Kernel*>;
 
 class LoopGroup {
  public:
@@ -21,7 +27,7 @@ class LoopGroup {
   void store(std::uint32_t value, const BufferView& to) { nest_.stores.push_back({value, to}); }
   void total(std::uint32_t value, const Structure& reduction, const BufferView& to);
   void note_op(const char* name) { step_.note_op(name); }
-  Step finish(const Schedule& schedule);
+  Step finish(const Schedule& schedule, LoopKernels& known);
 
   std::vector<NodeId> members;  // whose values or totals it makes
 

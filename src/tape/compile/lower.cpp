@@ -242,7 +242,7 @@ class Lowering {
       const Member& member = members_[std::exchange(values_[id].member, none)];
       if (member.value != none && (member.uses_left > 0 || places_.contains(id))) group.store(member.value, give_memory(id));
     }
-    push(group.finish(schedule_));
+    push(group.finish(schedule_, loop_kernels_));
     groups_.remove_if([&](const LoopGroup& open) { return &open == &group; });
   }
 
@@ -291,9 +291,9 @@ class Lowering {
     BufferViews from, to;
     for (const Piece& piece : pieces) {
       LoopGroup* group = open_group(piece.window.view.shape);
-      if (group != nullptr && member_of(piece.value, group) != nullptr) {
+      const auto placed = places_.find(piece.value);
+      if (group != nullptr && member_of(piece.value, group) != nullptr && is_worth_writing_apart(schedule_, piece.window)) {
         const std::uint32_t value = value_in(*group, piece.value);
-        const auto placed = places_.find(piece.value);
         if (placed == places_.end() || !shows_the_same(placed->second, piece.window)) group->store(value, piece.window);
         group->note_op(flow_.operation(id).name);
       } else if (!shows_the_same(in_memory(piece.value), piece.window)) {
@@ -345,12 +345,13 @@ class Lowering {
       return indexing.kind == Indexing::Kind::slices && indexing.axis == 0 && flow_.is_fusable(id);
     };
     for (NodeId id = 0; id < flow_.size(); ++id) {
-      if (flow_.kind(id) != OpKind::scatter || !is_by_rows(id)) continue;
+      if (flow_.kind(id) != OpKind::scatter || !is_by_rows(id) || flow_.spec(id).dtype < DType::float32) continue;
+      if (flow_.structure(id).combine != Combine::add && flow_.structure(id).combine != Combine::sum) continue;
       const NodeId updates = flow_.input(id, 2);
       if (flow_.kind(updates) != OpKind::gather || flow_.uses[updates] != 1 || !is_by_rows(updates)) continue;
-      // A few rows of a large source are not worth keeping it for, or copying it.
+      // A few rows are not worth a pass over the base, or keeping a large source.
       const View& source = flow_.spec(flow_.input(updates, 0));
-      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) && source.size <= flow_.spec(updates).size)
+      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) && std::max(source.size, flow_.spec(id).size) / 2 <= flow_.spec(updates).size)
         fused_gathers_.insert(updates);
     }
   }
@@ -358,7 +359,8 @@ class Lowering {
   void lower_gathered_scatter(NodeId id) {
     const NodeId gather = flow_.input(id, 2);
     const BufferView source = dense_in_memory(flow_.input(gather, 0));
-    const BufferViews inputs = {in_memory(flow_.input(id, 0)), in_memory(flow_.input(id, 1)), source, in_memory(flow_.input(gather, 1))};
+    BufferViews inputs = {in_memory(flow_.input(id, 0)), in_memory(flow_.input(id, 1)), source, in_memory(flow_.input(gather, 1))};
+    if (!inputs[0].view.dense) inputs[0] = dense_copy(flow_.input(id, 0));
     emit(gathered_scatter_step(schedule_, flow_.structure(id).combine, flow_.site(gather), inputs, give_memory(id)), id);
   }
 
@@ -387,6 +389,7 @@ class Lowering {
   std::deque<BufferView> layouts_;
   std::list<LoopGroup> groups_;  // the open ones, none of which needs another
   std::vector<Member> members_;
+  LoopKernels loop_kernels_;
   SmallCodeBuilder small_code_;
   Step small_step_{};
   std::vector<std::size_t> small_steps_;

@@ -54,8 +54,7 @@ class PiecePlacer {
       id = flow_.input(id, 0);
     }
     if (is_kept_[id] || flow_.nodes[id].role != Role::op || flow_.fits_registers(id) || !can_write(id, window.view)) return;
-    const bool has_long_rows = window.view.rank() > 0 && window.view.shape[-1] * size_of(window.view.dtype) >= std::int64_t{block_alignment};
-    if (!window.view.dense && flow_.uses[id] > 1 && (wants_dense_[id] || !has_long_rows)) return;
+    if (!is_worth_writing_apart(schedule_, window) || (!window.view.dense && wants_dense_[id] && flow_.uses[id] > 1)) return;
     // The whole takes its memory when its first piece is made.
     constexpr std::uint32_t few_steps = 2;
     const bool is_early = heavy_steps_before_[wholes_.at(window.buffer)] - heavy_steps_before_[id] > few_steps;
@@ -80,6 +79,12 @@ class PiecePlacer {
 };
 
 }  // namespace
+
+bool is_worth_writing_apart(const Schedule& schedule, const BufferView& window) {
+  constexpr std::int64_t long_row_bytes = 256;
+  return window.view.dense || window.view.shape[-1] * size_of(window.view.dtype) >= long_row_bytes ||
+         schedule.buffers[window.buffer].bytes <= thresholds.most_early_joined_bytes / 4;
+}
 
 std::unordered_map<NodeId, BufferView> place_pieces(const Dataflow& flow, Schedule& schedule) {
   bool any = false;

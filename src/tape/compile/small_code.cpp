@@ -219,7 +219,7 @@ void SmallCodeBuilder::end_block() {
 
 // One pass from the end. A register gets its place at its last use, and gives it up at its definition.
 SmallCode SmallCodeBuilder::finish(BufferId registers, std::int64_t& bytes) {
-  constexpr std::uint32_t vector_bytes = 32;
+  constexpr std::uint32_t vector_bytes = padded_register_bytes;
   constexpr std::uint32_t unplaced = 0;
   SmallCode code{{}, {}, std::move(constants_), registers};
   auto end = static_cast<std::uint32_t>(divide_up(std::ssize(code.constants) + 1, vector_bytes) * vector_bytes);
@@ -263,7 +263,7 @@ SmallCode SmallCodeBuilder::finish(BufferId registers, std::int64_t& bytes) {
   }
   instructions_.erase(instructions_.begin(), kept);
   code.instructions = std::move(instructions_);
-  bytes = end;
+  bytes = end + vector_bytes;
   return code;
 }
 

@@ -66,9 +66,12 @@ struct LoopNest {
   std::vector<Total> totals{};
   AxisSet reduced{};
 };
-std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest);
+// `alike` may be a kernel for a nest that differs only in its buffers and offsets. The two then share their code.
+std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike);
 
-// One step on a few elements. Its operands are byte offsets in a buffer of registers.
+// One step on a few elements. Its operands are byte offsets in a buffer of registers. A register of several elements
+// takes a multiple of `padded_register_bytes`, and that many follow the last.
+inline constexpr std::uint32_t padded_register_bytes = 32;
 struct SmallInstruction {
   enum class Form : std::uint8_t {
     map,      // `element` of a, b and c, on `count` elements each
@@ -106,7 +109,8 @@ struct FusedProduct {
 };
 std::unique_ptr<Kernel> host_product_kernel(FusedProduct product);
 
-// A scatter by rows, whose updates are the rows `picks` of a dense `source`, without a copy of them.
+// A scatter by rows that adds float32 or float64, whose updates are the rows `picks` of `source`, without a copy of
+// them. The source and the base are dense. It costs the size of the base too.
 struct GatheredRows {
   const View& source;
   const View& picks;

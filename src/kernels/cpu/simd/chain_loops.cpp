@@ -1,15 +1,40 @@
-// Each step of a chain ends by calling the next, with the running value as eight vector arguments. An optimiser
-// makes those calls jumps, and the value never leaves the registers.
+// The handlers of chains. The running value is eight vectors.
+#include <cstring>
 #include <utility>
 
+#ifdef __AVX512F__
+#include <immintrin.h>
+#else
 #include "kernels/cpu/simd/vector_math.h"
+#endif
+
+#include "kernels/common/element_ops.h"
+#include "kernels/cpu/simd/loops.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
+#ifdef __AVX512F__
+// All that the inlined ops need. They are exact, so the width changes no bit.
+template <class T>
+struct ChainMath {
+  using Element = T;
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
+  typedef T Value __attribute__((vector_size(64)));
+
+  static __m512 abs(__m512 x) { return _mm512_abs_ps(x); }
+  static __m512d abs(__m512d x) { return _mm512_abs_pd(x); }
+  static __m512 sqrt(__m512 x) { return _mm512_sqrt_ps(x); }
+  static __m512d sqrt(__m512d x) { return _mm512_sqrt_pd(x); }
+};
+#else
+template <class T>
+using ChainMath = VectorMath<T>;
+#endif
+
 template <class T>
 struct RegisterChain {
-  using Math = VectorMath<T>;
+  using Math = ChainMath<T>;
   using V = typename Math::Value;
   using Form = ChainStep::Form;
   using Step = void (*)(const ChainStep*, std::byte* const*, std::int64_t, V, V, V, V, V, V, V, V);
@@ -17,38 +42,41 @@ struct RegisterChain {
   static_assert(longest_chain_block % block_bytes == 0);
 
   template <Form form, ElementOp op>
-  [[gnu::always_inline]] static V advance(V running, T* at) {
-    using Functions = FloatFunctions<Math>;
+  [[gnu::always_inline]] static V advance(V running, std::byte* at) {
+#ifdef __SSE2__
+    // One vector at a time, or GCC starts on all eight and runs out of registers.
+    __asm__ volatile("" : "+x"(running) : : "memory");
+#endif
+    V operand = running;
     if constexpr (form == Form::store) {
-      Math::store(at, running, Math::lanes);
-      return running;
-    } else if constexpr (form == Form::load) {
-      return Math::load(at, Math::lanes);
-    } else if constexpr (traits_of(op).arity == 1) {
-      return Functions::template evaluate<op>(running, running, running);
-    } else if constexpr (form == Form::running_first) {
-      return Functions::template evaluate<op>(running, Math::load(at, Math::lanes), running);
-    } else {
-      return Functions::template evaluate<op>(Math::load(at, Math::lanes), running, running);
+      std::memcpy(at, &running, sizeof(V));
+    } else if constexpr (form == Form::load || traits_of(op).arity == 2) {
+      std::memcpy(&operand, at, sizeof(V));
     }
+    if constexpr (form == Form::running_first) operand = FloatFunctions<Math>::template evaluate<op>(running, operand, running);
+    if constexpr (form == Form::running_second) operand = FloatFunctions<Math>::template evaluate<op>(operand, running, running);
+#ifdef __SSE2__
+    __asm__ volatile("" : "+x"(operand));
+#endif
+    return operand;
   }
 
   template <Form form, ElementOp op>
   [[gnu::flatten]] static void step(const ChainStep* self, std::byte* const* operands, std::int64_t position, V v0,
                                     V v1, V v2, V v3, V v4, V v5, V v6, V v7) {
     if constexpr (form != Form::stop) {
-      T* at = reinterpret_cast<T*>(operands[self->operand] + (position & self->mask));
-      constexpr auto next = [](V running, T* address) { return advance<form, op>(running, address); };
-      constexpr std::int64_t n = Math::lanes;
+      std::byte* at = operands[self->operand] + (position & self->mask);
+      constexpr auto next = [](V running, std::byte* address) { return advance<form, op>(running, address); };
+      constexpr std::int64_t n = sizeof(V);
       v0 = next(v0, at), v1 = next(v1, at + n), v2 = next(v2, at + 2 * n), v3 = next(v3, at + 3 * n);
       v4 = next(v4, at + 4 * n), v5 = next(v5, at + 5 * n), v6 = next(v6, at + 6 * n), v7 = next(v7, at + 7 * n);
-      reinterpret_cast<Step>(self[1].run)(self + 1, operands, position, v0, v1, v2, v3, v4, v5, v6, v7);
+      reinterpret_cast<Step>(self[1].handler)(self + 1, operands, position, v0, v1, v2, v3, v4, v5, v6, v7);
     }
   }
 
   static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t bytes) {
     for (std::int64_t position = 0; position < bytes; position += block_bytes)
-      reinterpret_cast<Step>(steps->run)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{}, V{});
+      reinterpret_cast<Step>(steps->handler)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{}, V{});
   }
 
   template <ElementOp op>
@@ -76,9 +104,9 @@ struct RegisterChain {
 
 }  // namespace
 
-ChainCode find_chain_step(ChainStep::Form form, ElementOp op, DType dtype) {
-  if (dtype == DType::float32) return reinterpret_cast<ChainCode>(RegisterChain<float>::find(form, op));
-  return dtype == DType::float64 ? reinterpret_cast<ChainCode>(RegisterChain<double>::find(form, op)) : nullptr;
+Handler find_chain_step(ChainStep::Form form, ElementOp op, DType dtype) {
+  if (dtype == DType::float32) return reinterpret_cast<Handler>(RegisterChain<float>::find(form, op));
+  return dtype == DType::float64 ? reinterpret_cast<Handler>(RegisterChain<double>::find(form, op)) : nullptr;
 }
 
 ChainLoop find_chain_loop(DType dtype) { return dtype == DType::float32 ? RegisterChain<float>::loop : RegisterChain<double>::loop; }

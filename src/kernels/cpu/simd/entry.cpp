@@ -27,8 +27,12 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .reduce_loop = loops::find_reduce_loop,
       .row_loop = loops::find_row_loop,
       .update_loop = loops::find_update_loop,
+      .row_sum_loop = loops::find_row_sum_loop,
       .chain_step = loops::find_chain_step,
       .chain_loop = loops::find_chain_loop,
+      .small_entry = loops::find_small_entry,
+      .run_small = loops::run_small_steps,
+      .vector_bytes = loops::register_bytes,
       .gemm_workspace = loops::product_workspace,
       .gemm = loops::multiply_matrices,
   };

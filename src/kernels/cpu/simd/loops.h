@@ -9,12 +9,21 @@
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
+#ifdef __AVX2__
+inline constexpr int register_bytes = 32;
+#else
+inline constexpr int register_bytes = 16;
+#endif
+
 ElementLoop find_element_loop(ElementOp op, DType dtype);
 ElementLoop find_convert_loop(DType from, DType to);
 ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);
 RowLoop find_row_loop(RowOp op, DType dtype);
 UpdateLoop find_update_loop(UpdateStep::Rule rule, DType dtype);
-ChainCode find_chain_step(ChainStep::Form form, ElementOp op, DType dtype);
+RowSumLoop find_row_sum_loop(DType dtype);
+SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed);
+const SmallStep* run_small_steps(const SmallStep* first, std::byte* registers, const SmallContext& context);
+Handler find_chain_step(ChainStep::Form form, ElementOp op, DType dtype);
 ChainLoop find_chain_loop(DType dtype);
 std::int64_t product_workspace(const Gemm& product);
 void multiply_matrices(const Gemm& product, std::byte* workspace);

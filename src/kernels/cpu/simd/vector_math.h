@@ -17,12 +17,6 @@
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
-#ifdef __AVX2__
-inline constexpr int register_bytes = 32;
-#else
-inline constexpr int register_bytes = 16;
-#endif
-
 template <class T>
 struct Register {
   // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
