@@ -56,9 +56,9 @@ class LoopKernel final : public Kernel {
   LoopKernel(const LoopNest& nest, const LoopKernel* alike)
       : plan_(alike != nullptr ? alike->plan_ : std::make_shared<LoopPlan>(nest)) {
     operands_.reserve(nest.loads.size() + nest.stores.size() + nest.totals.size());
-    for (const BufferView& load : nest.loads) operands_.push_back({load.buffer, load.offset});
-    for (const LoopNest::Store& store : nest.stores) operands_.push_back({store.to.buffer, store.to.offset});
-    for (const LoopNest::Total& total : nest.totals) operands_.push_back({total.to.buffer, total.to.offset});
+    for (const BufferView& load : nest.loads) operands_.push_back(load);
+    for (const LoopNest::Store& store : nest.stores) operands_.push_back(store.to);
+    for (const LoopNest::Total& total : nest.totals) operands_.push_back(total.to);
   }
 
   void run(BufferTable buffers) const override {
@@ -69,18 +69,13 @@ class LoopKernel final : public Kernel {
       Runner(*this, buffers).run_tasks(first, last, partials.data());
     });
     for (std::size_t i = 0; i < plan.totals.size(); ++i) {
-      const Operand& to = operands_[operands_.size() - plan.totals.size() + i];
-      plan.totals[i].finish(partials.data() + i * partials_of_total, plan.tiles.chunks(), buffers[to.buffer] + to.offset);
+      const BufferAddress& to = operands_[operands_.size() - plan.totals.size() + i];
+      plan.totals[i].finish(partials.data() + i * partials_of_total, plan.tiles.chunks(), to.address(buffers));
     }
   }
 
  private:
   using Action = TileCode::Action;
-
-  struct Operand {
-    BufferId buffer;
-    std::int64_t offset;
-  };
 
   class Runner {
    public:
@@ -130,8 +125,7 @@ class LoopKernel final : public Kernel {
 
     double* sums(std::size_t i) const { return reinterpret_cast<double*>(sums_ + static_cast<std::int64_t>(i) * sum_bytes_); }
     std::byte* address_of(std::size_t operand) const {
-      const Operand& origin = kernel_.operands_[operand];
-      return buffers_[origin.buffer] + origin.offset + tiles_.offset_at(position_, operand);
+      return kernel_.operands_[operand].address(buffers_) + tiles_.offset_at(position_, operand);
     }
     Block tile_of(const Action& action) const {
       return {address_of(action.index), tiles_.rows().steps[action.index], tiles_.columns().steps[action.index]};
@@ -217,7 +211,7 @@ class LoopKernel final : public Kernel {
   };
 
   std::shared_ptr<const LoopPlan> plan_;
-  std::vector<Operand> operands_;  // the loads, the stores and the totals
+  SmallVector<BufferAddress, 4> operands_;  // the loads, the stores and the totals
 };
 
 }  // namespace

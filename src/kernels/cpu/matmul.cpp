@@ -83,22 +83,24 @@ void end_apart(const Gemm& product) {
 // Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
 // so that the memory in use does not depend on timing.
 template <class Body>
-void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, const Body& body) {
+void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, std::span<std::byte> lent, const Body& body) {
   const std::int64_t parts = parallel_parts(count, work);
   const std::int64_t bytes = simd().gemm_workspace(largest);
-  const Scratch<std::byte> workspace(parts * bytes);
+  const bool borrows = parts * bytes <= std::ssize(lent);
+  const Scratch<std::byte> own(borrows ? 0 : parts * bytes);
+  std::byte* workspace = borrows ? lent.data() : own.data();
   parallel_for(parts, work, [&](std::int64_t first, std::int64_t last) {
-    body(part_start(count, parts, first), part_start(count, parts, last), workspace.data() + first * bytes);
+    body(part_start(count, parts, first), part_start(count, parts, last), workspace + first * bytes);
   });
 }
 
 // Threads take bands of the output's longer side, in whole tiles.
-void banded_gemm(const Gemm& whole, std::int64_t work) {
+void banded_gemm(const Gemm& whole, std::int64_t work, std::span<std::byte> lent) {
   const bool by_rows = whole.m >= whole.n;
   const std::int64_t extent = by_rows ? whole.m : whole.n;
   const std::int64_t tile = by_rows ? 6 : 16;
   const std::int64_t element = size_of(whole.dtype);
-  share_products(divide_up(extent, tile), work, whole,
+  share_products(divide_up(extent, tile), work, whole, lent,
                  [&](std::int64_t first_tile, std::int64_t last_tile, std::byte* workspace) {
                    const std::int64_t first = first_tile * tile;
                    Gemm band = whole;
@@ -151,13 +153,18 @@ std::int64_t product_work(std::int64_t outputs, std::int64_t k) {
          multiplications_per_copy;
 }
 
-void gemm(const Gemm& product) {
+std::optional<std::int64_t> gemm_workspace(const Gemm& product) {
+  if (sums_are_long(product) || suits_onednn(product)) return std::nullopt;
+  return parallel_parts(std::max(product.m, product.n), product_work(product.m * product.n, product.k)) * simd().gemm_workspace(product);
+}
+
+void gemm(const Gemm& product, std::span<std::byte> workspace) {
   if (sums_are_long(product)) {
     gemm_in_halves(product);
   } else if (suits_onednn(product) && onednn_has_room()) {
     onednn_gemm(product, available_threads());
   } else {
-    return banded_gemm(product, product_work(product.m * product.n, product.k));
+    return banded_gemm(product, product_work(product.m * product.n, product.k), workspace);
   }
   end_apart(product);
 }
@@ -186,7 +193,7 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
       for (std::int64_t i = first; i < last; ++i) gemm(product(i));
     });
   } else {
-    share_products(batches, product_work(out.size, k), product(0),
+    share_products(batches, product_work(out.size, k), product(0), {},
                    [&](std::int64_t first, std::int64_t last, std::byte* workspace) {
                      for (std::int64_t i = first; i < last; ++i) simd().gemm(product(i), workspace);
                    });

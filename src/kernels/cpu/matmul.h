@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "kernels/cpu/simd.h"
 
@@ -11,6 +12,9 @@ std::optional<MatrixOperand> as_matrix(const View& x);
 // The work, as parallel_for counts it, of `outputs` sums of `k` products each.
 std::int64_t product_work(std::int64_t outputs, std::int64_t k);
 // One product, by the library and on the threads that suit it.
-void gemm(const Gemm& product);
+// It takes memory of its own only if `workspace` is too small.
+void gemm(const Gemm& product, std::span<std::byte> workspace = {});
+// What suffices at the present count of threads. Nothing, if the product takes other memory too.
+std::optional<std::int64_t> gemm_workspace(const Gemm& product);
 
 }  // namespace tape::detail::cpu

@@ -55,11 +55,10 @@ struct RowSums {
   const std::byte* base;
   std::byte* out;
   const std::byte* source;
-  const std::int64_t* sources;  // in elements. Some more follow the last, for the prefetches
-  const std::int64_t* ends;
+  const std::int32_t* sources;  // edge_lookahead more follow the last
+  const std::int32_t* ends;
   std::int64_t width;
 };
-inline constexpr std::int64_t row_sum_lookahead = 16;
 using RowSumLoop = void (*)(const RowSums& sums, std::int64_t first_row, std::int64_t last_row);
 
 // The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.

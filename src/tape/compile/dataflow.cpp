@@ -44,6 +44,8 @@ Dataflow optimize(const Program& program) {
   if (!flow.exact && narrow_products(flow)) tidy(flow);
   if (!flow.exact && merge_products(flow)) tidy(flow);
   if (extend_products(flow)) tidy(flow);
+  const auto is_update = [](const Operation& operation) { return operation.structure.kind == OpKind::update; };
+  if (std::ranges::any_of(flow.operations, is_update)) tidy(flow, true);
   return flow;
 }
 

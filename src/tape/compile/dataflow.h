@@ -37,9 +37,9 @@ struct Dataflow : Graph {
 
 // Forwards state from writes to reads, takes folded values, and drops repeated ops and those that change nothing.
 Dataflow simplify(const Program& program);
-// Drops what nothing needs, and puts each node after its inputs. Optimizer steps go last, where they can work in
-// place.
-void tidy(Dataflow& flow);
+// Drops what nothing needs, and puts each node after its inputs. With `moves_updates`, which needs them in order
+// already, optimizer steps go where they can work in place.
+void tidy(Dataflow& flow, bool moves_updates = false);
 
 // Each of these says whether it has changed anything.
 

@@ -3,6 +3,7 @@
 #include "tape/api/trace_error.h"
 #include "tape/compile/profiler.h"
 #include "tape/core/fail.h"
+#include "tape/core/prefetch.h"
 #include "tape/dispatch/interceptor.h"
 
 namespace tape::detail {
@@ -103,20 +104,22 @@ class Executable::Run {
     const ScopedValue call(this_thread.call, this_thread.call);
     const ScopedValue in_rule(this_thread.in_rule, false);
     Profiler* const profiler = Profiler::of_this_thread();
-    for (std::size_t i = 0; i < schedule_.steps.size(); ++i) {
-      const Step& step = schedule_.steps[i];
-      const Site& site = self_.program_->sites[step.site];
+    const std::span<const Turn> turns = self_.turns_;
+    for (std::size_t i = 0; i < turns.size(); ++i) {
+      if (i + 2 < turns.size()) prefetch(turns[i + 2].kernel, 0, 2 * block_alignment);
+      const Site& site = self_.program_->sites[turns[i].site];
       this_thread.call = site.op != nullptr ? &site : nullptr;
       this_thread.in_rule = site.in_rule;
-      if (step.scattered != nullptr && plan_.needs_undo[i]) keep_overwritten(*step.scattered);
-      if (profiler == nullptr) {
-        step.kernel->run(buffers_.data());
-      } else {
-        Profiler::Span span(*profiler, self_.specs_[step.spec].device);
-        step.kernel->run(buffers_.data());
-        span.finish(step.bytes, step.name_with_ops());
-      }
+      if (turns[i].needs_undo) keep_overwritten(*schedule_.steps[i].scattered);
+      profiler == nullptr ? turns[i].kernel->run(buffers_.data()) : run_profiled(schedule_.steps[i], *profiler);
     }
+  }
+
+  void run_profiled(const Step& step, Profiler& profiler) const {
+    const std::string name = step.name_with_ops();
+    Profiler::Span span(profiler, self_.specs_[step.spec].device);
+    step.kernel->run(buffers_.data());
+    span.finish(step.bytes, name);
   }
 
   void keep_overwritten(const Step::Scattered& scatter) {
@@ -147,6 +150,8 @@ Executable::Executable(std::shared_ptr<const Program> program) : program_(std::m
   Dataflow flow = optimize(*program_);
   schedule_ = lower(flow, *program_);
   plan_ = plan_memory(schedule_);
+  turns_.reserve(schedule_.steps.size());
+  for (const Step& step : schedule_.steps) turns_.push_back({step.kernel.get(), step.site, plan_.needs_undo[turns_.size()]});
   constants_ = std::move(flow.constants);
   specs_ = std::move(flow.specs);
 }

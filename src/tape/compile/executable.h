@@ -19,6 +19,13 @@ class Executable : Pinned {
  private:
   class Run;
 
+  // All that a run needs of a step, so that a long list stays in the caches.
+  struct Turn {
+    const Kernel* kernel;
+    std::uint32_t site;
+    bool needs_undo;
+  };
+
   std::string describe(const Step& step) const;
 
   std::shared_ptr<const Program> program_;
@@ -26,6 +33,7 @@ class Executable : Pinned {
   SpecTable specs_;
   Schedule schedule_;
   MemoryPlan plan_;
+  std::vector<Turn> turns_;
 };
 
 }  // namespace tape::detail

@@ -79,6 +79,8 @@ std::uint32_t LoopGroup::map(ElementOp op, DType result, std::span<const std::ui
 }
 
 void LoopGroup::total(std::uint32_t value, const Structure& reduction, const BufferView& to) {
+  // Its float64 sums are the only memory of any size that a group takes.
+  step_.can_fail = step_.can_fail || to.view.size > thresholds.most_small_elements;
   nest_.reduced = reduction.axes;
   nest_.totals.push_back({value, reduction.reduction, to});
 }

@@ -109,12 +109,12 @@ class Lowering {
       group.store(group.load(from), to);
       group.note_op("copy");
     } else {
-      emit(copy_step({from}, {to}), id);
+      emit(plain_.copy({&from}, {&to}), id);
     }
     return to;
   }
 
-  BufferView dense_in_memory(NodeId id) {
+  const BufferView& dense_in_memory(NodeId id) {
     if (in_memory(id).view.dense) return in_memory(id);
     set_layout(id, dense_copy(id));
     flush();
@@ -297,20 +297,20 @@ class Lowering {
         if (placed == places_.end() || !shows_the_same(placed->second, piece.window)) group->store(value, piece.window);
         group->note_op(flow_.operation(id).name);
       } else if (!shows_the_same(in_memory(piece.value), piece.window)) {
-        from.push_back(in_memory(piece.value));
-        to.push_back(piece.window);
+        from.push_back(&in_memory(piece.value));
+        to.push_back(&piece.window);
       }
     }
     if (from.empty()) return flush();
-    if (from.size() == pieces.size() && whole.view.dense) return emit(op_step(schedule_, flow_.operation(id), inputs_in_memory(id), {whole}), id);
-    emit(copy_step(std::move(from), std::move(to)), id);
+    if (from.size() == pieces.size() && whole.view.dense) return emit(plain_.op(flow_.operation(id), inputs_in_memory(id), {&whole}), id);
+    emit(plain_.copy(from, to), id);
   }
 
   // ---- Single kernels
 
   BufferViews inputs_in_memory(NodeId id) {
     BufferViews inputs;
-    for (const NodeId input : flow_.inputs(id)) inputs.push_back(in_memory(input));
+    for (const NodeId input : flow_.inputs(id)) inputs.push_back(&in_memory(input));
     return inputs;
   }
 
@@ -324,18 +324,24 @@ class Lowering {
     const bool has_addend = flow_.inputs(id).size() == 3;
     if (has_addend && in_memory(flow_.input(id, 2)).view.strides.back() != 1) dense_in_memory(flow_.input(id, 2));
     const BufferViews inputs = inputs_in_memory(id);
-    FusedProduct product{inputs[0], inputs[1], give_memory(id), {}, flow_.structure(id).rectifies};
+    FusedProduct product{*inputs[0], *inputs[1], give_memory(id), {}, flow_.structure(id).rectifies};
     Step step{.kernel = nullptr, .writes = {product.out.buffer}, .name = "matmul", .bytes = product.out.view.bytes()};
-    for (const BufferView& input : inputs) {
-      step.reads.push_back(input.buffer);
-      step.bytes += input.view.bytes();
+    for (const BufferView* input : inputs) {
+      step.reads.push_back(input->buffer);
+      step.bytes += input->view.bytes();
     }
     if (has_addend) {
-      product.addend = broadcast_view(inputs[2], shape);
+      product.addend = broadcast_view(*inputs[2], shape);
       step.note_op("add");
     }
     if (product.rectifies) step.note_op("relu");
-    step.kernel = host_product_kernel(std::move(product));
+    const std::optional<std::int64_t> workspace = host_product_workspace(product);
+    step.can_fail = !workspace;
+    if (workspace.value_or(0) > 0) {
+      product.workspace = schedule_.add_buffer(View({{*workspace}, DType::uint8}, nullptr));
+      step.writes.push_back(product.workspace->buffer);
+    }
+    step.kernel = host_product_kernel(product);
     emit(std::move(step), id);
   }
 
@@ -351,32 +357,42 @@ class Lowering {
       if (flow_.kind(updates) != OpKind::gather || flow_.uses[updates] != 1 || !is_by_rows(updates)) continue;
       // A few rows are not worth a pass over the base, or keeping a large source.
       const View& source = flow_.spec(flow_.input(updates, 0));
-      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) && std::max(source.size, flow_.spec(id).size) / 2 <= flow_.spec(updates).size)
+      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) && std::max(source.size, flow_.spec(id).size) / 2 <= flow_.spec(updates).size &&
+          flow_.spec(flow_.input(id, 1)).size < INT32_MAX / 4)
         fused_gathers_.insert(updates);
     }
   }
 
   void lower_gathered_scatter(NodeId id) {
     const NodeId gather = flow_.input(id, 2);
-    const BufferView source = dense_in_memory(flow_.input(gather, 0));
-    BufferViews inputs = {in_memory(flow_.input(id, 0)), in_memory(flow_.input(id, 1)), source, in_memory(flow_.input(gather, 1))};
-    if (!inputs[0].view.dense) inputs[0] = dense_copy(flow_.input(id, 0));
-    emit(gathered_scatter_step(schedule_, flow_.structure(id).combine, flow_.site(gather), inputs, give_memory(id)), id);
+    const std::int64_t source_rows = flow_.spec(flow_.input(gather, 0)).shape[0];
+    const std::int64_t target_rows = flow_.spec(id).shape[0];
+    const std::array<std::int64_t, 4> key = {flow_.input(gather, 1), flow_.input(id, 1), source_rows, target_rows};
+    if (!edge_lists_.contains(key)) {
+      const BufferViews indices = {&in_memory(flow_.input(gather, 1)), &in_memory(flow_.input(id, 1))};
+      const View list({{edge_list_size(indices[0]->view.size, target_rows)}, DType::int32}, nullptr);
+      edge_lists_.emplace(key, schedule_.add_buffer(list));
+      emit(plain_.list_edges(flow_.site(gather), source_rows, target_rows, indices, edge_lists_.at(key)), id);
+    }
+    const BufferView& source = dense_in_memory(flow_.input(gather, 0));
+    const BufferView& given = in_memory(flow_.input(id, 0));
+    const BufferView base = given.view.dense ? given : dense_copy(flow_.input(id, 0));
+    emit(plain_.add_along_edges(flow_.structure(id).combine, {&base, &source, &edge_lists_.at(key)}, give_memory(id)), id);
   }
 
   void lower_plainly(NodeId id) {
     const Node& node = flow_.nodes[id];
     // A step that has begun to change the state must not have to allocate.
     if (flow_.kind(id) == OpKind::update) dense_in_memory(flow_.input(id, flow_.part_count(id)));
-    BufferViews inputs = inputs_in_memory(id);
+    const BufferViews inputs = inputs_in_memory(id);
     BufferViews outputs;
     std::vector<bool> given;
     for (NodeId out = node.spec != 0 ? id : id + 1; out <= id + flow_.part_count(id); ++out) {
       given.push_back(flow_.nodes[out].spec != 0);
-      if (given.back()) outputs.push_back(give_memory(out));
+      if (given.back()) outputs.push_back(&give_memory(out));
     }
-    emit(node.role == Role::call ? call_step(program_.functions[node.index], std::move(inputs), std::move(outputs), std::move(given))
-                                 : op_step(schedule_, flow_.operation(id), std::move(inputs), std::move(outputs)),
+    emit(node.role == Role::call ? plain_.call(program_.functions[node.index], inputs, outputs, given)
+                                 : plain_.op(flow_.operation(id), inputs, outputs),
          id);
   }
 
@@ -385,6 +401,8 @@ class Lowering {
   Schedule schedule_;
   std::unordered_map<NodeId, BufferView> places_;
   std::unordered_set<NodeId> fused_gathers_;
+  std::map<std::array<std::int64_t, 4>, BufferView> edge_lists_;  // by both indices, and both counts of rows
+  PlainSteps plain_{schedule_, !flow_.writes.empty()};
   std::vector<Whereabouts> values_;
   std::deque<BufferView> layouts_;
   std::list<LoopGroup> groups_;  // the open ones, none of which needs another

@@ -5,133 +5,155 @@
 namespace tape::detail {
 namespace {
 
-// Tensors on the stack, for the length of a kernel's call.
-class LentViews : Pinned {
- public:
-  LentViews(const BufferViews& views, BufferTable buffers) : impls_(std::ssize(views)) {
-    storage_.writable = false;
-    views_.reserve(views.size());
-    for (const BufferView& view : views) {
-      auto* impl = ::new (&impls_[std::ssize(views_)]) TensorImpl(view.view);
-      impl->data = view.address(buffers);
-      impl->storage = &storage_;
-      views_.push_back(impl);
-    }
-  }
-  ~LentViews() { std::destroy_n(impls_.data(), views_.size()); }
-
-  Views views() const { return span_of(views_); }
-
- private:
-  Storage storage_;
-  Scratch<TensorImpl> impls_;
-  SmallVector<const View*, 12> views_;
-};
-
 class PlainKernel final : public Kernel {
  public:
-  PlainKernel(BufferViews inputs, const BufferViews& outputs, StepBody body)
-      : views_(std::move(inputs)), input_count_(views_.size()), body_(std::move(body)) {
-    views_.insert(views_.end(), outputs.begin(), outputs.end());
+  PlainKernel(std::shared_ptr<const PlainSteps::Plan> plan, const BufferViews& views) : plan_(std::move(plan)) {
+    for (const BufferView* view : views) operands_.push_back(*view);
   }
 
   void run(BufferTable buffers) const override {
-    const LentViews lent(views_, buffers);
-    body_({lent.views().first(input_count_), nullptr}, lent.views().subspan(input_count_));
+    const Lent lent(*this, buffers);
+    const Views views = span_of(lent.views);
+    plan_->body({views.first(plan_->input_count), nullptr}, views.subspan(plan_->input_count));
   }
 
  private:
-  BufferViews views_;
-  std::size_t input_count_;
-  StepBody body_;
+  // Tensors on the stack, for the length of the call.
+  struct Lent {
+    static constexpr std::size_t usual_count = 10;
+
+    Lent(const PlainKernel& kernel, BufferTable buffers)
+        : more(kernel.operands_.size() > usual_count ? std::ssize(kernel.operands_) : 0) {
+      storage.writable = false;
+      views.reserve(kernel.operands_.size());
+      first = kernel.operands_.size() > usual_count ? more.data() : reinterpret_cast<TensorImpl*>(usual.data());
+      for (const BufferAddress& operand : kernel.operands_) {
+        auto* impl = ::new (first + views.size()) TensorImpl(kernel.plan_->views[views.size()]);
+        impl->data = operand.address(buffers);
+        impl->storage = &storage;
+        views.push_back(impl);
+      }
+    }
+    ~Lent() { std::destroy_n(first, views.size()); }
+
+    Storage storage;
+    alignas(TensorImpl) std::array<std::byte, usual_count * sizeof(TensorImpl)> usual;
+    Scratch<TensorImpl> more;
+    TensorImpl* first;
+    SmallVector<const View*, usual_count> views;
+  };
+
+  std::shared_ptr<const PlainSteps::Plan> plan_;
+  SmallVector<BufferAddress, 4> operands_;
 };
 
-void offer_reuse(const Schedule& schedule, const BufferViews& inputs, std::size_t input, const BufferView& out,
-                 SmallVector<Step::Reuse, 1>& reuses) {
-  const BufferView& x = inputs[input];
-  if (schedule.is_whole(x) && schedule.is_whole(out) && x.view.with(x.view.shape) == out.view &&
-      std::ranges::count(inputs, x.buffer, &BufferView::buffer) == 1)
-    reuses.push_back({out.buffer, x.buffer});
-}
-
-void note_scatter(Step& step, const BufferView& base, const BufferView& indices, Indexing indexing, TensorSpec updates) {
-  step.scattered = std::make_unique<Step::Scattered>(Step::Scattered{base, indices, indexing, std::move(updates)});
-}
-
-StepBody body_of(const Operation& operation) {
-  const Structure& structure = operation.structure;
-  if (structure.kind == OpKind::join) {
-    return [axis = structure.axis](const Inputs& in, Views out) { backend_for(out[0]->device).concat(in.views(), axis, *out[0]); };
+PlainSteps::Body body_of(const Operation& operation) {
+  if (operation.structure.kind == OpKind::join) {
+    return [axis = operation.structure.axis](const Inputs& in, Views out) { backend_for(out[0]->device).concat(in.views(), axis, *out[0]); };
   }
-  if (operation.type->compute != nullptr) {
-    return [type = operation.type, attributes = operation.op().attributes, keeper = operation.attributes](const Inputs& in, Views out) {
-      type->compute(attributes, backend_for(out[0]->device), in, out);
-    };
-  }
-  return [type = operation.type, attributes = operation.op().attributes, keeper = operation.attributes](const Inputs& in, Views out) {
-    const Tensor result = type->run(attributes, in, *out[0]);
-    backend_for(out[0]->device).copy(impl_of(result), *out[0]);
+  return [op = operation.op(), keeper = operation.attributes](const Inputs& in, Views out) {
+    Backend& backend = backend_for(out[0]->device);
+    if (op.type->compute != nullptr) return op.type->compute(op.attributes, backend, in, out);
+    backend.copy(impl_of(op.type->run(op.attributes, in, *out[0])), *out[0]);
   };
 }
 
 }  // namespace
 
-Step plain_step(const char* name, BufferViews inputs, BufferViews outputs, StepBody body) {
+template <class MakeBody>
+Step PlainSteps::make(const char* name, const void* sharing, const BufferViews& inputs, const BufferViews& outputs,
+                      const MakeBody& body) {
   Step step{.kernel = nullptr, .name = name};
-  for (const auto& [views, ids] : {std::pair(&inputs, &step.reads), std::pair(&outputs, &step.writes)}) {
-    for (const BufferView& view : *views) {
-      ids->push_back(view.buffer);
-      step.bytes += view.view.bytes();
-    }
+  BufferViews views = inputs;
+  views.append(outputs.begin(), outputs.end());
+  std::uint64_t hash = mix_hash(0, reinterpret_cast<std::uintptr_t>(sharing));
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    (i < inputs.size() ? step.reads : step.writes).push_back(views[i]->buffer);
+    step.bytes += views[i]->view.bytes();
+    hash = mix_hash(hash, views[i]->view.bytes());
+    for (const std::int64_t stride : views[i]->view.strides) hash = mix_hash(hash, stride);
   }
-  step.kernel = std::make_unique<PlainKernel>(std::move(inputs), outputs, std::move(body));
+  const auto is_alike = [](const View& known, const BufferView* x) {
+    return static_cast<const TensorSpec&>(known) == x->view && known.strides == x->view.strides;
+  };
+  const auto matches = [&](std::uint32_t i) {
+    return plans_[i].first == sharing && std::ranges::equal(plans_[i].second->views, views, is_alike);
+  };
+  const auto add_plan = [&] {
+    Plan plan{{}, inputs.size(), body()};
+    for (const BufferView* x : views) plan.views.push_back(x->view);
+    plans_.emplace_back(sharing, std::make_shared<Plan>(std::move(plan)));
+    return plans_.size() - 1;
+  };
+  const std::size_t plan = sharing != nullptr ? plans_by_views_.find_or_add(hash, matches, add_plan) : add_plan();
+  step.kernel = std::make_unique<PlainKernel>(plans_[plan].second, views);
   return step;
 }
 
-Step copy_step(BufferViews from, BufferViews to) {
-  Step step = plain_step("copy", std::move(from), std::move(to), [](const Inputs& in, Views out) {
-    for (std::size_t i = 0; i < out.size(); ++i) backend_for(out[i]->device).copy(in[i], *out[i]);
+void PlainSteps::offer_reuse(const BufferViews& inputs, std::size_t input, const BufferView& out, Step& step) const {
+  const BufferView& x = *inputs[input];
+  if (schedule_.is_whole(x) && schedule_.is_whole(out) && static_cast<const TensorSpec&>(x.view) == out.view &&
+      std::ranges::count(step.reads, x.buffer) == 1)
+    step.reuses.push_back({out.buffer, x.buffer});
+}
+
+Step PlainSteps::copy(const BufferViews& from, const BufferViews& to) {
+  Step step = make("copy", this, from, to, [] {
+    return [](const Inputs& in, Views out) {
+      for (std::size_t i = 0; i < out.size(); ++i) backend_for(out[i]->device).copy(in[i], *out[i]);
+    };
   });
   step.can_fail = false;
   return step;
 }
 
-Step op_step(const Schedule& schedule, const Operation& operation, BufferViews inputs, BufferViews outputs) {
+Step PlainSteps::op(const Operation& operation, const BufferViews& inputs, const BufferViews& outputs) {
   const OpKind kind = operation.structure.kind;
-  SmallVector<Step::Reuse, 1> reuses;
+  Step step = make(operation.name, &operation, inputs, outputs, [&] { return body_of(operation); });
   for (std::size_t i = 0; i < inputs.size() && operation.type != nullptr; ++i) {
-    const std::size_t output = outputs.size() == 1 && kind != OpKind::update ? 0 : i;
-    if (has_input(operation.type->reusable, i) && output < outputs.size()) offer_reuse(schedule, inputs, i, outputs[output], reuses);
+    const std::size_t output = operation.type->run != nullptr ? 0 : i;
+    if (has_input(operation.type->reusable, i) && output < outputs.size()) offer_reuse(inputs, i, *outputs[output], step);
   }
-  Step step = plain_step(operation.name, inputs, std::move(outputs), body_of(operation));
-  step.reuses = std::move(reuses);
-  step.can_fail = kind != OpKind::update && kind != OpKind::map && kind != OpKind::convert && kind != OpKind::patch;
-  if (kind == OpKind::scatter) note_scatter(step, inputs[0], inputs[1], operation.structure.indexing, inputs[2].view);
+  step.can_fail = kind != OpKind::update && (kind < OpKind::map || kind > OpKind::patch);
+  if (kind == OpKind::scatter && undoes_scatters_) {
+    step.scattered = std::make_unique<Step::Scattered>(
+        Step::Scattered{*inputs[0], *inputs[1], operation.structure.indexing, inputs[2]->view});
+  }
   return step;
 }
 
 // The function may keep what it is given, so it gets copies.
-Step call_step(const Program::Function& function, BufferViews inputs, BufferViews outputs, std::vector<bool> given) {
-  const auto body = [function, given = std::move(given)](const Inputs& in, Views out) {
-    Tensors arguments;
-    for (const View* x : in.views()) arguments.push_back(copy_of(*x, x->dtype));
-    SmallVector<const TensorSpec*, 4> traced;
-    for (std::size_t i = 0, next = 0; i < given.size(); ++i) traced.push_back(given[i] ? out[next++] : nullptr);
-    const Tensors results = call_again(function, arguments, span_of(traced));
-    for (std::size_t i = 0, next = 0; i < given.size(); ++i) {
-      if (given[i]) backend_for(traced[i]->device).copy(impl_of(results[i]), *out[next++]);
-    }
-  };
-  return plain_step("custom_op", std::move(inputs), std::move(outputs), body);
+Step PlainSteps::call(const Program::Function& function, const BufferViews& inputs, const BufferViews& outputs,
+                      const std::vector<bool>& given) {
+  return make("custom_op", nullptr, inputs, outputs, [&] {
+    return [&function, given](const Inputs& in, Views out) {
+      Tensors arguments;
+      for (const View* x : in.views()) arguments.push_back(copy_of(*x, x->dtype));
+      SmallVector<const TensorSpec*, 4> traced;
+      for (std::size_t i = 0, next = 0; i < given.size(); ++i) traced.push_back(given[i] ? out[next++] : nullptr);
+      const Tensors results = call_again(function, arguments, span_of(traced));
+      for (std::size_t i = 0, next = 0; i < given.size(); ++i) {
+        if (given[i]) backend_for(traced[i]->device).copy(impl_of(results[i]), *out[next++]);
+      }
+    };
+  });
 }
 
-Step gathered_scatter_step(const Schedule& schedule, Combine combine, const Site& gather, BufferViews inputs, const BufferView& out) {
-  Step step = plain_step("gather+scatter", inputs, {out}, [combine, gather](const Inputs& in, Views to) {
-    host_scatter_gathered(combine, in[0], in[1], {in[2], in[3], gather.op != nullptr ? &gather : nullptr}, *to[0]);
+Step PlainSteps::list_edges(const Site& gather, std::int64_t source_rows, std::int64_t target_rows,
+                            const BufferViews& indices, const BufferView& list) {
+  return make("sort_by_target", nullptr, indices, {&list}, [&] {
+    return [=](const Inputs& in, Views out) {
+      host_list_edges({in[0], source_rows, gather.op != nullptr ? &gather : nullptr}, {in[1], target_rows, this_thread.call}, *out[0]);
+    };
   });
-  offer_reuse(schedule, inputs, 0, out, step.reuses);
-  const Shape updates = joined(dims_of(inputs[1].view.shape), dims_from(out.view.shape, 1));
-  note_scatter(step, inputs[0], inputs[1], Indexing{}, out.view.with(updates));
+}
+
+Step PlainSteps::add_along_edges(Combine combine, const BufferViews& inputs, const BufferView& out) {
+  Step step = make("gather+scatter", nullptr, inputs, {&out}, [&] {
+    return [combine](const Inputs& in, Views to) { host_add_along_edges(combine, in[0], in[1], in[2], *to[0]); };
+  });
+  offer_reuse(inputs, 0, out, step);
+  step.can_fail = false;
   return step;
 }
 

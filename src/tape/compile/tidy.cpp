@@ -1,4 +1,7 @@
+#include <map>
+
 #include "tape/compile/dataflow.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail {
 namespace {
@@ -31,6 +34,53 @@ std::vector<std::uint32_t> count_readers(const Dataflow& flow) {
   return readers;
 }
 
+// A guess at what lower() will make of it. A wrong one costs a copy of the weights, and never their safety.
+bool may_fail(const Dataflow& flow, NodeId id) {
+  const OpKind kind = flow.kind(id);
+  if (flow.nodes[id].role != Role::op) return flow.nodes[id].role == Role::call;
+  if (kind == OpKind::update) return false;
+  if (flow.nodes[id].spec == 0 || !flow.is_fusable(id)) return true;
+  if (kind == OpKind::reduce) return flow.exact || !is_float(flow.spec(id).dtype) || flow.spec(id).size > thresholds.most_small_elements;
+  if (!flow.is_plain_product(id)) return kind < OpKind::map || kind > OpKind::patch;
+  const std::int64_t depth = flow.spec(flow.input(id, 0)).shape[1];
+  return depth > thresholds.longest_running_sum || flow.spec(id).size >= thresholds.least_onednn_product / depth;
+}
+
+// An optimizer's step whose results nothing reads goes where it can first work in place: after all that may fail, and
+// after the last reader of the old weights. Its gradient is then still in the cache, and dies young. This gives the
+// node that each such step follows.
+std::multimap<NodeId, NodeId> place_final_updates(const Dataflow& flow, const std::vector<std::uint32_t>& readers) {
+  const auto is_final = [&](NodeId id) {
+    if (flow.kind(id) != OpKind::update || readers[id] == 0) return false;
+    const auto parts = std::span(readers).subspan(id + 1, flow.part_count(id));
+    return std::ranges::all_of(parts, [](std::uint32_t count) { return (count & ~needed_outside) == 0; });
+  };
+  std::multimap<NodeId, NodeId> updates;
+  if (flow.writes.empty()) return updates;
+  NodeId safe_after = 0;
+  std::vector<NodeId> last_read(flow.size());  // also through views
+  for (NodeId id = flow.size(); id-- > 0;) {
+    if (readers[id] == 0 || is_final(id)) continue;
+    if (safe_after == 0 && may_fail(flow, id)) safe_after = id;
+    const bool is_view = flow.nodes[id].role == Role::op && flow.structure(id).is_view();
+    for (const NodeId input : flow.inputs(id)) last_read[input] = std::max({last_read[input], id, is_view ? last_read[id] : 0});
+  }
+  // The count of steps comes straight from the state, so it can be made at any time.
+  const auto is_given = [&](NodeId id) { return flow.inputs(id).empty() && flow.nodes[id].role != Role::call; };
+  const auto is_near_given = [&](NodeId id) { return flow.nodes[id].role != Role::call && std::ranges::all_of(flow.inputs(id), is_given); };
+  for (NodeId id = 0; id < flow.size(); ++id) {
+    if (!is_final(id)) continue;
+    NodeId after = safe_after;
+    for (std::uint32_t i = 0; i < flow.inputs(id).size(); ++i) {
+      const NodeId input = flow.input(id, i);
+      if (i < flow.part_count(id)) after = std::max(after, last_read[input]);
+      if (!is_near_given(input) || !flow.fits_registers(input)) after = std::max(after, is_given(input) ? 0 : input);
+    }
+    updates.emplace(after, id);
+  }
+  return updates;
+}
+
 class Reordering {
  public:
   explicit Reordering(const Dataflow& flow) : flow_(flow), renamed_(flow.size(), no_node) {
@@ -58,24 +108,17 @@ class Reordering {
 
 }  // namespace
 
-void tidy(Dataflow& flow) {
+void tidy(Dataflow& flow, bool moves_updates) {
   const std::vector<std::uint32_t> readers = count_readers(flow);
-  const auto is_final_update = [&](NodeId id) {
-    if (flow.kind(id) != OpKind::update) return false;
-    const auto parts = std::span(readers).subspan(id + 1, flow.part_count(id));
-    return std::ranges::all_of(parts, [](std::uint32_t count) { return (count & ~needed_outside) == 0; });
-  };
   Reordering order(flow);
-  std::vector<NodeId> updates;
+  const std::multimap<NodeId, NodeId> updates = moves_updates ? place_final_updates(flow, readers) : std::multimap<NodeId, NodeId>();
+  std::vector<bool> is_placed(updates.empty() ? 0 : flow.size());
+  for (const auto& entry : updates) is_placed[entry.second] = true;
+  auto update = updates.begin();
   for (NodeId id = 0; id < flow.size(); ++id) {
-    if (readers[id] == 0 || flow.nodes[id].role == Role::part) continue;
-    if (is_final_update(id)) {
-      updates.push_back(id);
-    } else {
-      order.emit(id);
-    }
+    if (readers[id] != 0 && flow.nodes[id].role != Role::part && (updates.empty() || !is_placed[id])) order.emit(id);
+    for (; update != updates.end() && update->first == id; ++update) order.emit(update->second);
   }
-  for (const NodeId id : updates) order.emit(id);
 
   flow.uses.assign(order.ordered.size(), 0);
   for (NodeId& id : flow.results) {

@@ -15,18 +15,23 @@ namespace tape::detail {
 using BufferId = std::uint32_t;
 using BufferTable = std::byte* const*;
 
-// A view whose buffer has no address yet.
-struct BufferView {
+struct BufferAddress {
   std::byte* address(BufferTable buffers) const { return buffers[buffer] + offset; }
+
+  BufferId buffer;
+  std::int64_t offset;  // in bytes
+};
+
+// A view whose buffer has no address yet.
+struct BufferView : BufferAddress {
+  BufferView(BufferId in, std::int64_t from, View shown) : BufferAddress{in, from}, view(std::move(shown)) {}
   View at(BufferTable buffers) const {
     View placed = view;
     placed.data = address(buffers);
     return placed;
   }
 
-  BufferId buffer;
-  std::int64_t offset;  // in bytes
-  View view;            // its data is null
+  View view;  // its data is null
 };
 
 // Threads may run one at the same time.
@@ -106,17 +111,23 @@ struct FusedProduct {
   BufferView a, b, out;
   std::optional<BufferView> addend;  // of out's shape
   bool rectifies = false;
+  std::optional<BufferView> workspace{};
 };
-std::unique_ptr<Kernel> host_product_kernel(FusedProduct product);
+// The bytes with which it takes no memory of its own, until it is given more threads. Nothing if it always does.
+std::optional<std::int64_t> host_product_workspace(const FusedProduct& product);
+std::unique_ptr<Kernel> host_product_kernel(const FusedProduct& product);
 
-// A scatter by rows that adds float32 or float64, whose updates are the rows `picks` of `source`, without a copy of
-// them. The source and the base are dense. It costs the size of the base too.
-struct GatheredRows {
-  const View& source;
-  const View& picks;
-  const CallSite* site;  // is blamed for a bad pick
+// A gather of rows that a scatter adds to other rows, with no copy of them between. The first call lists the picks by
+// their target, in int32, and one list serves every scatter with those indices.
+inline constexpr std::int64_t edge_lookahead = 16;
+constexpr std::int64_t edge_list_size(std::int64_t edges, std::int64_t targets) { return targets + 2 + edges + edge_lookahead; }
+struct EdgeEnd {
+  const View& indices;
+  std::int64_t rows;
+  const CallSite* site;  // is blamed for a bad index
 };
-void host_scatter_gathered(Combine combine, const View& base, const View& rows, const GatheredRows& updates,
-                           const View& out);
+void host_list_edges(const EdgeEnd& sources, const EdgeEnd& targets, const View& list);
+// In float32 or float64, on dense views. `out` may be `base`.
+void host_add_along_edges(Combine combine, const View& base, const View& source, const View& list, const View& out);
 
 }  // namespace tape::detail

@@ -10,7 +10,16 @@ template <ElementOp op, class T, class Wide>
 void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
                Wide* __restrict totals) {
   for (std::int64_t column = 0; column < columns; ++column) totals[column] = convert<Wide>(x[column]);
-  for (std::int64_t row = 1; row < rows; ++row) {
+  std::int64_t row = 1;
+  // Four rows for each visit to the totals, in the same order.
+  for (; row + 4 <= rows; row += 4, x += 4 * row_stride) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      Wide total = totals[column];
+      for (std::int64_t i = 1; i <= 4; ++i) total = combine_elements<op, Wide>(total, convert<Wide>(x[i * row_stride + column]));
+      totals[column] = total;
+    }
+  }
+  for (; row < rows; ++row) {
     x += row_stride;
     for (std::int64_t column = 0; column < columns; ++column)
       totals[column] = combine_elements<op, Wide>(totals[column], convert<Wide>(x[column]));

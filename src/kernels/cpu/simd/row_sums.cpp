@@ -21,8 +21,8 @@ template <class T, int vectors>
   typename Math::Value totals[vectors];
   each_vector([&](int v, std::int64_t count) { totals[v] = Math::load(reinterpret_cast<const T*>(sums.base) + start + v * Math::lanes, count); });
   for (std::int64_t i = sums.ends[row - 1]; i < sums.ends[row]; ++i) {
-    const T* term = source + sums.sources[i];
-    const T* ahead = source + sums.sources[i + row_sum_lookahead];
+    const T* term = source + sums.sources[i] * sums.width;
+    const T* ahead = source + sums.sources[i + edge_lookahead] * sums.width;
     each_vector([&](int v, std::int64_t count) {
       if (v * register_bytes % 64 == 0) __builtin_prefetch(ahead + v * Math::lanes);
       totals[v] += Math::load(term + v * Math::lanes, count);
