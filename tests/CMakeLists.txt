@@ -9,7 +9,8 @@ set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS TAPE_SOURCE_D
 set_property(SOURCE support/main.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 # The time goes into compiling the tests, not into running them.
 target_compile_options(tape_test_support PUBLIC -O0)
-target_link_libraries(tape_test_support PUBLIC tape::tape Catch2::Catch2 fmt::fmt ZLIB::ZLIB Threads::Threads)
+target_link_libraries(tape_test_support PUBLIC tape::tape Catch2::Catch2 fmt::fmt ZLIB::ZLIB Threads::Threads
+                                               nlohmann_json::nlohmann_json)
 
 # Sets `result` if the file, or a header of the tests that it includes, includes one from src/.
 function(tape_includes_internals path result)

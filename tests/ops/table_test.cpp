@@ -1,4 +1,6 @@
 // What must hold for every row of the op table. TAPE_TEST_DEVICE=cuda runs it all on that device.
+#include <tape/compile.h>
+
 #include <algorithm>
 #include <iterator>
 #include <map>
@@ -232,6 +234,50 @@ TEST_CASE("strides do not change results or gradients", "[ops][table]") {
           CHECK(all_same(gradients(row, inputs, dtype, layout), gradients(row, inputs, dtype), 1e-6));
       }
     }
+  });
+}
+
+// A tape around a compiled function makes it go through the interpreter.
+TEST_CASE("ops and their derivatives are the same when compiled, and when interpreted", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    for (const DType dtype : all_dtypes) {
+      if (!takes(row, dtype)) continue;
+      INFO(dtype);
+      const Tensors inputs = inputs_in(row, dtype);
+      const bool has_derivatives = differentiable(row) && is_floating(dtype);
+      const auto everything = [&](const Tensors& x) {
+        Tensors results = row.call.run({x, dtype});
+        if (!has_derivatives) return results;
+        std::ranges::copy(gradients(row, x, dtype), std::back_inserter(results));
+        std::ranges::copy(tangents(row, x, dtype), std::back_inserter(results));
+        return results;
+      };
+      const auto compiled = compile(everything);
+      if (row.call.declared == "nonzero" || row.call.declared == "unique") {
+        CHECK(throws<TraceError>([&] { return compiled(inputs); }, {row.call.reported}));
+        continue;
+      }
+      const Tensors expected = everything(inputs);
+      CHECK(all_same(compiled(inputs), expected, derivative_rounding_of(dtype)));
+      const auto on_views = compile([&](const Tensors& x) { return everything(each(x, column_major)); });
+      CHECK(all_same(on_views(each(inputs, with_gaps)), expected, derivative_rounding_of(dtype)));
+      const GradientTape around;
+      CHECK(all_same(compiled(inputs), expected));
+      CHECK(compiled.stats().traces == 1);
+    }
+  });
+}
+
+TEST_CASE("gradients pass through compiled ops", "[ops][table]") {
+  for_each_row([](const OpCase& row) {
+    if (!differentiable(row) || row.call.declared == "nonzero" || row.call.declared == "unique") return;
+    const Tensors sources = each(row.inputs, fresh_copy);
+    const auto compiled = compile([&](const Tensors& x) { return row.call.run({x, DType::float64}); });
+    GradientTape tape;
+    tape.watch(floats_among(sources));
+    const Tensors results = floats_among(compiled(sources));
+    CHECK(all_same(tape.gradient(results, floats_among(sources), {weights_like(results), Unconnected::zero}),
+                   gradients(row, row.inputs, DType::float64)));
   });
 }
 

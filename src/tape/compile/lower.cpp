@@ -17,10 +17,11 @@ namespace {
 class Lowering {
  public:
   Lowering(const Dataflow& flow, const Program& program)
-      : flow_(flow), program_(program), places_(place_pieces(flow, schedule_)), values_(flow.size()) {}
+      : flow_(flow), program_(program), placement_(place_pieces(flow, schedule_)), values_(flow.size()) {}
 
   Schedule run() {
     find_gathers_into_scatters();
+    find_replaced_state();
     for (NodeId id = 0; id < flow_.size(); ++id) {
       const Role role = flow_.nodes[id].role;
       if (role == Role::op || role == Role::call) lower_node(id);
@@ -73,8 +74,8 @@ class Lowering {
   }
 
   const BufferView& give_memory(NodeId id) {
-    const auto placed = places_.find(id);
-    set_layout(id, placed != places_.end() ? placed->second : schedule_.add_buffer(flow_.spec(id)));
+    const auto placed = placement_.places.find(id);
+    set_layout(id, placed != placement_.places.end() ? placed->second : schedule_.add_buffer(flow_.spec(id)));
     return layouts_.back();
   }
 
@@ -90,6 +91,9 @@ class Lowering {
       small_code_.store(value.registers, to);
       small_step_.writes.push_back(to.buffer);
       small_step_.bytes += spec.bytes();
+      // Old state that is in registers already is not read again.
+      if (const auto old = replaced_state_.find(id); old != replaced_state_.end() && values_[old->second].registers.form != SmallValue::Form::none)
+        small_step_.reuses.push_back({to.buffer, layouts_[values_[old->second].layout].buffer});
       return to;
     }
     const Buffer::Kind kind = node.role == Role::argument ? Buffer::Kind::argument
@@ -174,6 +178,16 @@ class Lowering {
     small_step_.note_op(flow_.operation(id).name);
   }
 
+  void find_replaced_state() {
+    std::vector<NodeId> reads(program_.states.size(), no_node);
+    for (NodeId id = 0; id < flow_.size() && !flow_.writes.empty(); ++id) {
+      if (flow_.nodes[id].role == Role::read) reads[flow_.nodes[id].index] = id;
+    }
+    for (const Dataflow::Write& write : flow_.writes) {
+      if (reads[write.state] != no_node) replaced_state_[write.value] = reads[write.state];
+    }
+  }
+
   void end_small_block() {
     if (small_code_.block_is_empty()) return;
     small_code_.end_block();
@@ -240,7 +254,7 @@ class Lowering {
   void close(LoopGroup& group) {
     for (const NodeId id : group.members) {
       const Member& member = members_[std::exchange(values_[id].member, none)];
-      if (member.value != none && (member.uses_left > 0 || places_.contains(id))) group.store(member.value, give_memory(id));
+      if (member.value != none && (member.uses_left > 0 || placement_.places.contains(id))) group.store(member.value, give_memory(id));
     }
     push(group.finish(schedule_, loop_kernels_));
     groups_.remove_if([&](const LoopGroup& open) { return &open == &group; });
@@ -291,10 +305,10 @@ class Lowering {
     BufferViews from, to;
     for (const Piece& piece : pieces) {
       LoopGroup* group = open_group(piece.window.view.shape);
-      const auto placed = places_.find(piece.value);
+      const auto placed = placement_.places.find(piece.value);
       if (group != nullptr && member_of(piece.value, group) != nullptr && is_worth_writing_apart(schedule_, piece.window)) {
         const std::uint32_t value = value_in(*group, piece.value);
-        if (placed == places_.end() || !shows_the_same(placed->second, piece.window)) group->store(value, piece.window);
+        if (placed == placement_.places.end() || !shows_the_same(placed->second, piece.window)) group->store(value, piece.window);
         group->note_op(flow_.operation(id).name);
       } else if (!shows_the_same(in_memory(piece.value), piece.window)) {
         from.push_back(&in_memory(piece.value));
@@ -302,8 +316,11 @@ class Lowering {
       }
     }
     if (from.empty()) return flush();
-    if (from.size() == pieces.size() && whole.view.dense) return emit(plain_.op(flow_.operation(id), inputs_in_memory(id), {&whole}), id);
-    emit(plain_.copy(from, to), id);
+    const bool copies_all = from.size() == pieces.size() && whole.view.dense;
+    emit(copies_all ? plain_.op(flow_.operation(id), inputs_in_memory(id), {&whole}) : plain_.copy(from, to), id);
+    for (const Piece& piece : pieces) {
+      if (placement_.read_from_whole.contains({id, piece.value})) set_layout(piece.value, piece.window);
+    }
   }
 
   // ---- Single kernels
@@ -399,8 +416,9 @@ class Lowering {
   const Dataflow& flow_;
   const Program& program_;
   Schedule schedule_;
-  std::unordered_map<NodeId, BufferView> places_;
+  Placements placement_;
   std::unordered_set<NodeId> fused_gathers_;
+  std::unordered_map<NodeId, NodeId> replaced_state_;  // the old value, by the new one
   std::map<std::array<std::int64_t, 4>, BufferView> edge_lists_;  // by both indices, and both counts of rows
   PlainSteps plain_{schedule_, !flow_.writes.empty()};
   std::vector<Whereabouts> values_;

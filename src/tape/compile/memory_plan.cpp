@@ -46,7 +46,7 @@ class MemoryPlanner {
 
   bool can_hand_over(Step::Reuse reuse, std::uint32_t step) const {
     const Life& input = lives_[reuse.input];
-    return input.last == step && !input.kept && !input.handed_over && lives_[reuse.output].first == step;
+    return input.last <= step && !input.kept && !input.handed_over && lives_[reuse.output].first == step;
   }
 
   void hand_over(Step::Reuse reuse) {

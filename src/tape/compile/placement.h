@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "tape/compile/schedule.h"
@@ -9,8 +10,13 @@ namespace tape::detail {
 // Short rows of a large buffer are better written together, while their cache lines are at hand.
 bool is_worth_writing_apart(const Schedule& schedule, const BufferView& window);
 
-// Finds the values that can be made straight in their window of a Concat or a Pad, so that it copies nothing. It
-// gives those windows, and the places of the wholes, whose buffers it adds to the schedule.
-std::unordered_map<NodeId, BufferView> place_pieces(const Dataflow& flow, Schedule& schedule);
+struct Placements {
+  // The windows of the values that are made straight in a Concat or a Pad, and the places of those wholes.
+  std::unordered_map<NodeId, BufferView> places;
+  // The wholes and the pieces that are copied, where the whole lives as long. Its window then serves the later uses.
+  std::set<std::pair<NodeId, NodeId>> read_from_whole;
+};
+// Adds the buffers of the wholes to the schedule.
+Placements place_pieces(const Dataflow& flow, Schedule& schedule);
 
 }  // namespace tape::detail

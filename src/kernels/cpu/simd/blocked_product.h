@@ -216,8 +216,9 @@ class BlockedProduct {
   }
 
   template <int rows>
-  static void multiply_strip(Matrix a, const Panels& panels, T* out, std::int64_t leading, const Ending& ending) {
+  static void multiply_strip(const Matrix& strip, const Panels& panels, T* out, std::int64_t leading, const Ending& ending) {
     const std::int64_t depth = panels.depth;
+    Matrix a(strip.data, strip.row_step, strip.column_step);
     std::array<T, deepest_block * rows> gathered;
     if (a.column_step != 1 && panels.columns > width) {
       for (std::int64_t i = 0; i < depth; ++i) {
