@@ -90,6 +90,22 @@ TEST_CASE("fused sums have the same bits on any count of threads, and stay accur
   CHECK(near(compile([](const Tensor& v) { return mean(v * 1); })(full({1 << 22}, 0.1, DType::float64)), {0.1}, 1e-14));
 }
 
+TEST_CASE("the differences of all pairs are never stored", "[compile][passes]") {
+  const auto forces = [](const Tensors& in) {
+    return Tensors{grad([](const Tensor& r) { return sum(exp(-sum(square(expand_dims(r, 1) - r), 2))); })(in[0])};
+  };
+  for (const Shape& shape : {Shape{40, 2}, Shape{67, 5}, Shape{601, 3}}) checked_steps(forces, {Rng(1).normal(shape, DType::float64)}, 1e-11);
+  const Tensors points = {Rng(1).normal({257, 3}, DType::float64)};
+  const auto compiled = compile(forces);
+  compiled(points);
+  CHECK(compiled.stats().arena_bytes < 257 * 257 * 3 * 8);
+}
+
+TEST_CASE("a composite op is fused with its neighbours", "[compile][passes]") {
+  const auto unit = [](const Tensors& in) { return Tensors{in[0] / norm(in[0])}; };
+  CHECK(std::ranges::count(checked_steps(unit, {tensor({3, 4})}), '\n') == 1);
+}
+
 TEST_CASE("pieces are made in their Concat or Pad", "[compile][passes]") {
   Rng rng(1);
   const Tensors inputs = {rng.normal({17, 70}), rng.normal({17, 70})};

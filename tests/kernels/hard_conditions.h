@@ -55,6 +55,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .most_fused_values = from(0, 2) < 2 ? 160 : from(1, 30),
           .merged_product_depth = from(8, 30),
           .most_early_joined_bytes = from(0, 1) == 0 ? 1 << 20 : 1,
+          .least_repeated_bytes = now_or_never(),
           .device_patch_bytes = from(1, 2000),
           .device_running_sum = from(1, 12),
           .device_widened_elements = from(2, 60),

@@ -7,7 +7,7 @@
 
 namespace tape::detail::cpu {
 
-LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) {
+LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) : operand_count_(nest.loads.size() + nest.stores.size()) {
   std::vector<const View*> operands;
   for (const BufferView& load : nest.loads) operands.push_back(&load.view);
   for (const LoopNest::Store& store : nest.stores) operands.push_back(&store.to.view);
@@ -23,6 +23,16 @@ LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) {
   column_ = std::ranges::find(order, column_) - order.begin();
   row_ = std::ranges::find(order, row_) - order.begin();
 
+  jumps_.resize((axes_.size() + 1) * operand_count_);
+  for (std::size_t j = 0; j < operand_count_; ++j) {
+    std::int64_t travelled = 0;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      const std::int64_t step = axes_[i].tile * axes_[i].steps[j];
+      jumps_[i * operand_count_ + j] = step - travelled;
+      travelled += (axes_[i].tiles() - 1) * step;
+    }
+  }
+
   std::int64_t terms_in_tile = 1;
   for (const Axis& axis : axes_) {
     (axis.reduced ? reduced_tiles_ : kept_tiles_) *= axis.tiles();
@@ -37,7 +47,7 @@ void LoopTiles::list_axes(const LoopNest& nest, const std::vector<const View*>& 
   std::int64_t total_step = 1;
   for (int i = rank_of(nest.shape); i-- > 0;) {
     if (nest.shape[i] == 1) continue;
-    Axis axis{.extent = nest.shape[i], .reduced = nest.reduced.contains(i)};
+    Axis axis{.extent = nest.shape[i], .reduced = nest.reduced.contains(i), .last_of_nest = i};
     if (!axis.reduced) axis.total_step = std::exchange(total_step, total_step * axis.extent);
     bool merges = !axes_.empty() && axes_.back().reduced == axis.reduced;
     for (std::size_t j = 0; j < operands.size(); ++j) {
@@ -53,6 +63,20 @@ void LoopTiles::list_axes(const LoopNest& nest, const std::vector<const View*>& 
   while (axes_.size() < 2) axes_.push_back({.steps = SmallVector<std::int64_t, 8>(operands.size(), 0)});
 }
 
+// The long axis on which most operands are contiguous or constant, or else the first.
+std::size_t LoopTiles::long_axis(const std::vector<const View*>& operands) const {
+  std::size_t best = 0;
+  int most = 0;
+  for (std::size_t i = 0; i < axes_.size(); ++i) {
+    int score = 1;
+    for (std::size_t j = 0; j < operands.size(); ++j) score += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 2 : axes_[i].steps[j] == 0 ? 1 : 0;
+    if (axes_[i].extent < thresholds.shortest_unpacked_row || score <= most) continue;
+    best = i;
+    most = score;
+  }
+  return best;
+}
+
 void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements) {
   // The columns run along the axis on which most operands are contiguous.
   std::vector<int> votes(axes_.size());
@@ -61,6 +85,8 @@ void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64
     for (std::size_t i = 0; whole && i < axes_.size(); ++i) votes[i] += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 1 : 0;
   }
   column_ = std::ranges::max_element(votes) - votes.begin();
+  // Where all are broadcast, as in the differences of all pairs of points, a short axis has no claim.
+  if (votes[column_] == 0 && axes_[0].extent < thresholds.shortest_vector_slice) column_ = long_axis(operands);
   votes[column_] = -1;
   row_ = std::ranges::max_element(votes) - votes.begin();
   const bool transposes = votes[row_] > 0;

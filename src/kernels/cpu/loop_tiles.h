@@ -14,6 +14,7 @@ class LoopTiles {
   struct Axis {
     std::int64_t extent = 1, tile = 1;
     bool reduced = false;
+    int last_of_nest = 0;  // the last of the nest's axes that it is made of
     std::int64_t total_step = 0;  // in elements of a total
     SmallVector<std::int64_t, 8> steps{};  // of each operand, in bytes
     std::int64_t tiles() const { return divide_up(extent, tile); }
@@ -38,8 +39,11 @@ class LoopTiles {
   std::int64_t tiles_in_chunk(std::int64_t chunk) const { return std::min(chunk_tiles_, reduced_tiles_ - chunk * chunk_tiles_); }
 
   void seek(std::int64_t tile, Position& position) const;
-  void advance(Position& position) const {
-    for (std::size_t i = 0; i < axes_.size() && (position[i] += axes_[i].tile) >= axes_[i].extent; ++i) position[i] = 0;
+  // Moves on to the next tile, and gives how far each operand moves. After the last, that is nowhere.
+  const std::int64_t* advance(Position& position) const {
+    std::size_t i = 0;
+    for (; i < axes_.size() && (position[i] += axes_[i].tile) >= axes_[i].extent; ++i) position[i] = 0;
+    return jumps_.data() + i * operand_count_;
   }
   std::int64_t columns_at(const Position& position) const { return std::min(columns().tile, columns().extent - position[column_]); }
   std::int64_t rows_at(const Position& position) const { return std::min(rows().tile, rows().extent - position[row_]); }
@@ -52,9 +56,12 @@ class LoopTiles {
 
  private:
   void list_axes(const LoopNest& nest, const std::vector<const View*>& operands);
+  std::size_t long_axis(const std::vector<const View*>& operands) const;
   void choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements);
 
   std::vector<Axis> axes_;  // the fastest first
+  std::size_t operand_count_;
+  std::vector<std::int64_t> jumps_;  // for each axis that moves on while the faster ones start again
   std::size_t column_ = 0, row_ = 1;
   std::int64_t kept_tiles_ = 1, reduced_tiles_ = 1, chunk_tiles_ = 1, chunks_ = 1;
 };

@@ -46,7 +46,7 @@ class SmallDecoder {
   void add(const SmallInstruction& i) {
     const Width width = width_of(i);
     Passed passed = Passed::none;
-    if (width != Width::other && width == width_of(before_) && before_.dtype == i.dtype)
+    if (width != Width::other && width == width_before_ && before_.dtype == i.dtype)
       passed = before_.out == i.a ? Passed::first : before_.out == i.b ? Passed::second : Passed::none;
     const std::size_t shape = width == Width::other ? static_cast<std::size_t>(i.form)
                                                     : forms + (width == Width::vector ? 3 : 0) + static_cast<std::size_t>(passed);
@@ -56,8 +56,9 @@ class SmallDecoder {
       program_.entries.push_back(simd().small_entry(i, passed));
       number = static_cast<std::uint16_t>(program_.entries.size());
     }
-    program_.steps.push_back({static_cast<std::uint16_t>(number - 1), i.count, i.out, i.a, i.b, i.c});
+    program_.steps.emplace_back() = {static_cast<std::uint16_t>(number - 1), i.count, i.out, i.a, i.b, i.c};
     before_ = i;
+    width_before_ = width;
   }
 
   static constexpr std::size_t forms = static_cast<std::size_t>(Form::stop) + 1;
@@ -65,6 +66,7 @@ class SmallDecoder {
   SmallProgram& program_;
   std::int64_t vector_bytes_ = simd().vector_bytes;
   SmallInstruction before_{Form::stop, {}, {}, 0, 0, 0, 0, 0};
+  Width width_before_ = Width::other;
   // One more than the entry of each kind of instruction that has been met.
   std::array<std::uint16_t, (forms + 6) * dtype_count * element_table.size()> numbers_{};
 };

@@ -24,8 +24,8 @@ struct ChainStep {
   std::uint32_t operand;  // its place in a table of pointers
   std::int32_t mask;      // of the position: 0 for an operand that is one block of equal elements
 };
-// For a multiple of longest_chain_block.
-using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t bytes);
+// For a range of bytes whose length is a multiple of longest_chain_block.
+using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t first, std::int64_t last);
 
 // SmallCode. This is an instruction whose form, op and dtype have become the number of an entry.
 struct SmallStep {

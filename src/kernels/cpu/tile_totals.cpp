@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/common/element_ops.h"
+#include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -48,6 +49,7 @@ TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t ter
     : size_(total.to.view.size),
       reduction_(total.reduction),
       dtype_(dtype),
+      result_bytes_(size_of(total.to.view.dtype)),
       terms_(terms),
       across_(tiles.columns().reduced),
       down_(tiles.rows().reduced),
@@ -88,8 +90,24 @@ void TileTotal::finish(double* partials, std::int64_t chunks, std::byte* out) co
     const double* upper = partials + (left - left / 2) * size();
     combine_(std::array<const void*, 2>{partials, upper}.data(), partials, left / 2 * size());
   }
-  for (std::int64_t i = 0; reduction_ == Reduction::mean && i < size(); ++i) partials[i] /= static_cast<double>(terms_);
-  narrow_(std::array<const void*, 1>{partials}.data(), out, size());
+  narrow(partials, size(), out);
+}
+
+void TileTotal::narrow(double* sums, std::int64_t count, void* out) const {
+  for (std::int64_t i = 0; reduction_ == Reduction::mean && i < count; ++i) sums[i] /= static_cast<double>(terms_);
+  narrow_(std::array<const void*, 1>{sums}.data(), out, count);
+}
+
+void TileTotal::put_results(double* sums, std::int64_t rows, std::int64_t columns, double* spare, std::byte* out,
+                            std::int64_t offset) const {
+  const std::int64_t height = down_ ? 1 : rows;
+  const std::int64_t width = across_ ? 1 : columns;
+  const std::int64_t element = result_bytes_;
+  std::byte* first = out + offset * element;
+  if ((width == 1 || column_step_ == 1) && (height == 1 || row_step_ == width)) return narrow(sums, height * width, first);
+  narrow(sums, height * width, spare);
+  copy_block({reinterpret_cast<std::byte*>(spare), width * element, element}, {first, row_step_ * element, column_step_ * element},
+             height, width, element);
 }
 
 }  // namespace tape::detail::cpu

@@ -15,15 +15,19 @@ class TileTotal {
   void add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums, double* spare) const;
   // Puts a task's sums at their place among those of all tasks, from `partials` on.
   void put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const;
+  // The same for a task that has all the terms of its sums, straight into the result.
+  void put_results(double* sums, std::int64_t rows, std::int64_t columns, double* spare, std::byte* out, std::int64_t offset) const;
   // `partials` has size() sums for each chunk.
   void finish(double* partials, std::int64_t chunks, std::byte* out) const;
 
  private:
+  void narrow(double* sums, std::int64_t count, void* out) const;
   void fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const;
 
   std::int64_t size_;
   Reduction reduction_;
   DType dtype_;
+  std::int64_t result_bytes_;
   std::int64_t terms_;
   bool across_, down_;  // whether the columns are reduced, and the rows
   std::int64_t column_step_, row_step_;

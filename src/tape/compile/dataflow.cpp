@@ -1,12 +1,6 @@
 #include "tape/compile/dataflow.h"
 
-#include "tape/core/thresholds.h"
-
 namespace tape::detail {
-
-bool Dataflow::fits_registers(NodeId id) const {
-  return is_fusable(id) && spec(id).size <= thresholds.most_register_elements && !is_half(spec(id).dtype);
-}
 
 bool Dataflow::is_plain_product(NodeId id) const {
   if (kind(id) != OpKind::product || spec(id).rank() != 2 || spec(id).dtype < DType::float32 || !is_fusable(id))
@@ -43,6 +37,7 @@ Dataflow optimize(const Program& program) {
   if (join_patches(flow)) tidy(flow);
   if (!flow.exact && narrow_products(flow)) tidy(flow);
   if (!flow.exact && merge_products(flow)) tidy(flow);
+  if (repeat_broadcasts(flow)) tidy(flow);
   if (extend_products(flow)) tidy(flow);
   const auto is_update = [](const Operation& operation) { return operation.structure.kind == OpKind::update; };
   if (std::ranges::any_of(flow.operations, is_update)) tidy(flow, true);

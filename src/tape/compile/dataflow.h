@@ -1,6 +1,7 @@
 // A program as the passes see it: pure, with its state read at the start and written at the end.
 #pragma once
 
+#include "tape/core/thresholds.h"
 #include "tape/program/program.h"
 
 namespace tape::detail {
@@ -19,7 +20,9 @@ struct Dataflow : Graph {
   bool is_map(NodeId id, ElementOp op) const { return kind(id) == OpKind::map && structure(id).element == op; }
   // Whether the host's fused kernels can make or read it.
   bool is_fusable(NodeId id) const { return spec(id).device == Device::cpu() && spec(id).size > 0; }
-  bool fits_registers(NodeId id) const;
+  bool fits_registers(NodeId id) const {
+    return is_fusable(id) && spec(id).size <= thresholds.most_register_elements && !is_half(spec(id).dtype);
+  }
   // A product of two matrices of one dtype, which is too large for the registers.
   bool is_plain_product(NodeId id) const;
 
@@ -49,6 +52,9 @@ bool join_patches(Dataflow& flow);
 bool narrow_products(Dataflow& flow);
 // A sum of shallow products, such as a weight's gradients from each time step, becomes a few deep ones.
 bool merge_products(Dataflow& flow);
+// A large value that a few light ops make from small ones, as all pairs' differences are, is made again for each
+// use, and so never stored.
+bool repeat_broadcasts(Dataflow& flow);
 // An addend and a relu become part of the product before them.
 bool extend_products(Dataflow& flow);
 

@@ -22,6 +22,7 @@ class Lowering {
   Schedule run() {
     find_gathers_into_scatters();
     find_replaced_state();
+    find_closing_reductions();
     for (NodeId id = 0; id < flow_.size(); ++id) {
       const Role role = flow_.nodes[id].role;
       if (role == Role::op || role == Role::call) lower_node(id);
@@ -260,8 +261,28 @@ class Lowering {
     groups_.remove_if([&](const LoopGroup& open) { return &open == &group; });
   }
 
+  void find_closing_reductions() {
+    for (NodeId id = flow_.size(); id-- > 0;) {
+      const bool reduces = flow_.kind(id) == OpKind::reduce && !flow_.fits_registers(flow_.input(id, 0));
+      if (!reduces && (closing_reductions_.empty() || !closing_reductions_.contains(id))) continue;
+      const NodeId reduction = reduces ? id : closing_reductions_.at(id);
+      for (const NodeId input : flow_.inputs(id)) {
+        const bool is_alike = flow_.spec(input).shape == flow_.spec(flow_.input(reduction, 0)).shape;
+        if (flow_.kind(input) == OpKind::map && flow_.uses[input] == 1 && is_alike) closing_reductions_[input] = reduction;
+      }
+    }
+  }
+
+  // Whether it needs nothing of the group, and serves only a reduction that the group cannot take.
+  bool belongs_to_next_group(NodeId id, const LoopGroup& group) {
+    const auto closing = closing_reductions_.find(id);
+    return closing != closing_reductions_.end() && !group.can_reduce(flow_.structure(closing->second).axes) &&
+           std::ranges::none_of(flow_.inputs(id), [&](NodeId input) { return member_of(input, &group) != nullptr; });
+  }
+
   void lower_map(NodeId id) {
     const View& spec = flow_.spec(id);
+    if (LoopGroup* open = open_group(spec.shape); open != nullptr && belongs_to_next_group(id, *open)) close(*open);
     LoopGroup& group = group_with_inputs(id, spec.shape);
     SmallVector<std::uint32_t, 3> inputs;
     for (const NodeId input : flow_.inputs(id)) inputs.push_back(value_in(group, input));
@@ -418,6 +439,7 @@ class Lowering {
   Schedule schedule_;
   Placements placement_;
   std::unordered_set<NodeId> fused_gathers_;
+  std::unordered_map<NodeId, NodeId> closing_reductions_;  // by the maps that serve nothing else
   std::unordered_map<NodeId, NodeId> replaced_state_;  // the old value, by the new one
   std::map<std::array<std::int64_t, 4>, BufferView> edge_lists_;  // by both indices, and both counts of rows
   PlainSteps plain_{schedule_, !flow_.writes.empty()};
@@ -426,7 +448,7 @@ class Lowering {
   std::list<LoopGroup> groups_;  // the open ones, none of which needs another
   std::vector<Member> members_;
   LoopKernels loop_kernels_;
-  SmallCodeBuilder small_code_;
+  SmallCodeBuilder small_code_{2 * std::size_t{flow_.size()}};
   Step small_step_{};
   std::vector<std::size_t> small_steps_;
 };

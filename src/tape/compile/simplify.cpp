@@ -6,7 +6,7 @@ namespace {
 class Simplifier {
  public:
   explicit Simplifier(const Program& program)
-      : program_(program), renamed_(program.size(), no_node), states_(program.states.size(), no_node) {
+      : program_(program), renamed_(program.size(), no_node), users_(program.size() + program.folded.size() + 1), states_(program.states.size(), no_node) {
     flow_.operations = program.operations;
     flow_.constants = program.constants;
     flow_.sites = program.sites;
@@ -14,7 +14,6 @@ class Simplifier {
     flow_.exact = !program.functions.empty();
     flow_.nodes.reserve(program.size());
     flow_.edges.reserve(program.edges.size());
-    users_.reserve(program.size());
   }
 
   Dataflow run() {
@@ -54,6 +53,7 @@ class Simplifier {
   NodeId translate(NodeId id) {
     const Node& node = program_.nodes[id];
     if (node.role == Role::part) return renamed_[program_.input(id, 0)] + 1 + node.index;
+    if (!program_.expansions.empty() && program_.expansions.contains(id)) return renamed_[program_.expansions.at(id)];
     SmallVector<NodeId, 8> from;
     for (const NodeId input : program_.inputs(id)) from.push_back(value_of(input));
     if (node.role == Role::write) return states_[node.index] = from[0];
@@ -66,7 +66,6 @@ class Simplifier {
     if (changes_nothing(id, from[0])) return from[0];
 
     const NodeId newest = *std::ranges::max_element(from);
-    users_.resize(flow_.size() + 1);
     constexpr int longest_search = 16;
     NodeId user = users_[newest].newest;
     for (int i = 0; i < longest_search && user != no_node && user >= oldest_shared_; ++i, user = users_[user].next) {
@@ -93,8 +92,8 @@ class Simplifier {
   const Program& program_;
   Dataflow flow_;
   std::vector<NodeId> renamed_;
-  std::vector<NodeId> states_;  // the present value of each
   std::vector<Users> users_;
+  std::vector<NodeId> states_;  // the present value of each
   std::unordered_map<NodeId, NodeId> folded_;
   NodeId oldest_shared_ = 0;
 };

@@ -20,14 +20,16 @@ bool runs_in_registers(const Dataflow& flow, NodeId id) {
 }
 
 SmallCodeBuilder::Element SmallCodeBuilder::new_register(std::size_t count, DType dtype) {
-  registers_.push_back({static_cast<std::uint8_t>(count), static_cast<std::uint8_t>(size_of(dtype)), false, 0});
+  Register& added = registers_.emplace_back();
+  added.count = static_cast<std::uint8_t>(count);
+  added.element_bytes = static_cast<std::uint8_t>(size_of(dtype));
   return static_cast<Element>(registers_.size() - 1) * lanes;
 }
 
 SmallCodeBuilder::Element SmallCodeBuilder::emit(Form form, DType dtype, std::size_t count, DType result, Element a,
                                                  std::uint32_t b, std::uint32_t c, ElementOp op) {
   const Element out = new_register(count, result);
-  instructions_.push_back({form, op, dtype, static_cast<std::uint8_t>(count), out, a, b, c});
+  instructions_.emplace_back() = {form, op, dtype, static_cast<std::uint8_t>(count), out, a, b, c};
   return out;
 }
 
@@ -225,11 +227,9 @@ SmallCode SmallCodeBuilder::finish(BufferId registers, std::int64_t& bytes) {
   auto end = static_cast<std::uint32_t>(divide_up(std::ssize(code.constants) + 1, vector_bytes) * vector_bytes);
   std::array<std::vector<std::uint32_t>, lanes * 8 / vector_bytes + 1> free_places;  // by the count of vectors
   const auto places_for = [&](const Register& x) -> std::vector<std::uint32_t>& {
-    return free_places[x.count == 1 ? 0 : divide_up(x.count * x.element_bytes, vector_bytes)];
+    return free_places[x.count == 1 ? 0 : (x.count * x.element_bytes + vector_bytes - 1) / vector_bytes];
   };
-  const auto place = [&](Element element) {
-    Register& x = registers_[element / lanes];
-    if (x.offset == unplaced && !x.is_constant) {
+  const auto give_place = [&](Register& x) {
       std::vector<std::uint32_t>& places = places_for(x);
       if (places.empty()) {
         const auto vectors = static_cast<std::uint32_t>(&places - free_places.data());
@@ -238,7 +238,10 @@ SmallCode SmallCodeBuilder::finish(BufferId registers, std::int64_t& bytes) {
       }
       x.offset = places.back();
       places.pop_back();
-    }
+  };
+  const auto place = [&](Element element) {
+    Register& x = registers_[element / lanes];
+    if (x.offset == unplaced && !x.is_constant) give_place(x);
     return x.offset + element % lanes * x.element_bytes;
   };
 

@@ -16,6 +16,11 @@ class SmallCodeBuilder {
     std::uint32_t first = 0;  // an Element, or the start of a list of them
   };
 
+  explicit SmallCodeBuilder(std::size_t expected_instructions) {
+    instructions_.reserve(expected_instructions);
+    registers_.reserve(expected_instructions);
+  }
+
   Value constant(const Tensor& value);
   Value load(const BufferView& from);
   void store(Value& value, const BufferView& dense);

@@ -65,6 +65,8 @@ struct Thresholds {
   std::int64_t merged_product_depth = 256;
   // A piece that is made long before its Concat goes straight into it only up to this size.
   std::int64_t most_early_joined_bytes = 1 << 20;
+  // Values that have outgrown the caches, and may be cheaper to make again than to keep.
+  std::int64_t least_repeated_bytes = 1 << 20;
 
   // CUDA.
   std::int64_t device_patch_bytes = 64 << 20;

@@ -37,19 +37,11 @@ std::uint32_t Graph::part_count(NodeId id) const {
   return next - id - 1;
 }
 
-NodeId Graph::add(Node node, std::span<const NodeId> from) {
-  node.first_input = static_cast<std::uint32_t>(edges.size());
-  node.input_count = static_cast<std::uint32_t>(from.size());
-  for (const NodeId input : from) edges.push_back(input);
-  nodes.push_back(node);
-  return size() - 1;
-}
-
 std::string describe_ops(const Graph& graph) {
   std::string text;
   for (NodeId id = 0, line = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
-    if (node.role != Role::op && node.role != Role::call) continue;
+    if ((node.role != Role::op && node.role != Role::call) || node.expands) continue;
     text += fmt::format("{:4}  {}", line++, node.role == Role::op ? graph.operation(id).name : "custom_op");
     if (node.spec != 0) text += fmt::format("  {} {}", printable(graph.spec(id).dtype), printable(graph.spec(id).shape));
     text += fmt::format("  op by op  <- {}\n", site_text(graph.site(id)));

@@ -28,6 +28,7 @@ struct Node {
   Role role;
   bool recorded = true;     // by a tape around the program
   bool live = true;         // false for an op on constants, which has run once already
+  bool expands = false;     // it is part of a composite op that follows, and only for the passes
   std::uint32_t index = 0;  // of the argument, constant, state, operation, function or output
   std::uint32_t spec = 0;   // 0 if it gives no tensor
   std::uint32_t site = 0;
@@ -92,8 +93,15 @@ struct Graph {
   // How many parts follow the node.
   std::uint32_t part_count(NodeId id) const;
 
-  // `from` must not be part of `edges`.
-  NodeId add(Node node, std::span<const NodeId> from = {});
+  // Neither may be part of this graph.
+  [[gnu::always_inline]] NodeId add(const Node& node, std::span<const NodeId> from = {}) {
+    Node& added = nodes.emplace_back();
+    added = node;
+    added.first_input = static_cast<std::uint32_t>(edges.size());
+    added.input_count = static_cast<std::uint32_t>(from.size());
+    for (const NodeId input : from) edges.push_back(input);
+    return size() - 1;
+  }
 
   std::vector<Node> nodes;
   std::vector<NodeId> edges;

@@ -101,6 +101,7 @@ void Interpreter::run_node(NodeId id, const std::function<bool(NodeId)>& needed_
       break;
     }
     case Role::op: {
+      if (node.expands) break;
       InputList list;
       for (const NodeId input : program.inputs(id)) list.add(value(input), is_spent(input) ? &value(input) : nullptr);
       run_op(id, list);

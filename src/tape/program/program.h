@@ -45,6 +45,7 @@ struct Program : Graph {
   std::vector<Setting> settings;
   // The values of nodes that depend on nothing live. The nodes stay, for gradients to captured tensors.
   std::unordered_map<NodeId, Tensor> folded;
+  std::unordered_map<NodeId, NodeId> expansions;  // the last of the nodes that expand each composite op
   std::size_t op_count = 0;
   bool functions_share_state = false;  // one of them writes state, or reads what the program writes
 };

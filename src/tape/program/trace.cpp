@@ -82,10 +82,18 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     if (!live) return run_on_constants(op, inputs, outputs);
     SmallVector<NodeId, 8> from;
     for (std::size_t i = 0; i < inputs.size(); ++i) from.push_back(values_.folded_node_of(inputs[i]));
+    const NodeId expansion = op.type->compute == nullptr && op.type->structure == nullptr ? expand(op, inputs, outputs[0]) : no_node;
     const NodeId first = add_op(op, span_of(from), outputs);
+    if (expansion != no_node) program_.expansions[first] = expansion;
     TensorList results;
     for (std::size_t i = 0; i < outputs.size(); ++i) results.push_back(values_.placeholder(first + i));
     return results;
+  }
+
+  // A composite op has a rule of its own, which a tape needs. The passes can do more with the ops that it runs.
+  NodeId expand(OpRef op, const Inputs& inputs, const TensorSpec& output) {
+    const ScopedValue expanding(expanding_, true);
+    return values_.node_of(impl_of(op.type->run(op.attributes, {inputs.views(), nullptr}, output)));
   }
 
   TensorList run_on_constants(OpRef op, const Inputs& inputs, std::span<const TensorSpec> outputs) {
@@ -109,7 +117,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
 
   // Gives the first output.
   NodeId add_op(OpRef op, std::span<const NodeId> from, std::span<const TensorSpec> outputs) {
-    if (++program_.op_count > most_traced_ops) {
+    if (!expanding_ && ++program_.op_count > most_traced_ops) {
       fail<TraceError>(
           "the trace has passed the limit of {} ops. A loop is unrolled, so compile its body and call that in "
           "the loop",
@@ -128,12 +136,21 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   }
 
   std::uint32_t operation_of(OpRef op) {
+    const std::uint64_t type_hash = mix_hash(0, reinterpret_cast<std::uintptr_t>(op.type));
+    if (op.type->list_attributes == nullptr) {
+      const auto has_type = [&](std::uint32_t i) { return program_.operations[i].type == op.type; };
+      if (const std::uint32_t known = operations_.find(type_hash, has_type); known != IdTable::absent) return known;
+    }
+    return operation_with_attributes(op, type_hash);
+  }
+
+  [[gnu::noinline]] std::uint32_t operation_with_attributes(OpRef op, std::uint64_t type_hash) {
     std::optional<AttributeList> attributes;
     if (op.type->list_attributes != nullptr) attributes = op.listed_attributes(false);
     const auto matches = [&](std::uint32_t i) {
       return program_.operations[i].type == op.type && (!attributes || *attributes == *attribute_lists_[i]);
     };
-    const std::uint64_t hash = mix_hash(attributes ? attributes->hash() : 0, reinterpret_cast<std::uintptr_t>(op.type));
+    const std::uint64_t hash = attributes ? mix_hash(type_hash, attributes->hash()) : type_hash;
     return operations_.find_or_add(hash, matches, [&] {
       program_.operations.emplace_back(op);
       attribute_lists_.push_back(std::move(attributes));
@@ -152,7 +169,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   }
 
   NodeId add(Role role, std::uint32_t index, std::uint32_t spec, std::span<const NodeId> from = {}) {
-    return program_.add({role, is_recorded(), true, index, spec, site_number()}, from);
+    return program_.add({role, is_recorded(), true, expanding_, index, spec, site_number()}, from);
   }
   Tensor add_value(Role role, std::uint32_t index, const TensorSpec& spec) {
     return values_.placeholder(add(role, index, program_.specs.number_of(spec)));
@@ -361,6 +378,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   std::unordered_map<const void*, std::size_t> settings_;
   std::unordered_set<std::uint64_t> read_by_functions_;
   int run_depth_ = 0;
+  bool expanding_ = false;
   NoRecording hidden_from_outer_tapes_;
   int own_unrecorded_ = this_thread.unrecorded;
   ScopedValue<OpRunner*> runner_{this_thread.runner, this};

@@ -74,8 +74,8 @@ struct RegisterChain {
     }
   }
 
-  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t bytes) {
-    for (std::int64_t position = 0; position < bytes; position += block_bytes)
+  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t first, std::int64_t last) {
+    for (std::int64_t position = first; position < last; position += block_bytes)
       reinterpret_cast<Step>(steps->handler)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{}, V{});
   }
 
