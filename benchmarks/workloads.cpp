@@ -54,7 +54,9 @@ Step differentiate(const Variables& variables, const Loss& loss) {
 }
 
 Step train(const Variables& variables, const Loss& loss) {
-  const auto run = [adam = optim::Adam(variables, {.learning_rate = 1e-4}), loss]() mutable { return adam.minimize(loss); };
+  const auto run = [adam = optim::Adam(variables, {.learning_rate = 1e-4}), loss]() mutable {
+    return adam.minimize(loss);
+  };
   return step_of(run, variables, loss);
 }
 
@@ -362,7 +364,10 @@ std::vector<Workload> workloads() {
   std::vector<Workload> all = every_workload();
   for (const Workload& eager : every_workload()) {
     if (!eager.name.starts_with("tape.") && !eager.name.starts_with("train.")) continue;
-    all.push_back({"compiled." + eager.name, [set_up = eager.set_up](Inputs& in, std::int64_t scale) { return set_up(in, scale).compiled(); }, 0, eager.flops});
+    all.push_back(
+        {"compiled." + eager.name,
+         [set_up = eager.set_up](Inputs& in, std::int64_t scale) { return set_up(in, scale).compiled(); }, 0,
+         eager.flops});
   }
   const char* device = std::getenv("TAPE_BENCH_DEVICE");
   if (device == nullptr || std::string(device) != "cuda") return all;

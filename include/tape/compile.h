@@ -1,5 +1,5 @@
-// Traces a function once for each set of shapes, fuses it, and replays it. docs/compile.md tells what is live and
-// what is frozen.
+// Traces a function once for each set of shapes, fuses it, and replays it. docs/compile.md tells what is live
+// and what is frozen.
 #pragma once
 
 #include <cstddef>
@@ -45,7 +45,8 @@ class CompiledCore {
 template <class F>
 class Compiled {
  public:
-  explicit Compiled(F function, CompileOptions options = {}, detail::Location where = detail::Location::here())
+  explicit Compiled(F function, CompileOptions options = {},
+                    detail::Location where = detail::Location::here())
       : core_(std::make_shared<F>(std::move(function)), options, where) {}
   // No moves, so that it is never empty.
   Compiled(const Compiled&) = default;
@@ -60,8 +61,10 @@ class Compiled {
     using Result = std::invoke_result_t<F&, detail::Bundled<Arguments>...>;
     detail::Bundle given;
     (detail::add_to_bundle(given, arguments), ...);
-    detail::Bundle results = core_.call(detail::call_with_bundle<F, detail::Bundled<Arguments>...>, std::move(given));
-    if constexpr (!std::is_void_v<Result>) return detail::BundleReader(results).take<detail::Bundled<Result>>();
+    detail::Bundle results =
+        core_.call(detail::call_with_bundle<F, detail::Bundled<Arguments>...>, std::move(given));
+    if constexpr (!std::is_void_v<Result>)
+      return detail::BundleReader(results).take<detail::Bundled<Result>>();
   }
 
   CompileStats stats() const { return core_.stats(); }
@@ -73,7 +76,8 @@ class Compiled {
 };
 
 template <class F>
-Compiled<F> compile(F function, CompileOptions options = {}, detail::Location where = detail::Location::here()) {
+Compiled<F> compile(F function, CompileOptions options = {},
+                    detail::Location where = detail::Location::here()) {
   return Compiled<F>(std::move(function), options, where);
 }
 

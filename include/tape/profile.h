@@ -21,8 +21,8 @@ struct ProfileRow {
   std::size_t bytes;  ///< of the inputs and the results
 };
 
-/// While it lives, it times this thread's kernels, and waits for a GPU after each. Profiles nest as scopes do, and
-/// the innermost counts.
+/// While it lives, it times this thread's kernels, and waits for a GPU after each. Profiles nest as scopes
+/// do, and the innermost counts.
 class Profile : detail::Pinned {
  public:
   [[nodiscard]] Profile();

@@ -76,7 +76,9 @@ Tensor checked(const Tensor& x, const Tensor& holds, const char* complaint) {
   return apply(Checked{complaint}, x, holds);
 }
 
-void check_in_rule(const Tensor& holds, const char* complaint) { apply(Checked{complaint, true}, holds, holds); }
+void check_in_rule(const Tensor& holds, const char* complaint) {
+  apply(Checked{complaint, true}, holds, holds);
+}
 
 Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? apply(Cast{DType::float32}, x) : x; }
 

@@ -11,7 +11,9 @@ struct Gather {
   Indexing indexing;
 
   void attributes(AttributeList& list) const { list(indexing); }
-  Structure structure() const { return {.kind = OpKind::gather, .indexing = indexing, .checks_indices = true}; }
+  Structure structure() const {
+    return {.kind = OpKind::gather, .indexing = indexing, .checks_indices = true};
+  }
   TensorSpec infer(Inputs in) const { return in[0].with(picked_shape(in[0].shape, in[1], indexing)); }
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.gather(in[0], in[1], indexing, out);

@@ -11,7 +11,9 @@ namespace detail {
 namespace {
 
 TensorSpec position_spec() { return {{2}, DType::int64, Device::cpu()}; }
-RngState position_in(const View& x) { return {x.as<std::uint64_t>()[0], x.as<std::uint64_t>()[x.strides[0]]}; }
+RngState position_in(const View& x) {
+  return {x.as<std::uint64_t>()[0], x.as<std::uint64_t>()[x.strides[0]]};
+}
 void write_position(RngState position, const View& out) { backend_for(out.device).upload(&position, out); }
 
 void write_next_position(const View& position, const View& out) {
@@ -36,7 +38,8 @@ struct Random {
     if (spec.device == Device::cpu()) {
       backend.random(distribution, View(in[0], &position), *out[0]);
     } else {
-      backend.random(distribution, impl_of(upload(&position, {in[0].shape, DType::int64, spec.device})), *out[0]);
+      backend.random(distribution, impl_of(upload(&position, {in[0].shape, DType::int64, spec.device})),
+                     *out[0]);
     }
     write_next_position(in[0], *out[1]);
   }

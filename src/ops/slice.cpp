@@ -17,7 +17,9 @@ struct UpdateRegion {
     list("adds", adds);
   }
   Structure structure() const {
-    return {.kind = OpKind::patch, .combine = adds ? Combine::add : Combine::update, .cuts = region.structure().cuts};
+    return {.kind = OpKind::patch,
+            .combine = adds ? Combine::add : Combine::update,
+            .cuts = region.structure().cuts};
   }
   TensorSpec infer(Inputs in) const {
     require_same_dtype(in[0], in[1]);

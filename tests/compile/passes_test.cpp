@@ -44,14 +44,17 @@ TEST_CASE("dead, repeated and constant ops are not run", "[compile][passes]") {
 
 TEST_CASE("every chained op keeps its bits at special values, in every width", "[compile][passes]") {
   const DType dtype = GENERATE(DType::float16, DType::bfloat16, DType::float32, DType::float64);
-  const Tensor special = cast(tensor<double>({0.0, -0.0, 1.5, -2.25, 1e-42, 3e38, infinity, -infinity, not_a_number}), dtype);
+  const Tensor special =
+      cast(tensor<double>({0.0, -0.0, 1.5, -2.25, 1e-42, 3e38, infinity, -infinity, not_a_number}), dtype);
   const auto f = [](const Tensors& in) {
     GradientTape tape;
     tape.watch(in);
     const Tensor& x = in[0];
     const Tensor& y = in[1];
-    Tensors results = {x * y + x, y - relu(x) * 0.1, sqrt(abs(x)) / y, y / -x, minimum(y, sign(x)), maximum(square(x), y),
-                       tanh(x) * sigmoid(y), leaky_relu(x * 131072, 0.1), clip(x, y, 2)};
+    Tensors results = {
+        x * y + x,           y - relu(x) * 0.1,     sqrt(abs(x)) / y,     y / -x,
+        minimum(y, sign(x)), maximum(square(x), y), tanh(x) * sigmoid(y), leaky_relu(x * 131072, 0.1),
+        clip(x, y, 2)};
     for (const Tensor& gradient : tape.gradient(results, in)) results.push_back(gradient);
     // Which NaN an op gives is up to the processor.
     for (Tensor& result : results) result = where(is_nan(result), 7, result);
@@ -60,21 +63,25 @@ TEST_CASE("every chained op keeps its bits at special values, in every width", "
   Rng rng(1);
   for (const std::int64_t size : {1, 2, 3, 4, 5, 8, 13, 64, 65, 128, 1000, 4099}) {
     INFO(dtype << ' ' << size);
-    checked_steps(f, {gather(special, rng.integers({size}, 0, 9)), gather(special, rng.integers({size}, 0, 9))});
+    checked_steps(f,
+                  {gather(special, rng.integers({size}, 0, 9)), gather(special, rng.integers({size}, 0, 9))});
   }
 }
 
 TEST_CASE("a group reads any layout, and closes with any reduction", "[compile][passes]") {
   const ThreadCount threads(GENERATE(1, 3));
-  const Shape shape = GENERATE(Shape{37, 41, 3}, Shape{3, 2, 1100}, Shape{700, 2, 2}, Shape{1, 300, 257}, Shape{9, 9, 9});
+  const Shape shape =
+      GENERATE(Shape{37, 41, 3}, Shape{3, 2, 1100}, Shape{700, 2, 2}, Shape{1, 300, 257}, Shape{9, 9, 9});
   Rng rng(1);
-  const Tensor x = rng.normal(shape, DType::float64), row = rng.normal({shape[0], 1, shape[2]}, DType::float64);
+  const Tensor x = rng.normal(shape, DType::float64),
+               row = rng.normal({shape[0], 1, shape[2]}, DType::float64);
   for (const auto layout : layouts) {
     for (const Axes& axes : {Axes{0}, Axes{1}, Axes{2}, Axes{0, 2}, Axes{1, 2}, Axes::all()}) {
       const Tensor captured = layout(x);
       const auto f = [&](const Tensors& in) {
         const Tensor h = sin(captured * in[1]) + in[0];
-        return Tensors{sum(h, axes), mean(h * h, axes, true), max(h, axes), min(in[0], axes), prod(1 + h / 1000, axes), h};
+        return Tensors{sum(h, axes),     mean(h * h, axes, true),  max(h, axes),
+                       min(in[0], axes), prod(1 + h / 1000, axes), h};
       };
       CHECK(steps_with(checked_steps(f, {x, row}, 1e-12), "fused") == 1);
     }
@@ -87,14 +94,17 @@ TEST_CASE("fused sums have the same bits on any count of threads, and stay accur
   const Tensors alone = (ThreadCount(1), f(x));
   const ThreadCount threads(3);
   CHECK((same_bits(f(x)[0], alone[0]) && same_bits(f(x)[1], alone[1])));
-  CHECK(near(compile([](const Tensor& v) { return mean(v * 1); })(full({1 << 22}, 0.1, DType::float64)), {0.1}, 1e-14));
+  CHECK(near(compile([](const Tensor& v) { return mean(v * 1); })(full({1 << 22}, 0.1, DType::float64)),
+             {0.1}, 1e-14));
 }
 
 TEST_CASE("the differences of all pairs are never stored", "[compile][passes]") {
   const auto forces = [](const Tensors& in) {
-    return Tensors{grad([](const Tensor& r) { return sum(exp(-sum(square(expand_dims(r, 1) - r), 2))); })(in[0])};
+    return Tensors{
+        grad([](const Tensor& r) { return sum(exp(-sum(square(expand_dims(r, 1) - r), 2))); })(in[0])};
   };
-  for (const Shape& shape : {Shape{40, 2}, Shape{67, 5}, Shape{601, 3}}) checked_steps(forces, {Rng(1).normal(shape, DType::float64)}, 1e-11);
+  for (const Shape& shape : {Shape{40, 2}, Shape{67, 5}, Shape{601, 3}})
+    checked_steps(forces, {Rng(1).normal(shape, DType::float64)}, 1e-11);
   const Tensors points = {Rng(1).normal({257, 3}, DType::float64)};
   const auto compiled = compile(forces);
   compiled(points);
@@ -109,10 +119,15 @@ TEST_CASE("a composite op is fused with its neighbours", "[compile][passes]") {
 TEST_CASE("pieces are made in their Concat or Pad", "[compile][passes]") {
   Rng rng(1);
   const Tensors inputs = {rng.normal({17, 70}), rng.normal({17, 70})};
-  const auto joins = [](const Tensors& in) { return Tensors{concat({stack({sin(in[0]), in[0] * in[1]}), stack({cos(in[1])})}, 0)}; };
+  const auto joins = [](const Tensors& in) {
+    return Tensors{concat({stack({sin(in[0]), in[0] * in[1]}), stack({cos(in[1])})}, 0)};
+  };
   const std::string joined = checked_steps(joins, inputs);
   CHECK((steps_with(joined, "copy") == 0 && steps_with(joined, "  concat") == 0));
-  CHECK(steps_with(checked_steps([](const Tensors& in) { return Tensors{pad(exp(in[0]), {{1, 0}, {2, 3}}, 7)}; }, inputs), "fused(exp, pad)") == 1);
+  CHECK(
+      steps_with(checked_steps(
+                     [](const Tensors& in) { return Tensors{pad(exp(in[0]), {{1, 0}, {2, 3}}, 7)}; }, inputs),
+                 "fused(exp, pad)") == 1);
 }
 
 TEST_CASE("a piece that was copied is read from its Concat", "[compile][passes]") {
@@ -135,14 +150,16 @@ TEST_CASE("the gradients of a split become one Concat", "[compile][passes]") {
     const Tensors parts = split_sizes(x, {3, 1, 9, -1}, axis);
     return sum(-0.0 * parts[0]) + sum(sin(parts[2])) + sum(square(unstack(x, axis)[15]));
   };
-  const std::string steps = checked_steps([&](const Tensors& in) { return Tensors{grad(loss)(in[0])}; }, {Rng(1).normal({19, 90})});
+  const std::string steps =
+      checked_steps([&](const Tensors& in) { return Tensors{grad(loss)(in[0])}; }, {Rng(1).normal({19, 90})});
   CHECK(steps_with(steps, "update_region") == 0);
 }
 
 TEST_CASE("a product takes its addend and its relu, on every path", "[compile][passes][product]") {
   const DType dtype = GENERATE(DType::float32, DType::float64);
-  const auto [m, k, n] = GENERATE(std::array{13, 7, 67}, std::array{1, 9, 70}, std::array{70, 9, 1}, std::array{25, 700, 33},
-                                  std::array{3, 5000, 30}, std::array{301, 40, 130}, std::array{600, 512, 520});
+  const auto [m, k, n] =
+      GENERATE(std::array{13, 7, 67}, std::array{1, 9, 70}, std::array{70, 9, 1}, std::array{25, 700, 33},
+               std::array{3, 5000, 30}, std::array{301, 40, 130}, std::array{600, 512, 520});
   INFO(m << ' ' << k << ' ' << n);
   Rng rng(1);
   for (const Shape& addend : {Shape{n}, Shape{m, n}}) {
@@ -161,7 +178,8 @@ TEST_CASE("a recurrence's products are merged and narrowed", "[compile][passes]"
     return Tensors{tape.gradient(h, in[1])};
   };
   Rng rng(1);
-  const std::string steps = checked_steps(f, {rng.normal({60, 5, 14}, DType::float64), rng.normal({37, 23}, DType::float64)}, 1e-12);
+  const std::string steps = checked_steps(
+      f, {rng.normal({60, 5, 14}, DType::float64), rng.normal({37, 23}, DType::float64)}, 1e-12);
   CHECK(steps_with(steps, "matmul") <= 60 + 59 + 2);
   CHECK(steps_with(steps, "matmul  float64 [5, 37]") == 0);
 }
@@ -177,7 +195,8 @@ TEST_CASE("a gather goes straight into its scatter", "[compile][passes]") {
   };
   Rng rng(1);
   // Row 0 has more terms than a running sum takes.
-  const Tensor from = maximum(rng.integers({900}, -30, 90), 0), to = cast(rng.integers({900}, 0, 80), DType::int32);
+  const Tensor from = maximum(rng.integers({900}, -30, 90), 0),
+               to = cast(rng.integers({900}, 0, 80), DType::int32);
   for (const std::int64_t width : {1, 7, 64, 83, 150})
     CHECK(steps_with(checked_steps(f, {rng.normal({90, width}, dtype), from, to}), "gather+scatter") == 2);
   const auto compiled = compile(f);
@@ -197,12 +216,14 @@ TEST_CASE("a loop of small ops is one step", "[compile][passes]") {
     return tape.gradient(m, in);
   };
   Rng rng(1);
-  const std::string steps = checked_steps(f, {rng.normal({2, 3}, DType::float64), rng.normal({2, 2}, DType::float64)}, 1e-9);
+  const std::string steps =
+      checked_steps(f, {rng.normal({2, 3}, DType::float64), rng.normal({2, 2}, DType::float64)}, 1e-9);
   CHECK(std::ranges::count(steps, '\n') == 1);
 }
 
 TEST_CASE("state is updated in place, and a replay takes nothing from the system", "[compile][passes]") {
-  Variable table(zeros({50000, 8}), {.trainable = false}), w(ones({50000})), average(zeros({50000}), {.trainable = false});
+  Variable table(zeros({50000, 8}), {.trainable = false}), w(ones({50000})),
+      average(zeros({50000}), {.trainable = false});
   optim::Adam adam({w});
   const auto step = compile([&](const Tensor& rows) {
     table.scatter_add(rows, ones({2, 8}));

@@ -31,14 +31,17 @@ TEST_CASE("a profile counts eager ops and compiled steps, by op and by line", "[
   const std::vector<ProfileRow> ops = profile.by_op();
   CHECK((row_named(ops, "exp").calls == 1 && row_named(ops, "exp").bytes == 800));
   CHECK((row_named(ops, "fused(exp, sum)").calls == 3 && row_named(ops, "fused(exp, sum)").bytes == 3 * 404));
-  CHECK((row_named(ops, "optimizer_step").calls == 1 && row_named(ops, "norm").calls == 1 && row_named(ops, "sqrt").calls == 0));
+  CHECK((row_named(ops, "optimizer_step").calls == 1 && row_named(ops, "norm").calls == 1 &&
+         row_named(ops, "sqrt").calls == 0));
   CHECK(std::ranges::is_sorted(ops, std::greater(), &ProfileRow::seconds));
   CHECK(row_named(profile.by_line(), line).calls > 5);
   CHECK(mentions(profile.table(), {"calls", "fused(exp, sum)", line}));
 
   const nlohmann::json events = nlohmann::json::parse(profile.chrome_trace()).at("traceEvents");
   CHECK(events.at(0).at("ph") == "X");
-  CHECK(std::ranges::count(events, "sum at " + line, [](const auto& event) { return event.at("args").at("call").template get<std::string>(); }) == 1);
+  CHECK(std::ranges::count(events, "sum at " + line, [](const auto& event) {
+          return event.at("args").at("call").template get<std::string>();
+        }) == 1);
 }
 
 TEST_CASE("profiles may end in any order", "[profile]") {

@@ -26,7 +26,8 @@ class RandomStep {
   Tensors inputs(unsigned call) const {
     Rng rng(1000 + call);
     const Tensor special = cast(tensor({0.0, -0.0, 1.0}), dtype_);
-    const Tensor x = where(rng.bernoulli(shape_, 0.1), gather(special, rng.integers(shape_, 0, 3)), rng.normal(shape_, dtype_));
+    const Tensor x = where(rng.bernoulli(shape_, 0.1), gather(special, rng.integers(shape_, 0, 3)),
+                           rng.normal(shape_, dtype_));
     return {x, rng.normal({shape_[1]}, dtype_), rng.integers({2 * shape_[0]}, 0, shape_[0])};
   }
 
@@ -44,7 +45,10 @@ class RandomStep {
       const Tensor x = live[live.size() - 1 - below(2)];
       const Tensor y = live[below(std::ssize(live))];
       const int kind = below(rounds_ ? 10 : 8);
-      live.push_back(kind < 4 ? arithmetic(x, y, in[1]) : kind < 6 ? rearranged(x, y) : kind < 8 ? stateful(x, y, in[2]) : summed(x, y));
+      live.push_back(kind < 4   ? arithmetic(x, y, in[1])
+                     : kind < 6 ? rearranged(x, y)
+                     : kind < 8 ? stateful(x, y, in[2])
+                                : summed(x, y));
     }
     Tensors results = {live.back(), live[below(std::ssize(live))], transpose(live[below(std::ssize(live))])};
     adam_.apply(tape.gradient(live.back(), weights_, {{cos(in[0])}, Unconnected::zero}));
@@ -86,7 +90,13 @@ class RandomStep {
   }
 
   Tensor stateful(const Tensor& x, const Tensor& y, const Tensor& rows) {
-    switch (below(7)) {
+    switch (below(9)) {
+      case 7: {
+        const Tensor old = table_ * 0.5;
+        table_.assign(flip(y, below(2)));
+        return old + table_;
+      }
+      case 8: return x + broadcast_to(table_, {40, shape_[0], shape_[1]})[below(40)];
       case 0: table_.assign(0.5 * (table_ + x)); return x - table_;
       case 1: table_.scatter_add(rows, 0.1 * gather(y, flip(rows, 0))); return x + table_;
       case 2: table_.scatter_update(slice(rows, 0, 0, 1), slice(x, 0, 0, 1)); return x * tanh(table_);
@@ -105,7 +115,8 @@ class RandomStep {
       case 2: return softmax(x, axis) + y;
       case 3: return tanh(matmul(matmul(x, transpose(y)) / shape_[1], y) / shape_[0]);
       case 4: return tanh(relu(matmul(x, matmul(transpose(y), x) / shape_[0]) + y[0]) / shape_[1]);
-      case 5: return recompute([](const Tensors& in) { return Tensors{tanh(in[0]) * sin(in[1])}; }, {x, y})[0];
+      case 5:
+        return recompute([](const Tensors& in) { return Tensors{tanh(in[0]) * sin(in[1])}; }, {x, y})[0];
       default: return x * cos(sum(y, axis, true) / shape_[axis]);
     }
   }

@@ -47,11 +47,13 @@ void check_random_step(unsigned seed, DType dtype, double tolerance) {
 }  // namespace
 
 TEST_CASE("compiled steps with state keep eager's bits", "[compile][property]") {
-  for (unsigned seed = 0; seed < compiled_program_count(); ++seed) check_random_step(seed, float_dtypes[seed / 3 % 4], 0);
+  for (unsigned seed = 0; seed < compiled_program_count(); ++seed)
+    check_random_step(seed, float_dtypes[seed / 3 % 4], 0);
 }
 
 TEST_CASE("compiled steps with sums and products differ only by rounding", "[compile][property]") {
-  for (unsigned seed = 0; seed < compiled_program_count(); ++seed) check_random_step(seed, DType::float64, 1e-9);
+  for (unsigned seed = 0; seed < compiled_program_count(); ++seed)
+    check_random_step(seed, DType::float64, 1e-9);
 }
 
 TEST_CASE("random programs have the same derivatives inside compile, and around it", "[compile][property]") {
@@ -64,7 +66,8 @@ TEST_CASE("random programs have the same derivatives inside compile, and around 
         GradientTape tape;
         tape.watch(inputs);
         Tensors results = function(inputs);
-        for (const Tensor& gradient : tape.gradient(results, inputs, {.unconnected = Unconnected::zero})) results.push_back(gradient);
+        for (const Tensor& gradient : tape.gradient(results, inputs, {.unconnected = Unconnected::zero}))
+          results.push_back(gradient);
         results.push_back(accumulator.jvp(results.back(), Unconnected::zero));
         return results;
       };

@@ -29,7 +29,8 @@ TEST_CASE("arguments and results take every documented form", "[compile]") {
 TEST_CASE("a new shape, dtype or count traces again, and the oldest program goes", "[compile]") {
   const auto f = compile([](const Tensors& in) { return add_n(in); }, {.cache_size = 2});
   const Tensors one = {ones({2})}, two = {ones({2}), ones({2})}, wide = {ones({2}, DType::float64)};
-  for (const Tensors& in : {one, two, one, wide, one}) CHECK(near(f(in), Values(2, static_cast<double>(in.size()))));
+  for (const Tensors& in : {one, two, one, wide, one})
+    CHECK(near(f(in), Values(2, static_cast<double>(in.size()))));
   CHECK(f.stats().traces == 3);
   f(two);
   CHECK(f.stats().traces == 4);
@@ -38,7 +39,8 @@ TEST_CASE("a new shape, dtype or count traces again, and the oldest program goes
 TEST_CASE("numbers and captured tensors are frozen, and constants can be read", "[compile]") {
   double scale = 2;
   Tensor offset = tensor(1);
-  const auto f = compile([&](const Tensor& x) { return x * scale + offset * sum(arange(0, 300)).item<double>(); });
+  const auto f =
+      compile([&](const Tensor& x) { return x * scale + offset * sum(arange(0, 300)).item<double>(); });
   CHECK(near(f(tensor(1)), {44852}));
   scale = 3;
   offset = tensor(0);
@@ -99,6 +101,69 @@ TEST_CASE("variables can trade values, and share one", "[compile]") {
   CHECK(near(stack({first[0], second[0], a[0], b[0], c[0]}), {1, 2, 2, 104, 4}));
 }
 
+TEST_CASE("state that is overwritten in place is read first", "[compile]") {
+  Variable previous(ones({256})), velocity(zeros({256})), w(tensor({1, 2}));
+  const auto f = compile([&](const Tensor& x, const Tensor& rows) {
+    const Tensor spread = broadcast_to(w, {100, 2});
+    w.assign_add(1);
+    const Tensor shifted = rows + w;
+    const Tensor first = spread[0] * 2;
+    velocity.assign(previous * 0.5 + x);
+    previous.assign(x);
+    return Tensors{shifted, first};
+  });
+  CHECK(near(f(full({256}, 10), ones({100, 2}))[1], {2, 4}));
+  CHECK((near(velocity, Values(256, 10.5)) && near(previous, Values(256, 10))));
+}
+
+TEST_CASE("large views go in and come out without a copy, and without a new trace", "[compile]") {
+  const auto f = compile([](const Tensor& x) { return std::pair(x[5] * 2, transpose(x)); });
+  const Tensor x = Rng(1).normal({300, 200});
+  for (std::size_t i = 0; i < layouts.size() + 2; ++i) {
+    const Tensor given = layouts[i % layouts.size()](x);
+    const auto [row, turned] = f(given);
+    CHECK((same_bits(row, x[5] * 2) && same_bits(turned, transpose(x))));
+    if (i % layouts.size() < 4) CHECK(extra_bytes([&] { f(given); }) < 10000);
+  }
+  CHECK(f.stats().traces == 1);
+}
+
+TEST_CASE("a function may make layers, and change settings", "[compile]") {
+  const Tensor x = tensor({{1, 2, 6}});
+  CHECK(same(compile([](const Tensor& v) { return nn::LayerNorm(3)(v); })(x), nn::LayerNorm(3)(x), 1e-6));
+
+  Variable w(tensor(2));
+  const auto half_frozen = compile([&] {
+    w.set_trainable(false);
+    const Tensor factor = 1 * w;
+    w.set_trainable(true);
+    return factor * w;
+  });
+  half_frozen();
+  {
+    GradientTape tape;
+    CHECK(near(tape.gradient(half_frozen(), w), {2}));
+  }
+
+  const auto freezes = compile([&](const Tensor& index) {
+    w.set_trainable(false);
+    return gather(x, index);
+  });
+  CHECK(throws<InvalidArgument>([&] { return freezes(tensor(0.5)); }));
+  CHECK(throws<IndexError>([&] { return freezes(tensor<int>(1)); }));
+  CHECK(w.trainable());
+  freezes(tensor<int>(0));
+  CHECK((!w.trainable() && freezes.stats().traces == 1));
+}
+
+TEST_CASE("constant results are tensors of their own", "[compile]") {
+  const auto f = compile([] { return Tensors{tensor(1), tensor(1)}; });
+  GradientTape tape;
+  const Tensors first = f(), second = f();
+  tape.watch(first[0]);
+  CHECK(near(tape.gradient(first[0] + first[1] + second[0], first[0]), {1}));
+}
+
 TEST_CASE("trainable flags and group settings that a trace used make a new one", "[compile]") {
   nn::BatchNorm norm(2);
   Variable w(tensor(1)), unused(tensor(1));
@@ -142,10 +207,13 @@ TEST_CASE("a traced tensor that gets out has no elements", "[compile]") {
   CHECK(near(f(tensor({1, 2})), {2, 4}));
   Variable w(tensor({1, 2}));
   optim::Adam adam({w});
-  const std::vector<std::function<void()>> uses = {
-      [&] { leaked + 1; },         [&] { leaked.to_vector<float>(); }, [&] { w.assign(leaked); },
-      [&] { adam.apply({leaked}); }, [&] { f(leaked); },                 [&] { compile([&] { return leaked + 1; })(); },
-      [&] { save("unwritten.safetensors", {{"x", leaked}}); }};
+  const std::vector<std::function<void()>> uses = {[&] { leaked + 1; },
+                                                   [&] { leaked.to_vector<float>(); },
+                                                   [&] { w.assign(leaked); },
+                                                   [&] { adam.apply({leaked}); },
+                                                   [&] { f(leaked); },
+                                                   [&] { compile([&] { return leaked + 1; })(); },
+                                                   [&] { save("unwritten.safetensors", {{"x", leaked}}); }};
   for (const auto& use : uses) CHECK(throws<TraceError>(use, {"traced"}));
   CHECK(near(w, {1, 2}));
   std::ostringstream text;
@@ -156,7 +224,8 @@ TEST_CASE("a traced tensor that gets out has no elements", "[compile]") {
 TEST_CASE("an error on a later call leaves all state as it was", "[compile]") {
   const std::int64_t width = GENERATE(1, 100);
   Rng rng(1);
-  Variable table(ones({8, width}), {.trainable = false}), calls(tensor(0), {.trainable = false}), w(ones({width}));
+  Variable table(ones({8, width}), {.trainable = false}), calls(tensor(0), {.trainable = false}),
+      w(ones({width}));
   optim::Adam adam({w});
   const auto step = compile([&](const Tensor& first, const Tensor& second) {
     calls.assign_add(1);
@@ -165,7 +234,9 @@ TEST_CASE("an error on a later call leaves all state as it was", "[compile]") {
     table.scatter_update(first, gather(table, first) * 3);
     return sum(gather(table, second));
   });
-  const auto state = [&] { return Tensors{fresh_copy(table), calls * 1, w * 1, rng.state() * 1, adam.state().at("0/steps")}; };
+  const auto state = [&] {
+    return Tensors{fresh_copy(table), calls * 1, w * 1, rng.state() * 1, adam.state().at("0/steps")};
+  };
   const Tensor good = tensor<int>({1, 1}), bad = tensor<int>({0, 8});
   CHECK(near(step(good, good), {18.0 * width}));
   const Tensors before = state();
@@ -196,7 +267,8 @@ TEST_CASE("a tape around it sees captured tensors, and not what was unrecorded",
       return x * w * c;
     }();
     w.assign(w * x);
-    return constant * x + square(c) * w + recompute([&](const Tensors& in) { return Tensors{in[0] * w}; }, {c})[0];
+    return constant * x + square(c) * w +
+           recompute([&](const Tensors& in) { return Tensors{in[0] * w}; }, {c})[0];
   });
   f(tensor<double>({1}));
   const Tensor x = tensor<double>({5});
@@ -219,7 +291,8 @@ TEST_CASE("a custom op runs once on each call, in both directions", "[compile]")
     ++backwards;
     return Tensors{g[0] * 2 * from_span(kept, g[0].shape())};
   };
-  const auto f = compile(grad([&](const Tensor& x) { return sum(custom_op("square", {x + 1}, forward, backward)[0]); }));
+  const auto f =
+      compile(grad([&](const Tensor& x) { return sum(custom_op("square", {x + 1}, forward, backward)[0]); }));
   for (const int at : {1, 2, 3}) {
     CHECK(near(f(full({2}, at)), Values(2, 2.0 * (at + 1))));
     CHECK((forwards == at && backwards == at));
@@ -259,15 +332,47 @@ TEST_CASE("a custom op that could not be replayed says so", "[compile]") {
     if (in[0].item<float>() > 0) late.assign(1);
     return in;
   };
-  const auto starts_to_write = compile([&](const Tensor& x) { return custom_op("late", {x}, writes_later, passes); });
+  const auto starts_to_write =
+      compile([&](const Tensor& x) { return custom_op("late", {x}, writes_later, passes); });
   starts_to_write(tensor(0));
   CHECK(throws<TraceError>([&] { return starts_to_write(tensor(1)); }, {"on every call"}));
+}
+
+TEST_CASE("custom ops nest, capture generators, and use state under recompute", "[compile]") {
+  const Backward passes = [](const Tensors& g, auto&, auto&) { return g; };
+  const auto twice = [&](const Tensor& x) {
+    return custom_op("twice", {x}, [](const Tensors& in) { return Tensors{2 * in[0]}; }, passes)[0];
+  };
+  const auto inner = compile(twice);
+  inner(tensor(1));
+  const auto outer = compile([&](const Tensor& x) { return inner(x) + 1; });
+  CHECK(near(stack({outer(tensor(1)), outer(tensor(2))}), {3, 5}));
+
+  Rng rng(1);
+  const auto noisy = [&](const Tensor& x) {
+    return custom_op(
+        "noisy", {x}, [rng](const Tensors& in) { return Tensors{in[0] + Rng(rng).normal({})}; }, passes)[0];
+  };
+  const auto compiled = compile(noisy);
+  for (int i = 0; i < 4; ++i, rng.normal({})) CHECK(same_bits(compiled(tensor(1)), noisy(tensor(1))));
+  CHECK(compiled.stats().traces <= 2);
+
+  Variable runs(tensor(0), {.trainable = false});
+  const MultiFunction counting = [&](const Tensors& in) {
+    runs.assign_add(1);
+    return Tensors{in[0] + rng.normal({})};
+  };
+  const auto slope = compile(grad([&](const Tensor& x) {
+    return recompute([&](const Tensors& in) { return custom_op("counting", in, counting, passes); }, {x})[0];
+  }));
+  CHECK(near(stack({slope(tensor(1)), slope(tensor(2)), runs}), {1, 1, 2}));
 }
 
 TEST_CASE("a backward function may capture a traced tensor", "[compile]") {
   const auto f = compile(grad([](const Tensor& x) {
     const MultiFunction forward = [](const Tensors& in) { return Tensors{square(in[0])}; };
-    return custom_op("square", {x}, forward, [x](const Tensors& g, auto&, auto&) { return Tensors{2 * x * g[0]}; })[0];
+    return custom_op("square", {x}, forward,
+                     [x](const Tensors& g, auto&, auto&) { return Tensors{2 * x * g[0]}; })[0];
   }));
   CHECK(near(stack({f(tensor(1)), f(tensor(4))}), {2, 8}));
 }

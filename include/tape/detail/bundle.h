@@ -31,7 +31,9 @@ void add_to_bundle(Bundle& bundle, const T& value) {
     bundle.tensors.append(value.data(), value.data() + value.size());
     bundle.lengths.push_back(std::ssize(value));
   } else {
-    static_assert(requires { std::tuple_size<T>::value; }, "the function must return void, Tensor, Tensors, or a pair or tuple of them");
+    static_assert(
+        requires { std::tuple_size<T>::value; },
+        "the function must return void, Tensor, Tensors, or a pair or tuple of them");
     std::apply([&](const auto&... parts) { (add_to_bundle(bundle, parts), ...); }, value);
   }
 }

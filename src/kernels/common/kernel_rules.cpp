@@ -7,7 +7,9 @@
 
 namespace tape::detail {
 
-int LoopNest::Value::arity() const { return kind == Kind::map ? traits_of(element).arity : kind == Kind::convert ? 1 : 0; }
+int LoopNest::Value::arity() const {
+  return kind == Kind::map ? traits_of(element).arity : kind == Kind::convert ? 1 : 0;
+}
 
 void fail_index(const Shape& shape, std::int64_t position, std::int64_t value, std::int64_t bound) {
   Dims coordinates(shape.size());

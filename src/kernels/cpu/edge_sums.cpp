@@ -1,5 +1,5 @@
-// The updates are sorted by their row, stably. So each row is summed in registers and written once, in the order and
-// with the bits of the scatter.
+// The updates are sorted by their row, stably. So each row is summed in registers and written once, in the
+// order and with the bits of the scatter.
 #include <algorithm>
 
 #include "kernels/common/kernel_rules.h"
@@ -24,11 +24,13 @@ void sum_long_row(const RowSums& sums, std::int64_t row) {
       const T* terms = reinterpret_cast<const T*>(sums.source) + sums.sources[i] * sums.width + column;
       for (std::int64_t j = 0; j < count; ++j) totals[j].add(terms[j]);
     }
-    for (std::int64_t j = 0; j < count; ++j) reinterpret_cast<T*>(sums.out)[start + j] = static_cast<T>(totals[j].value());
+    for (std::int64_t j = 0; j < count; ++j)
+      reinterpret_cast<T*>(sums.out)[start + j] = static_cast<T>(totals[j].value());
   }
 }
 
-void sum_rows(const RowSums& sums, DType dtype, std::int64_t longest_plain, std::int64_t first, std::int64_t last) {
+void sum_rows(const RowSums& sums, DType dtype, std::int64_t longest_plain, std::int64_t first,
+              std::int64_t last) {
   const RowSumLoop loop = simd().row_sum_loop(dtype);
   for (std::int64_t row = first; row < last; ++row) {
     if (sums.ends[row] - sums.ends[row - 1] <= longest_plain) continue;
@@ -40,14 +42,16 @@ void sum_rows(const RowSums& sums, DType dtype, std::int64_t longest_plain, std:
 
 template <class Body>
 void with_indices(const View& indices, const Body& body) {
-  indices.dtype == DType::int32 ? body(indices.as<const std::int32_t>()) : body(indices.as<const std::int64_t>());
+  indices.dtype == DType::int32 ? body(indices.as<const std::int32_t>())
+                                : body(indices.as<const std::int64_t>());
 }
 
 void check_edge_end(const View& indices, const EdgeEnd& end) {
   const ScopedValue blamed(this_thread.call, end.site);
   with_indices(indices, [&, rows = static_cast<std::uint64_t>(end.rows)](const auto* values) {
     for (std::int64_t i = 0, count = indices.size; i < count; ++i) {
-      if (static_cast<std::uint64_t>(std::int64_t{values[i]}) >= rows) fail_index(indices.shape, i, values[i], end.rows);
+      if (static_cast<std::uint64_t>(std::int64_t{values[i]}) >= rows)
+        fail_index(indices.shape, i, values[i], end.rows);
     }
   });
 }
@@ -76,7 +80,8 @@ void host_list_edges(const EdgeEnd& sources, const EdgeEnd& targets, const View&
   });
 }
 
-void host_add_along_edges(Combine combine, const View& base, const View& source, const View& list, const View& out) {
+void host_add_along_edges(Combine combine, const View& base, const View& source, const View& list,
+                          const View& out) {
   const std::int64_t rows = out.shape[0];
   const std::int32_t* ends = list.as<std::int32_t>() + 1;
   const cpu::RowSums sums{base.data, out.data, source.data, ends + rows + 1, ends, out.size / rows};

@@ -9,153 +9,165 @@ namespace tape::detail {
 namespace cpu {
 namespace {
 
-  class TaskRunner {
-   public:
-    // `origins` has the first element of each load, store and total.
-    TaskRunner(const LoopPlan& plan, std::byte* const* origins)
-        : plan_(plan),
-          tiles_(plan.tiles),
-          code_(plan.code),
-          origins_(origins),
-          scratch_(code_.scratch_bytes + plan.sum_bytes * (std::ssize(plan.totals) + 1) +
-                   static_cast<std::int64_t>(code_.slots.size() * (sizeof(std::byte*) + sizeof(Packed)) + plan.walked_count * sizeof(std::byte*))),
-          stores_(code_.streams),
-          sums_(scratch_.data() + code_.scratch_bytes),
-          values_(reinterpret_cast<std::byte**>(sums(plan.totals.size() + 1))),
-          addresses_(values_ + code_.slots.size()),
-          packed_(reinterpret_cast<Packed*>(addresses_ + plan.walked_count)) {
-      for (std::size_t i = 0; i < code_.slots.size(); ++i) {
-        values_[i] = scratch_.data() + code_.slots[i];
-        packed_[i].from = nullptr;
-      }
+class TaskRunner {
+ public:
+  // `origins` has the first element of each load, store and total.
+  TaskRunner(const LoopPlan& plan, std::byte* const* origins)
+      : plan_(plan),
+        tiles_(plan.tiles),
+        code_(plan.code),
+        origins_(origins),
+        scratch_(code_.scratch_bytes + plan.sum_bytes * (std::ssize(plan.totals) + 1) +
+                 static_cast<std::int64_t>(code_.slots.size() * (sizeof(std::byte*) + sizeof(Packed)) +
+                                           plan.walked_count * sizeof(std::byte*))),
+        stores_(code_.streams),
+        sums_(scratch_.data() + code_.scratch_bytes),
+        values_(reinterpret_cast<std::byte**>(sums(plan.totals.size() + 1))),
+        addresses_(values_ + code_.slots.size()),
+        packed_(reinterpret_cast<Packed*>(addresses_ + plan.walked_count)) {
+    for (std::size_t i = 0; i < code_.slots.size(); ++i) {
+      values_[i] = scratch_.data() + code_.slots[i];
+      packed_[i].from = nullptr;
     }
+  }
 
-    void run_tasks(std::int64_t first, std::int64_t last, double* partials) {
-      tiles_.seek(first == 0 ? 0 : tiles_.first_tile_of(first), position_);
-      for (std::size_t i = 0; i < plan_.walked_count; ++i) addresses_[i] = origins_[i] + (first == 0 ? 0 : tiles_.offset_at(position_, i));
-      for (std::int64_t chunk = first == 0 ? 0 : first % tiles_.chunks(); first < last; ++first) {
-        const std::int64_t total_offset = plan_.totals.empty() ? 0 : tiles_.total_offset_at(position_);
-        for (std::int64_t tile = 0, count = tiles_.tiles_in_chunk(chunk); tile < count; ++tile) {
-          rows_ = tiles_.rows_at(position_);
-          columns_ = tiles_.columns_at(position_);
-          for (const Action& action : code_.actions) act(action, tile == 0);
-          const std::int64_t* jumps = tiles_.advance(position_);
-          for (std::size_t i = 0, walked = plan_.walked_count; i < walked; ++i) addresses_[i] += jumps[i];
+  void run_tasks(std::int64_t first, std::int64_t last, double* partials) {
+    tiles_.seek(first == 0 ? 0 : tiles_.first_tile_of(first), position_);
+    for (std::size_t i = 0; i < plan_.walked_count; ++i)
+      addresses_[i] = origins_[i] + (first == 0 ? 0 : tiles_.offset_at(position_, i));
+    for (std::int64_t chunk = first == 0 ? 0 : first % tiles_.chunks(); first < last; ++first) {
+      const std::int64_t total_offset = plan_.totals.empty() ? 0 : tiles_.total_offset_at(position_);
+      for (std::int64_t tile = 0, count = tiles_.tiles_in_chunk(chunk); tile < count; ++tile) {
+        rows_ = tiles_.rows_at(position_);
+        columns_ = tiles_.columns_at(position_);
+        for (const Action& action : code_.actions) act(action, tile == 0);
+        const std::int64_t* jumps = tiles_.advance(position_);
+        for (std::size_t i = 0, walked = plan_.walked_count; i < walked; ++i) addresses_[i] += jumps[i];
+      }
+      for (std::size_t i = 0; i < plan_.totals.size(); ++i) {
+        const TileTotal& total = plan_.totals[i];
+        const std::int64_t block = static_cast<std::int64_t>(i) * tiles_.chunks() + chunk;
+        if (tiles_.chunks() == 1) {
+          total.put_results(sums(i + 1), rows_, columns_, sums(0), origins_[plan_.walked_count + i],
+                            total_offset);
+        } else {
+          total.put(sums(i + 1), rows_, columns_, partials + block * total.size() + total_offset);
         }
-        for (std::size_t i = 0; i < plan_.totals.size(); ++i) {
-          const TileTotal& total = plan_.totals[i];
-          const std::int64_t block = static_cast<std::int64_t>(i) * tiles_.chunks() + chunk;
-          if (tiles_.chunks() == 1) {
-            total.put_results(sums(i + 1), rows_, columns_, sums(0), origins_[plan_.walked_count + i], total_offset);
-          } else {
-            total.put(sums(i + 1), rows_, columns_, partials + block * total.size() + total_offset);
-          }
-        }
-        if (++chunk == tiles_.chunks()) chunk = 0;
       }
+      if (++chunk == tiles_.chunks()) chunk = 0;
     }
+  }
 
-   private:
-    using Action = TileCode::Action;
+ private:
+  using Action = TileCode::Action;
 
-    struct Packed {
-      const std::byte* from;
-      std::int64_t rows, columns;
-    };
-
-    double* sums(std::size_t i) const { return reinterpret_cast<double*>(sums_ + static_cast<std::int64_t>(i) * plan_.sum_bytes); }
-    bool works_in_place() const {
-      std::byte* const* stores = origins_ + plan_.load_count;
-      return std::find_first_of(origins_, stores, stores, origins_ + plan_.walked_count) != stores;
-    }
-    Block tile_of(const Action& action) const {
-      return {addresses_[action.index], tiles_.rows().steps[action.index], tiles_.columns().steps[action.index]};
-    }
-    Block slot_of(const Action& action) const {
-      return {values_[action.value], columns_ * action.element_bytes, action.element_bytes};
-    }
-
-    [[gnu::always_inline]] void act(const Action& action, bool starts_task) {
-      switch (action.kind) {
-        case Action::Kind::locate: values_[action.value] = addresses_[action.index]; break;
-        case Action::Kind::pack: copy_block(tile_of(action), slot_of(action), rows_, columns_, action.element_bytes); break;
-        case Action::Kind::pack_once: pack_once(action, rows_, columns_); break;
-        case Action::Kind::repeat:
-          if (packed_[action.value].from != addresses_[action.index]) pack_once(action, 1, longest_chain_block / action.element_bytes);
-          break;
-        case Action::Kind::loop: {
-          const std::array<const void*, 3> inputs = {values_[action.inputs[0]], values_[action.inputs[1]],
-                                                     values_[action.inputs[2]]};
-          action.loop(inputs.data(), values_[action.value], rows_ * columns_);
-          break;
-        }
-        case Action::Kind::chain: run_chain(action); break;
-        case Action::Kind::store: store(action); break;
-        case Action::Kind::total:
-          plan_.totals[action.index].add(values_[action.value], rows_, columns_, starts_task, sums(action.index + 1), sums(0));
-          break;
-      }
-    }
-
-    void pack_once(const Action& action, std::int64_t rows, std::int64_t columns) {
-      const Block from = tile_of(action);
-      Packed& has = packed_[action.value];
-      if (has.from == from.data && has.rows >= rows && has.columns == columns) return;
-      has = {from.data, rows, columns};
-      copy_block(from, {values_[action.value], columns * action.element_bytes, action.element_bytes}, rows, columns,
-                 action.element_bytes);
-    }
-
-    void store(const Action& action) {
-      const Block to = tile_of(action);
-      if (to.row_step == columns_ * action.element_bytes && to.column_step == action.element_bytes)
-        return copy_block(slot_of(action), to, 1, rows_ * columns_, action.element_bytes, stores_);
-      copy_block(slot_of(action), to, rows_, columns_, action.element_bytes, stores_);
-    }
-
-    void run_chain(const Action& action) {
-      const std::int64_t bytes = rows_ * columns_ * action.element_bytes;
-      const std::int64_t rest = bytes % longest_chain_block;
-      if (bytes > rest) action.chain(&code_.steps[action.index], values_, 0, bytes - rest);
-      if (rest == 0) return;
-      if (!in_place_) in_place_ = works_in_place();
-      // Unless the inputs have been overwritten, a last block may overlap the one before.
-      if (bytes == rest || *in_place_) return finish_chain(action, bytes - rest, rest);
-      action.chain(&code_.steps[action.index], values_, bytes - longest_chain_block, bytes);
-    }
-
-    void finish_chain(const Action& action, std::int64_t position, std::int64_t bytes) {
-      alignas(block_alignment) std::array<std::byte, longest_chain_block> spare;
-      const std::int64_t count = bytes / action.element_bytes;
-      const void* running = nullptr;
-      const auto operand = [&](std::size_t i) { return values_[code_.steps[i].operand] + (position & code_.steps[i].mask); };
-      for (std::size_t i = action.index; code_.links[i].form != ChainStep::Form::stop; ++i) {
-        const TileCode::Link& link = code_.links[i];
-        if (link.form == ChainStep::Form::load) running = operand(i);
-        if (link.form == ChainStep::Form::load || link.form == ChainStep::Form::store) continue;
-        std::array<const void*, 2> inputs = {running, operand(i)};
-        if (link.form == ChainStep::Form::running_second) std::swap(inputs[0], inputs[1]);
-        std::byte* out = code_.links[i + 1].form == ChainStep::Form::store ? operand(i + 1) : spare.data();
-        link.loop(inputs.data(), out, count);
-        running = out;
-      }
-    }
-
-    const LoopPlan& plan_;
-    const LoopTiles& tiles_;
-    const TileCode& code_;
-    std::byte* const* origins_;
-    // The slots, a spare set of sums, each total's sums, and then what is known of each value.
-    Scratch<std::byte> scratch_;
-    Stores stores_;
-    std::byte* sums_;
-    std::byte** values_;
-    std::byte** addresses_;  // of each walked operand's tile
-    Packed* packed_;
-    LoopTiles::Position position_;
-    std::optional<bool> in_place_;
-    std::int64_t rows_ = 0, columns_ = 0;
+  struct Packed {
+    const std::byte* from;
+    std::int64_t rows, columns;
   };
+
+  double* sums(std::size_t i) const {
+    return reinterpret_cast<double*>(sums_ + static_cast<std::int64_t>(i) * plan_.sum_bytes);
+  }
+  bool works_in_place() const {
+    std::byte* const* stores = origins_ + plan_.load_count;
+    return std::find_first_of(origins_, stores, stores, origins_ + plan_.walked_count) != stores;
+  }
+  Block tile_of(const Action& action) const {
+    return {addresses_[action.index], tiles_.rows().steps[action.index],
+            tiles_.columns().steps[action.index]};
+  }
+  Block slot_of(const Action& action) const {
+    return {values_[action.value], columns_ * action.element_bytes, action.element_bytes};
+  }
+
+  [[gnu::always_inline]] void act(const Action& action, bool starts_task) {
+    switch (action.kind) {
+      case Action::Kind::locate: values_[action.value] = addresses_[action.index]; break;
+      case Action::Kind::pack:
+        copy_block(tile_of(action), slot_of(action), rows_, columns_, action.element_bytes);
+        break;
+      case Action::Kind::pack_once: pack_once(action, rows_, columns_); break;
+      case Action::Kind::repeat:
+        if (packed_[action.value].from != addresses_[action.index])
+          pack_once(action, 1, longest_chain_block / action.element_bytes);
+        break;
+      case Action::Kind::loop: {
+        const std::array<const void*, 3> inputs = {values_[action.inputs[0]], values_[action.inputs[1]],
+                                                   values_[action.inputs[2]]};
+        action.loop(inputs.data(), values_[action.value], rows_ * columns_);
+        break;
+      }
+      case Action::Kind::chain: run_chain(action); break;
+      case Action::Kind::store: store(action); break;
+      case Action::Kind::total:
+        plan_.totals[action.index].add(values_[action.value], rows_, columns_, starts_task,
+                                       sums(action.index + 1), sums(0));
+        break;
+    }
+  }
+
+  void pack_once(const Action& action, std::int64_t rows, std::int64_t columns) {
+    const Block from = tile_of(action);
+    Packed& has = packed_[action.value];
+    if (has.from == from.data && has.rows >= rows && has.columns == columns) return;
+    has = {from.data, rows, columns};
+    copy_block(from, {values_[action.value], columns * action.element_bytes, action.element_bytes}, rows,
+               columns, action.element_bytes);
+  }
+
+  void store(const Action& action) {
+    const Block to = tile_of(action);
+    if (to.row_step == columns_ * action.element_bytes && to.column_step == action.element_bytes)
+      return copy_block(slot_of(action), to, 1, rows_ * columns_, action.element_bytes, stores_);
+    copy_block(slot_of(action), to, rows_, columns_, action.element_bytes, stores_);
+  }
+
+  void run_chain(const Action& action) {
+    const std::int64_t bytes = rows_ * columns_ * action.element_bytes;
+    const std::int64_t rest = bytes % longest_chain_block;
+    if (bytes > rest) action.chain(&code_.steps[action.index], values_, 0, bytes - rest);
+    if (rest == 0) return;
+    if (!in_place_) in_place_ = works_in_place();
+    // Unless the inputs have been overwritten, a last block may overlap the one before.
+    if (bytes == rest || *in_place_) return finish_chain(action, bytes - rest, rest);
+    action.chain(&code_.steps[action.index], values_, bytes - longest_chain_block, bytes);
+  }
+
+  void finish_chain(const Action& action, std::int64_t position, std::int64_t bytes) {
+    alignas(block_alignment) std::array<std::byte, longest_chain_block> spare;
+    const std::int64_t count = bytes / action.element_bytes;
+    const void* running = nullptr;
+    const auto operand = [&](std::size_t i) {
+      return values_[code_.steps[i].operand] + (position & code_.steps[i].mask);
+    };
+    for (std::size_t i = action.index; code_.links[i].form != ChainStep::Form::stop; ++i) {
+      const TileCode::Link& link = code_.links[i];
+      if (link.form == ChainStep::Form::load) running = operand(i);
+      if (link.form == ChainStep::Form::load || link.form == ChainStep::Form::store) continue;
+      std::array<const void*, 2> inputs = {running, operand(i)};
+      if (link.form == ChainStep::Form::running_second) std::swap(inputs[0], inputs[1]);
+      std::byte* out = code_.links[i + 1].form == ChainStep::Form::store ? operand(i + 1) : spare.data();
+      link.loop(inputs.data(), out, count);
+      running = out;
+    }
+  }
+
+  const LoopPlan& plan_;
+  const LoopTiles& tiles_;
+  const TileCode& code_;
+  std::byte* const* origins_;
+  // The slots, a spare set of sums, each total's sums, and then what is known of each value.
+  Scratch<std::byte> scratch_;
+  Stores stores_;
+  std::byte* sums_;
+  std::byte** values_;
+  std::byte** addresses_;  // of each walked operand's tile
+  Packed* packed_;
+  LoopTiles::Position position_;
+  std::optional<bool> in_place_;
+  std::int64_t rows_ = 0, columns_ = 0;
+};
 
 class LoopKernel final : public Kernel {
  public:
@@ -177,13 +189,15 @@ class LoopKernel final : public Kernel {
       load.to.data = origins[load.index] = copies.data() + load.offset;
       backend_for(Device::cpu()).copy(load.from, load.to);
     }
-    const std::int64_t partials_of_total = plan.tiles.chunks() == 1 ? 0 : plan.tiles.chunks() * plan.totals[0].size();
+    const std::int64_t partials_of_total =
+        plan.tiles.chunks() == 1 ? 0 : plan.tiles.chunks() * plan.totals[0].size();
     const Scratch<double> partials(partials_of_total * std::ssize(plan.totals));
     parallel_for(plan.tiles.task_count(), plan.work, [&](std::int64_t first, std::int64_t last) {
       TaskRunner(plan, origins.data()).run_tasks(first, last, partials.data());
     });
     for (std::size_t i = 0; i < plan.totals.size() && partials_of_total > 0; ++i)
-      plan.totals[i].finish(partials.data() + i * partials_of_total, plan.tiles.chunks(), origins[plan.walked_count + i]);
+      plan.totals[i].finish(partials.data() + i * partials_of_total, plan.tiles.chunks(),
+                            origins[plan.walked_count + i]);
   }
 
  private:
@@ -194,6 +208,8 @@ class LoopKernel final : public Kernel {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike) { return std::make_unique<cpu::LoopKernel>(nest, static_cast<const cpu::LoopKernel*>(alike)); }
+std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike) {
+  return std::make_unique<cpu::LoopKernel>(nest, static_cast<const cpu::LoopKernel*>(alike));
+}
 
 }  // namespace tape::detail

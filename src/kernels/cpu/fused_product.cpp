@@ -8,7 +8,9 @@ namespace {
 
 // With no addresses yet. A factor that cannot be read where it lies is taken to be a dense copy.
 Gemm gemm_for(const FusedProduct& product) {
-  const auto matrix = [](const View& x) { return as_matrix(x).value_or(MatrixOperand{nullptr, x.shape[1], false}); };
+  const auto matrix = [](const View& x) {
+    return as_matrix(x).value_or(MatrixOperand{nullptr, x.shape[1], false});
+  };
   const View& out = product.out.view;
   return {.dtype = out.dtype,
           .m = out.shape[0],
@@ -43,7 +45,8 @@ class ProductKernel final : public Kernel {
 
  private:
   struct Factor {
-    explicit Factor(const BufferView& x) : at(x), awkward(as_matrix(x.view) ? nullptr : std::make_unique<BufferView>(x)) {}
+    explicit Factor(const BufferView& x)
+        : at(x), awkward(as_matrix(x.view) ? nullptr : std::make_unique<BufferView>(x)) {}
     const std::byte* address(BufferTable buffers, Tensor& copy) const {
       if (awkward == nullptr) return at.address(buffers);
       copy = copy_of(awkward->at(buffers), awkward->view.dtype);
@@ -69,6 +72,8 @@ std::optional<std::int64_t> host_product_workspace(const FusedProduct& product) 
   return copies ? std::nullopt : cpu::gemm_workspace(cpu::gemm_for(product));
 }
 
-std::unique_ptr<Kernel> host_product_kernel(const FusedProduct& product) { return std::make_unique<cpu::ProductKernel>(product); }
+std::unique_ptr<Kernel> host_product_kernel(const FusedProduct& product) {
+  return std::make_unique<cpu::ProductKernel>(product);
+}
 
 }  // namespace tape::detail

@@ -15,7 +15,9 @@ std::int64_t widest_element(const LoopNest& nest) {
   return bytes;
 }
 
-std::int64_t in_whole_lines(std::int64_t bytes) { return divide_up(bytes, block_alignment) * std::int64_t{block_alignment}; }
+std::int64_t in_whole_lines(std::int64_t bytes) {
+  return divide_up(bytes, block_alignment) * std::int64_t{block_alignment};
+}
 
 // A nest of few values has room in the cache for larger tiles.
 std::int64_t tile_elements_for(const LoopNest& nest) {
@@ -27,9 +29,11 @@ std::int64_t work_of(const LoopNest& nest) {
   // In thirds of an element copied, which is what a light op costs when it has a pass of its own.
   std::size_t cost = nest.loads.size() + nest.stores.size() + 2 * nest.totals.size();
   for (const LoopNest::Value& value : nest.values) {
-    if (value.kind == LoopNest::Value::Kind::map) cost += traits_of(value.element).cost == ElementTraits::Cost::heavy ? 10 : 1;
+    if (value.kind == LoopNest::Value::Kind::map)
+      cost += traits_of(value.element).cost == ElementTraits::Cost::heavy ? 10 : 1;
   }
-  return static_cast<std::int64_t>(std::min(static_cast<double>(element_count(nest.shape)) * static_cast<double>(cost) / 3, 0x1p62));
+  return static_cast<std::int64_t>(
+      std::min(static_cast<double>(element_count(nest.shape)) * static_cast<double>(cost) / 3, 0x1p62));
 }
 
 // Gives those loads the strides of their copies.
@@ -41,7 +45,8 @@ std::vector<StagedLoad> stage_loads(LoopNest& nest, std::int64_t& bytes) {
     View& load = nest.loads[i].view;
     const std::int64_t step = tiles.columns().steps[i];
     Dims extents = dims_of(load.shape);
-    for (int axis = 0; axis < load.rank(); ++axis) extents[axis] = load.strides[axis] == 0 ? 1 : extents[axis];
+    for (int axis = 0; axis < load.rank(); ++axis)
+      extents[axis] = load.strides[axis] == 0 ? 1 : extents[axis];
     const View from(load.with(extents), nullptr, load.strides);
     if (step == 0 || step == size_of(load.dtype) || from.size > load.size / least_repeats) continue;
     AxisSet up_to_columns;
@@ -69,7 +74,8 @@ LoopPlan::LoopPlan(LoopNest nest)
       load_count(nest.loads.size()),
       walked_count(load_count + nest.stores.size()) {
   for (const LoopNest::Total& total : nest.totals)
-    totals.emplace_back(total, nest.values[total.value].dtype, reduced_count(nest.shape, nest.reduced), tiles);
+    totals.emplace_back(total, nest.values[total.value].dtype, reduced_count(nest.shape, nest.reduced),
+                        tiles);
 }
 
 }  // namespace tape::detail::cpu

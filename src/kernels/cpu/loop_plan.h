@@ -6,7 +6,8 @@
 
 namespace tape::detail::cpu {
 
-// A small load that is read many times over, with gaps along the columns. A copy that has none is read instead.
+// A small load that is read many times over, with gaps along the columns. A copy that has none is read
+// instead.
 struct StagedLoad {
   std::size_t index;
   View from, to;

@@ -7,7 +7,8 @@
 
 namespace tape::detail::cpu {
 
-LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) : operand_count_(nest.loads.size() + nest.stores.size()) {
+LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements)
+    : operand_count_(nest.loads.size() + nest.stores.size()) {
   std::vector<const View*> operands;
   for (const BufferView& load : nest.loads) operands.push_back(&load.view);
   for (const LoopNest::Store& store : nest.stores) operands.push_back(&store.to.view);
@@ -16,7 +17,9 @@ LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) : operand
 
   std::vector<std::size_t> order(axes_.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return std::pair(!axes_[i].reduced, i == column_ ? 0 : i == row_ ? 1 : 2); });
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) {
+    return std::pair(!axes_[i].reduced, i == column_ ? 0 : i == row_ ? 1 : 2);
+  });
   std::vector<Axis> walked;
   for (const std::size_t i : order) walked.push_back(std::move(axes_[i]));
   axes_ = std::move(walked);
@@ -38,7 +41,8 @@ LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements) : operand
     (axis.reduced ? reduced_tiles_ : kept_tiles_) *= axis.tiles();
     if (axis.reduced) terms_in_tile *= axis.tile;
   }
-  chunk_tiles_ = std::max(divide_up(thresholds.reduced_rows, 4), divide_up(thresholds.reduced_rows, terms_in_tile));
+  chunk_tiles_ =
+      std::max(divide_up(thresholds.reduced_rows, 4), divide_up(thresholds.reduced_rows, terms_in_tile));
   chunks_ = divide_up(reduced_tiles_, chunk_tiles_);
 }
 
@@ -69,7 +73,8 @@ std::size_t LoopTiles::long_axis(const std::vector<const View*>& operands) const
   int most = 0;
   for (std::size_t i = 0; i < axes_.size(); ++i) {
     int score = 1;
-    for (std::size_t j = 0; j < operands.size(); ++j) score += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 2 : axes_[i].steps[j] == 0 ? 1 : 0;
+    for (std::size_t j = 0; j < operands.size(); ++j)
+      score += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 2 : axes_[i].steps[j] == 0 ? 1 : 0;
     if (axes_[i].extent < thresholds.shortest_unpacked_row || score <= most) continue;
     best = i;
     most = score;
@@ -81,35 +86,43 @@ void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64
   // The columns run along the axis on which most operands are contiguous.
   std::vector<int> votes(axes_.size());
   for (std::size_t j = 0; j < operands.size(); ++j) {
-    const bool whole = std::ranges::none_of(axes_, [&](const Axis& axis) { return axis.extent > 1 && axis.steps[j] == 0; });
-    for (std::size_t i = 0; whole && i < axes_.size(); ++i) votes[i] += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 1 : 0;
+    const bool whole =
+        std::ranges::none_of(axes_, [&](const Axis& axis) { return axis.extent > 1 && axis.steps[j] == 0; });
+    for (std::size_t i = 0; whole && i < axes_.size(); ++i)
+      votes[i] += axes_[i].steps[j] == size_of(operands[j]->dtype) ? 1 : 0;
   }
   column_ = std::ranges::max_element(votes) - votes.begin();
   // Where all are broadcast, as in the differences of all pairs of points, a short axis has no claim.
-  if (votes[column_] == 0 && axes_[0].extent < thresholds.shortest_vector_slice) column_ = long_axis(operands);
+  if (votes[column_] == 0 && axes_[0].extent < thresholds.shortest_vector_slice)
+    column_ = long_axis(operands);
   votes[column_] = -1;
   row_ = std::ranges::max_element(votes) - votes.begin();
   const bool transposes = votes[row_] > 0;
   // Two short axes would make a tile that is all overhead.
   if (axes_[column_].extent * axes_[row_].extent < tile_elements / 8) {
-    for (std::size_t i = 0; i < axes_.size(); ++i) row_ = i != column_ && axes_[i].extent > axes_[row_].extent ? i : row_;
+    for (std::size_t i = 0; i < axes_.size(); ++i)
+      row_ = i != column_ && axes_[i].extent > axes_[row_].extent ? i : row_;
   }
 
   Axis& across = axes_[column_];
   Axis& down = axes_[row_];
   // An operand that is transposed gets square tiles, so that each cache line is fetched once.
-  const std::int64_t widest = transposes ? std::max(thresholds.transposed_tile_side, tile_elements / down.extent) : tile_elements;
+  const std::int64_t widest =
+      transposes ? std::max(thresholds.transposed_tile_side, tile_elements / down.extent) : tile_elements;
   across.tile = std::min({across.extent, widest, tile_elements});
   down.tile = std::min(down.extent, tile_elements / across.tile);
   // Long rows with gaps between them are read where they lie.
-  for (std::size_t j = 0; j < operands.size() && !transposes && across.tile >= thresholds.shortest_fused_row; ++j) {
+  for (std::size_t j = 0; j < operands.size() && !transposes && across.tile >= thresholds.shortest_fused_row;
+       ++j) {
     if (down.steps[j] != 0 && across.steps[j] != 0 && !is_flat(j, size_of(operands[j]->dtype))) down.tile = 1;
   }
 }
 
 bool LoopTiles::is_flat(std::size_t operand, std::int64_t element_bytes) const {
-  const bool whole_rows = columns().tile == columns().extent && rows().steps[operand] == columns().extent * element_bytes;
-  return (columns().steps[operand] == element_bytes || columns().tile == 1) && (rows().tile == 1 || whole_rows);
+  const bool whole_rows =
+      columns().tile == columns().extent && rows().steps[operand] == columns().extent * element_bytes;
+  return (columns().steps[operand] == element_bytes || columns().tile == 1) &&
+         (rows().tile == 1 || whole_rows);
 }
 
 bool LoopTiles::repeats(std::size_t operand) const {

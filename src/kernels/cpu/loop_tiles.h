@@ -7,15 +7,15 @@
 
 namespace tape::detail::cpu {
 
-// The operands are the loads, and then the stores. A task is one tile of the kept axes, and a chunk of the tiles
-// of the reduced ones. So the order of every sum follows from the shapes alone.
+// The operands are the loads, and then the stores. A task is one tile of the kept axes, and a chunk of the
+// tiles of the reduced ones. So the order of every sum follows from the shapes alone.
 class LoopTiles {
  public:
   struct Axis {
     std::int64_t extent = 1, tile = 1;
     bool reduced = false;
-    int last_of_nest = 0;  // the last of the nest's axes that it is made of
-    std::int64_t total_step = 0;  // in elements of a total
+    int last_of_nest = 0;                  // the last of the nest's axes that it is made of
+    std::int64_t total_step = 0;           // in elements of a total
     SmallVector<std::int64_t, 8> steps{};  // of each operand, in bytes
     std::int64_t tiles() const { return divide_up(extent, tile); }
   };
@@ -29,14 +29,18 @@ class LoopTiles {
   bool is_flat(std::size_t operand, std::int64_t element_bytes) const;
   // Whether one tile after another can show the same elements.
   bool repeats(std::size_t operand) const;
-  bool is_uniform(std::size_t operand) const { return columns().steps[operand] == 0 && (rows().tile == 1 || rows().steps[operand] == 0); }
+  bool is_uniform(std::size_t operand) const {
+    return columns().steps[operand] == 0 && (rows().tile == 1 || rows().steps[operand] == 0);
+  }
 
   std::int64_t chunks() const { return chunks_; }
   std::int64_t task_count() const { return kept_tiles_ * chunks_; }
   std::int64_t first_tile_of(std::int64_t task) const {
     return task / chunks_ * reduced_tiles_ + task % chunks_ * chunk_tiles_;
   }
-  std::int64_t tiles_in_chunk(std::int64_t chunk) const { return std::min(chunk_tiles_, reduced_tiles_ - chunk * chunk_tiles_); }
+  std::int64_t tiles_in_chunk(std::int64_t chunk) const {
+    return std::min(chunk_tiles_, reduced_tiles_ - chunk * chunk_tiles_);
+  }
 
   void seek(std::int64_t tile, Position& position) const;
   // Moves on to the next tile, and gives how far each operand moves. After the last, that is nowhere.
@@ -45,8 +49,12 @@ class LoopTiles {
     for (; i < axes_.size() && (position[i] += axes_[i].tile) >= axes_[i].extent; ++i) position[i] = 0;
     return jumps_.data() + i * operand_count_;
   }
-  std::int64_t columns_at(const Position& position) const { return std::min(columns().tile, columns().extent - position[column_]); }
-  std::int64_t rows_at(const Position& position) const { return std::min(rows().tile, rows().extent - position[row_]); }
+  std::int64_t columns_at(const Position& position) const {
+    return std::min(columns().tile, columns().extent - position[column_]);
+  }
+  std::int64_t rows_at(const Position& position) const {
+    return std::min(rows().tile, rows().extent - position[row_]);
+  }
   std::int64_t offset_at(const Position& position, std::size_t operand) const {
     std::int64_t offset = 0;
     for (std::size_t i = 0; i < axes_.size(); ++i) offset += position[i] * axes_[i].steps[operand];

@@ -83,7 +83,8 @@ void end_apart(const Gemm& product) {
 // Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
 // so that the memory in use does not depend on timing.
 template <class Body>
-void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, std::span<std::byte> lent, const Body& body) {
+void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, std::span<std::byte> lent,
+                    const Body& body) {
   const std::int64_t parts = parallel_parts(count, work);
   const std::int64_t bytes = simd().gemm_workspace(largest);
   const bool borrows = parts * bytes <= std::ssize(lent);
@@ -108,7 +109,8 @@ void banded_gemm(const Gemm& whole, std::int64_t work, std::span<std::byte> lent
                    (by_rows ? band.m : band.n) = std::min(last_tile * tile, extent) - first;
                    cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) * element;
                    band.out += first * (by_rows ? band.out_leading : 1) * element;
-                   if (band.addend != nullptr) band.addend += first * (by_rows ? band.addend_leading : 1) * element;
+                   if (band.addend != nullptr)
+                     band.addend += first * (by_rows ? band.addend_leading : 1) * element;
                    simd().gemm(band, workspace);
                  });
 }
@@ -155,7 +157,8 @@ std::int64_t product_work(std::int64_t outputs, std::int64_t k) {
 
 std::optional<std::int64_t> gemm_workspace(const Gemm& product) {
   if (sums_are_long(product) || suits_onednn(product)) return std::nullopt;
-  return parallel_parts(std::max(product.m, product.n), product_work(product.m * product.n, product.k)) * simd().gemm_workspace(product);
+  return parallel_parts(std::max(product.m, product.n), product_work(product.m * product.n, product.k)) *
+         simd().gemm_workspace(product);
 }
 
 void gemm(const Gemm& product, std::span<std::byte> workspace) {

@@ -49,8 +49,8 @@ struct Gemm {
   bool rectifies = false;
 };
 
-// Each row of `out` is its row of `base`, plus rows of `source` in their order. Row i has those that are listed in
-// `sources` from ends[i - 1] up to ends[i].
+// Each row of `out` is its row of `base`, plus rows of `source` in their order. Row i has those that are
+// listed in `sources` from ends[i - 1] up to ends[i].
 struct RowSums {
   const std::byte* base;
   std::byte* out;

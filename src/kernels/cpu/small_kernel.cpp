@@ -28,7 +28,8 @@ class SmallDecoder {
     constexpr std::size_t longest_nesting = 512;
     program_.steps.reserve(instructions.size() + instructions.size() / (longest_nesting - 1) + 1);
     for (const SmallInstruction& i : instructions) {
-      if (program_.steps.size() % longest_nesting == longest_nesting - 1) add({Form::stop, {}, {}, 0, 0, 0, 0, 0});
+      if (program_.steps.size() % longest_nesting == longest_nesting - 1)
+        add({Form::stop, {}, {}, 0, 0, 0, 0, 0});
       add(i);
       if (i.form == Form::stop) program_.block_ends.push_back(program_.steps.size());
     }
@@ -40,7 +41,9 @@ class SmallDecoder {
 
   Width width_of(const SmallInstruction& i) const {
     if (i.form != Form::map || !is_inlined(i.element) || !is_float(i.dtype)) return Width::other;
-    return i.count == 1 ? Width::scalar : i.count * size_of(i.dtype) == vector_bytes_ ? Width::vector : Width::other;
+    return i.count == 1                                  ? Width::scalar
+           : i.count * size_of(i.dtype) == vector_bytes_ ? Width::vector
+                                                         : Width::other;
   }
 
   void add(const SmallInstruction& i) {
@@ -48,10 +51,12 @@ class SmallDecoder {
     Passed passed = Passed::none;
     if (width != Width::other && width == width_before_ && before_.dtype == i.dtype)
       passed = before_.out == i.a ? Passed::first : before_.out == i.b ? Passed::second : Passed::none;
-    const std::size_t shape = width == Width::other ? static_cast<std::size_t>(i.form)
-                                                    : forms + (width == Width::vector ? 3 : 0) + static_cast<std::size_t>(passed);
+    const std::size_t shape =
+        width == Width::other ? static_cast<std::size_t>(i.form)
+                              : forms + (width == Width::vector ? 3 : 0) + static_cast<std::size_t>(passed);
     const std::size_t variant = i.form == Form::convert ? i.c : static_cast<std::size_t>(i.element);
-    std::uint16_t& number = numbers_[(shape * dtype_count + static_cast<std::size_t>(i.dtype)) * element_table.size() + variant];
+    std::uint16_t& number =
+        numbers_[(shape * dtype_count + static_cast<std::size_t>(i.dtype)) * element_table.size() + variant];
     if (number == 0) {
       program_.entries.push_back(simd().small_entry(i, passed));
       number = static_cast<std::uint16_t>(program_.entries.size());

@@ -1,5 +1,5 @@
-// The two interpreters of compiled programs. In both, a step ends by calling the next step's handler, with its result
-// as an argument. An optimiser makes those calls jumps, so the result stays in registers.
+// The two interpreters of compiled programs. In both, a step ends by calling the next step's handler, with
+// its result as an argument. An optimiser makes those calls jumps, so the result stays in registers.
 #pragma once
 
 #include "tape/core/backend.h"
@@ -25,7 +25,8 @@ struct ChainStep {
   std::int32_t mask;      // of the position: 0 for an operand that is one block of equal elements
 };
 // For a range of bytes whose length is a multiple of longest_chain_block.
-using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t first, std::int64_t last);
+using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t first,
+                           std::int64_t last);
 
 // SmallCode. This is an instruction whose form, op and dtype have become the number of an entry.
 struct SmallStep {
@@ -45,6 +46,7 @@ struct SmallContext {
 // Which input is the whole result of the step before, if both are on one scalar or on one vector.
 enum class Passed : std::uint8_t { none, first, second };
 // Runs up to a stop, and gives that.
-using SmallRun = const SmallStep* (*)(const SmallStep* first, std::byte* registers, const SmallContext& context);
+using SmallRun = const SmallStep* (*)(const SmallStep* first, std::byte* registers,
+                                      const SmallContext& context);
 
 }  // namespace tape::detail::cpu

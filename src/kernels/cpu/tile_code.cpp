@@ -57,7 +57,9 @@ class TileCoder {
   };
 
   bool is_load(std::uint32_t i) const { return nest_.values[i].kind == Kind::load; }
-  std::uint8_t bytes_of(std::uint32_t i) const { return static_cast<std::uint8_t>(size_of(nest_.values[i].dtype)); }
+  std::uint8_t bytes_of(std::uint32_t i) const {
+    return static_cast<std::uint8_t>(size_of(nest_.values[i].dtype));
+  }
   std::span<const std::uint32_t> inputs_of(std::uint32_t i) const {
     return std::span(nest_.values[i].inputs).first(nest_.values[i].arity());
   }
@@ -74,7 +76,8 @@ class TileCoder {
       const DType dtype = nest_.values[first].dtype;
       if (!can_be_chained(first, dtype)) continue;
       std::uint32_t end = first + 1;
-      for (std::uint32_t i = end; i < facts_.size() && (is_load(i) || can_be_chained(i, dtype)); ++i) end = is_load(i) ? end : i + 1;
+      for (std::uint32_t i = end; i < facts_.size() && (is_load(i) || can_be_chained(i, dtype)); ++i)
+        end = is_load(i) ? end : i + 1;
       facts_[first].chain_end = end;
       for (; first < end; ++first) {
         for (const std::uint32_t input : inputs_of(first)) ++facts_[input].uses_in_chains;
@@ -83,7 +86,9 @@ class TileCoder {
     }
   }
 
-  std::int64_t new_slot(std::int64_t bytes) { return std::exchange(code_.scratch_bytes, code_.scratch_bytes + bytes); }
+  std::int64_t new_slot(std::int64_t bytes) {
+    return std::exchange(code_.scratch_bytes, code_.scratch_bytes + bytes);
+  }
   void take_slot(std::uint32_t i) {
     if (free_slots_.empty()) free_slots_.push_back(new_slot(slot_bytes_));
     code_.slots[i] = free_slots_.back();
@@ -91,13 +96,15 @@ class TileCoder {
     facts_[i].holds_slot = true;
   }
   void free_if_spent(std::uint32_t i, std::uint32_t done) {
-    if (facts_[i].last_use < done && std::exchange(facts_[i].holds_slot, false)) free_slots_.push_back(code_.slots[i]);
+    if (facts_[i].last_use < done && std::exchange(facts_[i].holds_slot, false))
+      free_slots_.push_back(code_.slots[i]);
   }
 
   void load(std::uint32_t i) {
     Facts& facts = facts_[i];
     Action action{Action::Kind::locate, bytes_of(i), i, nest_.values[i].inputs[0]};
-    if (tiles_.is_uniform(action.index) && facts.uses == facts.uses_in_chains && facts.stores.empty() && facts.totals.empty()) {
+    if (tiles_.is_uniform(action.index) && facts.uses == facts.uses_in_chains && facts.stores.empty() &&
+        facts.totals.empty()) {
       action.kind = Action::Kind::repeat;
       facts.is_one_block = true;
       code_.slots[i] = new_slot(longest_chain_block);
@@ -112,7 +119,9 @@ class TileCoder {
     pass_on(i);
   }
 
-  std::uint32_t operand_of_store(std::uint32_t store) const { return static_cast<std::uint32_t>(nest_.loads.size()) + store; }
+  std::uint32_t operand_of_store(std::uint32_t store) const {
+    return static_cast<std::uint32_t>(nest_.loads.size()) + store;
+  }
 
   // A value is computed straight into one of its stores, where it can be.
   void give_memory(std::uint32_t i) {
@@ -132,7 +141,8 @@ class TileCoder {
   void pass_on(std::uint32_t i) {
     for (const std::uint32_t store : facts_[i].stores)
       code_.actions.push_back({Action::Kind::store, bytes_of(i), i, operand_of_store(store)});
-    for (const std::uint32_t total : facts_[i].totals) code_.actions.push_back({Action::Kind::total, bytes_of(i), i, total});
+    for (const std::uint32_t total : facts_[i].totals)
+      code_.actions.push_back({Action::Kind::total, bytes_of(i), i, total});
   }
 
   void compute(std::uint32_t i) {
@@ -146,7 +156,8 @@ class TileCoder {
 
   void link(Form form, std::uint32_t operand, ElementOp op = {}) {
     const DType dtype = nest_.values[operand].dtype;
-    code_.steps.push_back({simd().chain_step(form, op, dtype), operand, facts_[operand].is_one_block ? 0 : -1});
+    code_.steps.push_back(
+        {simd().chain_step(form, op, dtype), operand, facts_[operand].is_one_block ? 0 : -1});
     code_.links.push_back({form, host_element_loop(op, dtype)});
   }
 
@@ -155,7 +166,8 @@ class TileCoder {
     std::uint32_t next = i + 1;
     while (next < end && is_load(next)) ++next;
     const Facts& facts = facts_[i];
-    return next < end && facts.uses == 1 && facts.last_use == next && facts.stores.empty() && facts.totals.empty();
+    return next < end && facts.uses == 1 && facts.last_use == next && facts.stores.empty() &&
+           facts.totals.empty();
   }
 
   void chain(std::uint32_t first, std::uint32_t end) {

@@ -1,5 +1,5 @@
-// What is done to each tile of a LoopNest. Values pass through slots that stay in the first-level cache, and runs
-// of light ops keep theirs in registers.
+// What is done to each tile of a LoopNest. Values pass through slots that stay in the first-level cache, and
+// runs of light ops keep theirs in registers.
 #pragma once
 
 #include "kernels/cpu/loop_tiles.h"
@@ -37,8 +37,8 @@ struct TileCode {
 
   std::vector<Action> actions;
   std::vector<ChainStep> steps;
-  std::vector<Link> links;           // one for each step
-  std::vector<std::int64_t> slots;   // the offset of each value's slot, if it has one
+  std::vector<Link> links;          // one for each step
+  std::vector<std::int64_t> slots;  // the offset of each value's slot, if it has one
   std::int64_t scratch_bytes = 0;
   bool streams = false;
 };

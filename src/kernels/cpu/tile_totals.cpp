@@ -37,7 +37,8 @@ void sum_short_rows(const T* x, std::int64_t rows, bool across, double* out) {
 }
 
 template <class T>
-void sum_short_rows(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool across, double* out) {
+void sum_short_rows(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool across,
+                    double* out) {
   static constexpr std::array by_width = {sum_short_rows<T, 1>, sum_short_rows<T, 2>, sum_short_rows<T, 3>,
                                           sum_short_rows<T, 4>};
   by_width[columns - 1](reinterpret_cast<const T*>(tile), rows, across, out);
@@ -67,13 +68,16 @@ void TileTotal::fold(const std::byte* tile, std::int64_t rows, std::int64_t colu
                                     : sum_short_rows<double>(tile, rows, columns, across_, out);
   }
   if (!across_) return reduce_(tile, rows, columns, columns, out);
-  for (std::int64_t row = 0; row < rows; ++row) reduce_(tile + row * columns * size_of(dtype_), columns, 1, 1, out + row);
+  for (std::int64_t row = 0; row < rows; ++row)
+    reduce_(tile + row * columns * size_of(dtype_), columns, 1, 1, out + row);
 }
 
-void TileTotal::add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums,
-                    double* spare) const {
+void TileTotal::add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first,
+                    double* sums, double* spare) const {
   fold(tile, rows, columns, is_first ? sums : spare);
-  if (!is_first) combine_(std::array<const void*, 2>{sums, spare}.data(), sums, (down_ ? 1 : rows) * (across_ ? 1 : columns));
+  if (!is_first)
+    combine_(std::array<const void*, 2>{sums, spare}.data(), sums,
+             (down_ ? 1 : rows) * (across_ ? 1 : columns));
 }
 
 void TileTotal::put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const {
@@ -94,20 +98,22 @@ void TileTotal::finish(double* partials, std::int64_t chunks, std::byte* out) co
 }
 
 void TileTotal::narrow(double* sums, std::int64_t count, void* out) const {
-  for (std::int64_t i = 0; reduction_ == Reduction::mean && i < count; ++i) sums[i] /= static_cast<double>(terms_);
+  for (std::int64_t i = 0; reduction_ == Reduction::mean && i < count; ++i)
+    sums[i] /= static_cast<double>(terms_);
   narrow_(std::array<const void*, 1>{sums}.data(), out, count);
 }
 
-void TileTotal::put_results(double* sums, std::int64_t rows, std::int64_t columns, double* spare, std::byte* out,
-                            std::int64_t offset) const {
+void TileTotal::put_results(double* sums, std::int64_t rows, std::int64_t columns, double* spare,
+                            std::byte* out, std::int64_t offset) const {
   const std::int64_t height = down_ ? 1 : rows;
   const std::int64_t width = across_ ? 1 : columns;
   const std::int64_t element = result_bytes_;
   std::byte* first = out + offset * element;
-  if ((width == 1 || column_step_ == 1) && (height == 1 || row_step_ == width)) return narrow(sums, height * width, first);
+  if ((width == 1 || column_step_ == 1) && (height == 1 || row_step_ == width))
+    return narrow(sums, height * width, first);
   narrow(sums, height * width, spare);
-  copy_block({reinterpret_cast<std::byte*>(spare), width * element, element}, {first, row_step_ * element, column_step_ * element},
-             height, width, element);
+  copy_block({reinterpret_cast<std::byte*>(spare), width * element, element},
+             {first, row_step_ * element, column_step_ * element}, height, width, element);
 }
 
 }  // namespace tape::detail::cpu

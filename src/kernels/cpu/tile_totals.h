@@ -11,12 +11,15 @@ class TileTotal {
   TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t terms, const LoopTiles& tiles);
 
   std::int64_t size() const { return size_; }
-  // Folds the reduced axes of a flat tile into `sums`, which the first tile of a task sets. `spare` is as large.
-  void add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums, double* spare) const;
+  // Folds the reduced axes of a flat tile into `sums`, which the first tile of a task sets. `spare` is as
+  // large.
+  void add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first, double* sums,
+           double* spare) const;
   // Puts a task's sums at their place among those of all tasks, from `partials` on.
   void put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const;
   // The same for a task that has all the terms of its sums, straight into the result.
-  void put_results(double* sums, std::int64_t rows, std::int64_t columns, double* spare, std::byte* out, std::int64_t offset) const;
+  void put_results(double* sums, std::int64_t rows, std::int64_t columns, double* spare, std::byte* out,
+                   std::int64_t offset) const;
   // `partials` has size() sums for each chunk.
   void finish(double* partials, std::int64_t chunks, std::byte* out) const;
 

@@ -103,8 +103,8 @@ struct CustomOp {
     return gradients;
   }
 
-  // Nothing, where the backward function has to be traced as ops: if a higher derivative needs to see them, or
-  // if it captures a traced tensor.
+  // Nothing, where the backward function has to be traced as ops: if a higher derivative needs to see them,
+  // or if it captures a traced tensor.
   std::optional<Tensors> call_on_every_run(const Tensors& output_gradients, const Tensors& inputs,
                                            const Tensors& outputs) const {
     Tensors all = output_gradients;

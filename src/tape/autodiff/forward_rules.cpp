@@ -66,7 +66,8 @@ void vjp_of_vjp(OpRef op, std::span<const Edge> inputs, std::span<Slot> outputs)
     const Tensor pulled = take_total(*inputs[i].slot);
     if (!pulled.defined()) continue;
     if (!recorder_of(tape).tracks(impl_of(pulled))) {
-      check_in_rule(equal(pulled, 0),
+      check_in_rule(
+          equal(pulled, 0),
           "forward mode needs a backward function that computes from its output gradients with ops");
     }
     targets.push_back(pulled);

@@ -31,8 +31,9 @@ Tensor checksum_of(const Tensor& result) {
 void check_checksums(const Tensor& first, const Tensor& second) {
   constexpr double tolerance = 1e-4;  // products may round differently after set_num_threads()
   const NoRecording unrecorded;
-  check_in_rule(!(sum(abs(first - second)) > tolerance * first[1]),
-                "recompute's function computed other values when it ran again; it must do the same both times");
+  check_in_rule(
+      !(sum(abs(first - second)) > tolerance * first[1]),
+      "recompute's function computed other values when it ran again; it must do the same both times");
 }
 
 Tensor hidden_from_tapes(const Tensor& x) {

@@ -8,16 +8,30 @@
 
 namespace tape::detail {
 
-struct CachedProgram {
+class CachedProgram {
+ public:
+  enum class Way : std::uint8_t {
+    executable,
+    interpreter,
+    function,  // is called itself
+    new_trace  // this one made state, which the next will find
+  };
+
   // Whether the function would do for these arguments, here and now, what it did in the trace.
   bool serves(const Bundle& arguments) const;
+  // One for each of the first few layouts of large arguments.
+  std::shared_ptr<const Executable> executable_for(std::span<const Tensor> arguments) const;
+  // The first that was made, or else one for dense arguments.
+  std::shared_ptr<const Executable> any_executable() const;
 
   Dims argument_lengths, result_lengths;
   std::vector<std::optional<TensorSpec>> argument_specs;
   Device device = default_device();
   std::shared_ptr<const Program> program;
-  std::optional<Executable> executable;  // none if it has to be interpreted
-  bool checks_numerics = false;
+  Way way = Way::executable;
+
+ private:
+  mutable std::vector<std::shared_ptr<const Executable>> executables_;  // under ProcessLock::programs
 };
 
 class ProgramCache : Pinned {
@@ -37,7 +51,8 @@ class ProgramCache : Pinned {
       : function(std::move(of)), where(made_at), capacity_(capacity) {}
 
   std::shared_ptr<const CachedProgram> find(const Bundle& arguments);
-  void add(std::shared_ptr<const CachedProgram> traced);
+  // It takes the place of `outdated`, if that is not null.
+  void put_first(std::shared_ptr<const CachedProgram> program, const CachedProgram* outdated = nullptr);
   std::shared_ptr<const CachedProgram> latest() const;
 
   const std::shared_ptr<void> function;
@@ -48,7 +63,6 @@ class ProgramCache : Pinned {
   using List = std::vector<std::shared_ptr<const CachedProgram>>;
 
   std::shared_ptr<const List> list() const;
-  void put_first(std::shared_ptr<const CachedProgram> program);
 
   std::size_t capacity_;
   // The most recently used first. It is replaced and never changed, so the lock covers only this pointer.

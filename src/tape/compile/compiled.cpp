@@ -30,55 +30,75 @@ class CompiledCall {
 
   Bundle run() {
     // These need more than the ops: the bounds of each public call, or the layers.
-    if (this_thread.numerics_checks > 0 || (this_thread.interceptor != nullptr && this_thread.interceptor->lists_layers()))
+    if (this_thread.numerics_checks > 0 ||
+        (this_thread.interceptor != nullptr && this_thread.interceptor->lists_layers()))
       return call_function();
     if (this_thread.tracer != nullptr) return join_outer_trace();
     for (const Tensor& argument : arguments_.tensors) {
       if (argument.defined()) require_elements(impl_of(argument));
     }
+    const auto is_missing = [](const auto& known) {
+      return known == nullptr || known->way == Way::new_trace;
+    };
     std::shared_ptr<const CachedProgram> known = cache_.find(arguments_);
-    if (known == nullptr) {
+    if (is_missing(known)) {
       const ProgramCache::TracingTurn turn(cache_);
       known = cache_.find(arguments_);
-      if (known == nullptr) {
-        std::optional<Bundle> results;
-        known = trace_function(results);
-        if (results) return std::move(*results);
-      }
+      std::optional<Bundle> results;
+      if (is_missing(known)) known = trace_function(known.get(), results);
+      if (results) return std::move(*results);
     }
     return replay(*known);
   }
 
  private:
+  using Way = CachedProgram::Way;
+
   Bundle call_function() {
     return all_or_nothing([&] { return invoke_(cache_.function.get(), std::move(arguments_)); });
   }
 
-  Bundle interpret(const CachedProgram& known) {
-    const auto run = [&] { return Interpreter(known.program, span_of(arguments_.tensors)).finish(); };
-    return {all_or_nothing(run), known.result_lengths};
+  // A tape looks at trainable flags as each variable is read, and a program changes them only at its end.
+  static bool needs_function(const CachedProgram& known) {
+    return known.way == Way::function || (!known.program->changes.empty() && is_observed());
+  }
+
+  static Bundle finish(const CachedProgram& known, TensorList results) {
+    for (const auto& change : known.program->changes) change();
+    return {std::move(results), known.result_lengths};
+  }
+
+  Bundle replay(const CachedProgram& known) {
+    if (needs_function(known)) return call_function();
+    const std::span<const Tensor> arguments = span_of(arguments_.tensors);
+    if (known.way == Way::executable && this_thread.tracer == nullptr && !is_observed())
+      return finish(known, known.executable_for(arguments)->run(arguments));
+    return finish(known, all_or_nothing([&] { return Interpreter(known.program, arguments).finish(); }));
   }
 
   // It is not traced apart, because it may capture tensors of that trace.
   Bundle join_outer_trace() {
     const std::shared_ptr<const CachedProgram> known = cache_.find(arguments_);
-    if (known == nullptr || known->checks_numerics) return call_function();
+    if (known == nullptr || known->way == Way::new_trace) return call_function();
     for (const Program::Setting& setting : known->program->settings)
       this_thread.tracer->note_setting(setting.address, setting.owner, setting.unchanged);
-    return interpret(*known);
+    return replay(*known);
   }
 
-  Bundle replay(const CachedProgram& known) {
-    if (known.checks_numerics) return call_function();
-    if (!known.executable || is_observed()) return interpret(known);
-    return {known.executable->run(span_of(arguments_.tensors)), known.result_lengths};
+  // A function that makes lasting state for the second time will do so on every call.
+  static Way way_to_run(const Trace& traced, bool made_state_before) {
+    if (traced.makes_state) return made_state_before ? Way::function : Way::new_trace;
+    if (traced.needs_function) return Way::function;
+    return traced.program->functions_share_state ? Way::interpreter : Way::executable;
   }
 
   // Sets `results` if the trace had to run the call itself.
-  std::shared_ptr<const CachedProgram> trace_function(std::optional<Bundle>& results) {
+  std::shared_ptr<const CachedProgram> trace_function(const CachedProgram* outdated,
+                                                      std::optional<Bundle>& results) {
     const auto made = std::make_shared<CachedProgram>();
     made->argument_lengths = arguments_.lengths;
-    for (const Tensor& x : arguments_.tensors) made->argument_specs.push_back(x.defined() ? std::optional(spec_of(x)) : std::nullopt);
+    for (const Tensor& x : arguments_.tensors)
+      made->argument_specs.push_back(x.defined() ? std::optional(spec_of(x)) : std::nullopt);
     const auto flat_function = [&](const TensorList& placeholders) {
       Bundle traced = invoke_(cache_.function.get(), {placeholders, arguments_.lengths});
       made->result_lengths = traced.lengths;
@@ -87,16 +107,17 @@ class CompiledCall {
     Transaction transaction;
     Trace traced = trace(flat_function, span_of(arguments_.tensors), cache_.where);
     made->program = traced.program;
-    made->checks_numerics = traced.checks_numerics;
-    if (!traced.makes_state && !traced.checks_numerics && !traced.program->functions_share_state) made->executable.emplace(traced.program);
-    if (traced.makes_state && !traced.begun) traced.begun.emplace(traced.program, span_of(arguments_.tensors));
-    // A function that checks its numerics is about to be called again, so what the trace has done is dropped.
-    if (traced.begun && (traced.makes_state || !traced.checks_numerics)) {
-      results = {traced.begun->finish(), made->result_lengths};
+    made->way = way_to_run(traced, outdated != nullptr);
+    // New state gets its first values only from this program. Otherwise, what a trace has done may be
+    // dropped.
+    if (traced.makes_state && !traced.begun)
+      traced.begun.emplace(traced.program, span_of(arguments_.tensors));
+    if (traced.begun && (traced.makes_state || !needs_function(*made))) {
+      results = finish(*made, traced.begun->finish());
       transaction.commit();
     }
     ++cache_.traces;
-    if (!traced.makes_state) cache_.add(made);
+    cache_.put_first(made, outdated);
     return made;
   }
 
@@ -121,14 +142,16 @@ CompileStats CompiledCore::stats() const {
   const std::shared_ptr<const CachedProgram> latest = cache_->latest();
   if (latest == nullptr) return {cache_->traces, 0, 0, 0};
   const std::size_t ops = latest->program->op_count + latest->program->functions.size();
-  if (!latest->executable) return {cache_->traces, ops, ops, 0};
-  return {cache_->traces, ops, latest->executable->step_count(), latest->executable->arena_bytes()};
+  if (latest->way != CachedProgram::Way::executable) return {cache_->traces, ops, ops, 0};
+  const std::shared_ptr<const Executable> executable = latest->any_executable();
+  return {cache_->traces, ops, executable->step_count(), executable->arena_bytes()};
 }
 
 std::string CompiledCore::describe() const {
   const std::shared_ptr<const CachedProgram> latest = cache_->latest();
   if (latest == nullptr) return {};
-  return latest->executable ? latest->executable->describe() : describe_ops(*latest->program);
+  return latest->way == CachedProgram::Way::executable ? latest->any_executable()->describe()
+                                                       : describe_ops(*latest->program);
 }
 
 }  // namespace tape::detail

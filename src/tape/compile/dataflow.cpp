@@ -3,10 +3,14 @@
 namespace tape::detail {
 
 bool Dataflow::is_plain_product(NodeId id) const {
-  if (kind(id) != OpKind::product || spec(id).rank() != 2 || spec(id).dtype < DType::float32 || !is_fusable(id))
+  if (kind(id) != OpKind::product || spec(id).rank() != 2 || spec(id).dtype < DType::float32 ||
+      !is_fusable(id))
     return false;
-  const auto is_alike = [&](NodeId factor) { return is_fusable(factor) && spec(factor).dtype == spec(id).dtype; };
-  const bool small = !exact && fits_registers(id) && fits_registers(input(id, 0)) && fits_registers(input(id, 1));
+  const auto is_alike = [&](NodeId factor) {
+    return is_fusable(factor) && spec(factor).dtype == spec(id).dtype;
+  };
+  const bool small =
+      !exact && fits_registers(id) && fits_registers(input(id, 0)) && fits_registers(input(id, 1));
   return is_alike(input(id, 0)) && is_alike(input(id, 1)) && !small;
 }
 
@@ -15,11 +19,14 @@ std::uint32_t Dataflow::add_operation(const char* name, Structure structure) {
   return static_cast<std::uint32_t>(operations.size() - 1);
 }
 
-NodeId Dataflow::add_op(std::uint32_t operation, const TensorSpec& spec, NodeId like, std::span<const NodeId> from) {
-  return add({.role = Role::op, .index = operation, .spec = specs.number_of(spec), .site = nodes[like].site}, from);
+NodeId Dataflow::add_op(std::uint32_t operation, const TensorSpec& spec, NodeId like,
+                        std::span<const NodeId> from) {
+  return add({.role = Role::op, .index = operation, .spec = specs.number_of(spec), .site = nodes[like].site},
+             from);
 }
 
-void Dataflow::replace(NodeId id, std::uint32_t operation, const TensorSpec& spec, std::span<const NodeId> from) {
+void Dataflow::replace(NodeId id, std::uint32_t operation, const TensorSpec& spec,
+                       std::span<const NodeId> from) {
   add_op(operation, spec, id, from);
   nodes[id] = nodes.back();
   nodes.pop_back();
@@ -28,7 +35,8 @@ void Dataflow::replace(NodeId id, std::uint32_t operation, const TensorSpec& spe
 NodeId Dataflow::add_constant(Tensor value) {
   const std::uint32_t spec = specs.number_of(spec_of(value));
   constants.push_back(std::move(value));
-  return add({.role = Role::constant, .index = static_cast<std::uint32_t>(constants.size() - 1), .spec = spec});
+  return add(
+      {.role = Role::constant, .index = static_cast<std::uint32_t>(constants.size() - 1), .spec = spec});
 }
 
 Dataflow optimize(const Program& program) {
@@ -39,7 +47,9 @@ Dataflow optimize(const Program& program) {
   if (!flow.exact && merge_products(flow)) tidy(flow);
   if (repeat_broadcasts(flow)) tidy(flow);
   if (extend_products(flow)) tidy(flow);
-  const auto is_update = [](const Operation& operation) { return operation.structure.kind == OpKind::update; };
+  const auto is_update = [](const Operation& operation) {
+    return operation.structure.kind == OpKind::update;
+  };
   if (std::ranges::any_of(flow.operations, is_update)) tidy(flow, true);
   return flow;
 }

@@ -14,10 +14,14 @@ struct Dataflow : Graph {
 
   OpKind kind(NodeId id) const {
     const Role role = nodes[id].role;
-    return role == Role::op ? operation(id).structure.kind : role == Role::call ? OpKind::effect : OpKind::opaque;
+    return role == Role::op     ? operation(id).structure.kind
+           : role == Role::call ? OpKind::effect
+                                : OpKind::opaque;
   }
   const Structure& structure(NodeId id) const { return operation(id).structure; }
-  bool is_map(NodeId id, ElementOp op) const { return kind(id) == OpKind::map && structure(id).element == op; }
+  bool is_map(NodeId id, ElementOp op) const {
+    return kind(id) == OpKind::map && structure(id).element == op;
+  }
   // Whether the host's fused kernels can make or read it.
   bool is_fusable(NodeId id) const { return spec(id).device == Device::cpu() && spec(id).size > 0; }
   bool fits_registers(NodeId id) const {
@@ -38,10 +42,11 @@ struct Dataflow : Graph {
   bool exact = false;
 };
 
-// Forwards state from writes to reads, takes folded values, and drops repeated ops and those that change nothing.
+// Forwards state from writes to reads, takes folded values, and drops repeated ops and those that change
+// nothing.
 Dataflow simplify(const Program& program);
-// Drops what nothing needs, and puts each node after its inputs. With `moves_updates`, which needs them in order
-// already, optimizer steps go where they can work in place.
+// Drops what nothing needs, and puts each node after its inputs. With `moves_updates`, which needs them in
+// order already, optimizer steps go where they can work in place.
 void tidy(Dataflow& flow, bool moves_updates = false);
 
 // Each of these says whether it has changed anything.
@@ -52,8 +57,8 @@ bool join_patches(Dataflow& flow);
 bool narrow_products(Dataflow& flow);
 // A sum of shallow products, such as a weight's gradients from each time step, becomes a few deep ones.
 bool merge_products(Dataflow& flow);
-// A large value that a few light ops make from small ones, as all pairs' differences are, is made again for each
-// use, and so never stored.
+// A large value that a few light ops make from small ones, as all pairs' differences are, is made again for
+// each use, and so never stored.
 bool repeat_broadcasts(Dataflow& flow);
 // An addend and a relu become part of the product before them.
 bool extend_products(Dataflow& flow);

@@ -9,8 +9,8 @@
 namespace tape::detail {
 namespace {
 
-// The program has read its state already, and writes it only at the end. So a user's function that did not touch
-// that state in the trace cannot start to.
+// The program has read its state already, and writes it only at the end. So a user's function that did not
+// touch that state in the trace cannot start to.
 class UntracedStateGuard final : public Interceptor {
  public:
   explicit UntracedStateGuard(const Program& program) : program_(program) {}
@@ -27,11 +27,13 @@ class UntracedStateGuard final : public Interceptor {
 
  private:
   [[noreturn]] static void refuse() {
-    fail<TraceError>("it uses a variable or a generator that it did not use when the compiled function was traced; use it on every call, or pass its value in the inputs");
+    fail<TraceError>(
+        "it uses a variable or a generator that it did not use when the compiled function was traced; use it "
+        "on every call, or pass its value in the inputs");
   }
 
   const Program& program_;
-  std::uint64_t first_own_ = new_identity();
+  std::uint64_t first_own_ = highest_identity();
 };
 
 }  // namespace
@@ -39,11 +41,16 @@ class UntracedStateGuard final : public Interceptor {
 class Executable::Run {
  public:
   Run(const Executable& executable, std::span<const Tensor> arguments)
-      : self_(executable), schedule_(executable.schedule_), plan_(executable.plan_), buffers_(std::ssize(plan_.homes)) {
+      : self_(executable),
+        schedule_(executable.schedule_),
+        plan_(executable.plan_),
+        buffers_(std::ssize(plan_.homes)) {
     owners_.reserve(plan_.blocks.size());
     held_.reserve(plan_.blocks.size());
-    for (const MemoryPlan::Block& block : plan_.blocks) owners_.push_back(&impl_of(owner_of(block, arguments)));
-    for (std::size_t i = 0; i < plan_.homes.size(); ++i) buffers_[i] = owners_[plan_.homes[i].block]->data + plan_.homes[i].offset;
+    for (const MemoryPlan::Block& block : plan_.blocks)
+      owners_.push_back(&impl_of(owner_of(block, arguments)));
+    for (std::size_t i = 0; i < plan_.homes.size(); ++i)
+      buffers_[i] = owners_[plan_.homes[i].block]->data + plan_.homes[i].offset;
   }
 
   // All that can fail, but for the steps, comes before them.
@@ -83,7 +90,9 @@ class Executable::Run {
   const Tensor& owner_of(const MemoryPlan::Block& block, std::span<const Tensor> arguments) {
     using Kind = MemoryPlan::Block::Kind;
     switch (block.kind) {
-      case Kind::argument: return dense(arguments[block.index]);
+      case Kind::argument:
+        return self_.argument_strides_.contains(block.index) ? arguments[block.index]
+                                                             : dense(arguments[block.index]);
       case Kind::constant: return self_.constants_[block.index];
       case Kind::state_in_place: return claim_reusable(variable(block.index));
       case Kind::state: {
@@ -94,8 +103,8 @@ class Executable::Run {
     }
   }
 
-  Tensor tensor_at(const BufferView& whole) const {
-    return alias(*owners_[plan_.homes[whole.buffer].block], whole.at(buffers_.data()));
+  Tensor tensor_at(const BufferView& x) const {
+    return alias(*owners_[plan_.homes[x.buffer].block], x.at(buffers_.data()));
   }
 
   void run_steps() {
@@ -111,7 +120,8 @@ class Executable::Run {
       this_thread.call = site.op != nullptr ? &site : nullptr;
       this_thread.in_rule = site.in_rule;
       if (turns[i].needs_undo) keep_overwritten(*schedule_.steps[i].scattered);
-      profiler == nullptr ? turns[i].kernel->run(buffers_.data()) : run_profiled(schedule_.steps[i], *profiler);
+      profiler == nullptr ? turns[i].kernel->run(buffers_.data())
+                          : run_profiled(schedule_.steps[i], *profiler);
     }
   }
 
@@ -125,7 +135,8 @@ class Executable::Run {
   void keep_overwritten(const Step::Scattered& scatter) {
     const View indices = scatter.indices.at(buffers_.data());
     Overwritten old{&scatter, copy_of(indices, indices.dtype), allocate(scatter.updates)};
-    backend_for(indices.device).gather(scatter.base.at(buffers_.data()), indices, scatter.indexing, impl_of(old.values));
+    backend_for(indices.device)
+        .gather(scatter.base.at(buffers_.data()), indices, scatter.indexing, impl_of(old.values));
     overwritten_.push_back(std::move(old));
   }
 
@@ -133,7 +144,9 @@ class Executable::Run {
     for (; !overwritten_.empty(); overwritten_.pop_back()) {
       const Overwritten& old = overwritten_.back();
       const View base = old.scatter->base.at(buffers_.data());
-      backend_for(base.device).scatter(Combine::update, base, impl_of(old.indices), old.scatter->indexing, impl_of(old.values), base);
+      backend_for(base.device)
+          .scatter(Combine::update, base, impl_of(old.indices), old.scatter->indexing, impl_of(old.values),
+                   base);
     }
   }
 
@@ -146,12 +159,14 @@ class Executable::Run {
   SmallVector<Overwritten, 1> overwritten_;
 };
 
-Executable::Executable(std::shared_ptr<const Program> program) : program_(std::move(program)) {
+Executable::Executable(std::shared_ptr<const Program> program, ArgumentStrides strides)
+    : program_(std::move(program)), argument_strides_(std::move(strides)) {
   Dataflow flow = optimize(*program_);
-  schedule_ = lower(flow, *program_);
+  schedule_ = lower(flow, *program_, argument_strides_);
   plan_ = plan_memory(schedule_);
   turns_.reserve(schedule_.steps.size());
-  for (const Step& step : schedule_.steps) turns_.push_back({step.kernel.get(), step.site, plan_.needs_undo[turns_.size()]});
+  for (const Step& step : schedule_.steps)
+    turns_.push_back({step.kernel.get(), step.site, plan_.needs_undo[turns_.size()]});
   constants_ = std::move(flow.constants);
   specs_ = std::move(flow.specs);
 }
@@ -160,7 +175,8 @@ TensorList Executable::run(std::span<const Tensor> arguments) const { return Run
 
 std::string Executable::describe(const Step& step) const {
   std::string text = step.name_with_ops();
-  if (step.spec != 0) text += fmt::format("  {} {}", printable(specs_[step.spec].dtype), printable(specs_[step.spec].shape));
+  if (step.spec != 0)
+    text += fmt::format("  {} {}", printable(specs_[step.spec].dtype), printable(specs_[step.spec].shape));
   const auto is_taken = [&](Step::Reuse reuse) {
     const MemoryPlan::Home output = plan_.homes[reuse.output];
     return output.block == plan_.homes[reuse.input].block && output.offset == plan_.homes[reuse.input].offset;
@@ -172,7 +188,8 @@ std::string Executable::describe(const Step& step) const {
 
 std::string Executable::describe() const {
   std::string text;
-  for (std::size_t i = 0; i < schedule_.steps.size(); ++i) text += fmt::format("{:4}  {}\n", i, describe(schedule_.steps[i]));
+  for (std::size_t i = 0; i < schedule_.steps.size(); ++i)
+    text += fmt::format("{:4}  {}\n", i, describe(schedule_.steps[i]));
   return text;
 }
 

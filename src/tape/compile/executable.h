@@ -7,7 +7,10 @@ namespace tape::detail {
 
 class Executable : Pinned {
  public:
-  explicit Executable(std::shared_ptr<const Program> program);
+  Executable(std::shared_ptr<const Program> program, ArgumentStrides strides);
+
+  // It reads an argument where it lies if that has these strides, and copies any other that is not dense.
+  const ArgumentStrides& argument_strides() const { return argument_strides_; }
 
   // No tape sees it. If it throws, the state is as it was.
   TensorList run(std::span<const Tensor> arguments) const;
@@ -29,6 +32,7 @@ class Executable : Pinned {
   std::string describe(const Step& step) const;
 
   std::shared_ptr<const Program> program_;
+  ArgumentStrides argument_strides_;
   std::vector<Tensor> constants_;
   SpecTable specs_;
   Schedule schedule_;

@@ -57,7 +57,8 @@ class PatchJoiner {
       pieces.push_back(part == in_place ? piece : flow_.add_op(reshape_, in_place, id, {&piece, 1}));
     }
     fill_up_to(whole.shape[run.axis]);
-    flow_.replace(last, flow_.add_operation("concat", {.kind = OpKind::join, .axis = run.axis}), whole, pieces);
+    flow_.replace(last, flow_.add_operation("concat", {.kind = OpKind::join, .axis = run.axis}), whole,
+                  pieces);
   }
 
  private:

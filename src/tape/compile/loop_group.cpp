@@ -8,12 +8,16 @@ namespace {
 
 std::vector<std::int64_t> signature_of(const LoopNest& nest) {
   std::vector<std::int64_t> words = {rank_of(nest.shape), std::ssize(nest.values), std::ssize(nest.stores)};
-  words.reserve(nest.shape.size() * (nest.loads.size() + nest.stores.size() + 2) + 4 * nest.values.size() + 16);
+  words.reserve(nest.shape.size() * (nest.loads.size() + nest.stores.size() + 2) + 4 * nest.values.size() +
+                16);
   const auto add = [&](auto... more) { (words.push_back(static_cast<std::int64_t>(more)), ...); };
-  const auto add_strides = [&](const BufferView& x) { words.insert(words.end(), x.view.strides.begin(), x.view.strides.end()); };
+  const auto add_strides = [&](const BufferView& x) {
+    words.insert(words.end(), x.view.strides.begin(), x.view.strides.end());
+  };
   for (int axis = 0; axis < rank_of(nest.shape); ++axis) add(nest.shape[axis], nest.reduced.contains(axis));
   for (const LoopNest::Value& value : nest.values) {
-    add(static_cast<int>(value.kind) << 16 | static_cast<int>(value.dtype) << 8 | static_cast<int>(value.element));
+    add(static_cast<int>(value.kind) << 16 | static_cast<int>(value.dtype) << 8 |
+        static_cast<int>(value.element));
     add(value.inputs[0], value.inputs[1], value.inputs[2]);
   }
   for (const BufferView& load : nest.loads) add_strides(load);
@@ -37,7 +41,8 @@ LoopGroup::LoopGroup(const Shape& shape, const Node& first) : nest_{shape} {
 // Each operand is a stream for the caches to follow, and may need a slot.
 bool LoopGroup::is_full() const {
   const std::size_t operands = nest_.loads.size() + nest_.stores.size() + nest_.totals.size();
-  return std::ssize(nest_.values) >= thresholds.most_fused_values || static_cast<std::int64_t>(5 * operands) >= thresholds.most_fused_values;
+  return std::ssize(nest_.values) >= thresholds.most_fused_values ||
+         static_cast<std::int64_t>(5 * operands) >= thresholds.most_fused_values;
 }
 
 bool LoopGroup::can_reduce(AxisSet axes) const {
@@ -56,12 +61,16 @@ std::uint32_t LoopGroup::load(const BufferView& from) {
   BufferView spread = broadcast_view(from, shape());
   for (std::uint32_t i = 0; i < nest_.values.size(); ++i) {
     const LoopNest::Value& value = nest_.values[i];
-    if (value.kind == LoopNest::Value::Kind::load && shows_the_same(nest_.loads[value.inputs[0]], spread)) return i;
+    if (value.kind == LoopNest::Value::Kind::load && shows_the_same(nest_.loads[value.inputs[0]], spread))
+      return i;
   }
   step_.reads.push_back(from.buffer);
   step_.bytes += from.view.bytes();
   nest_.loads.push_back(std::move(spread));
-  return add({LoopNest::Value::Kind::load, from.view.dtype, {}, {static_cast<std::uint32_t>(nest_.loads.size() - 1)}});
+  return add({LoopNest::Value::Kind::load,
+              from.view.dtype,
+              {},
+              {static_cast<std::uint32_t>(nest_.loads.size() - 1)}});
 }
 
 std::uint32_t LoopGroup::convert(std::uint32_t value, DType to) {
@@ -97,10 +106,12 @@ void LoopGroup::offer_reuses(const Schedule& schedule) {
     }
   }
   for (const LoopNest::Store& store : nest_.stores) {
+    if (nest_.values[store.value].kind == LoopNest::Value::Kind::load) continue;
     for (std::size_t i = 0; i < nest_.loads.size() && schedule.is_whole(store.to); ++i) {
       const BufferView& load = nest_.loads[i];
       const bool is_only_view = std::ranges::count(step_.reads, load.buffer) == 1;
-      if (spent_at[i] <= store.value && schedule.is_whole(load) && load.view.dtype == store.to.view.dtype && is_only_view)
+      if (spent_at[i] <= store.value && schedule.is_whole(load) && load.view.dtype == store.to.view.dtype &&
+          is_only_view)
         step_.reuses.push_back({store.to.buffer, load.buffer});
     }
   }

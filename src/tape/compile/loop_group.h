@@ -7,8 +7,8 @@
 
 namespace tape::detail {
 
-// The kernels made so far, by all of their nest but its buffers and offsets. An unrolled loop has the same few again
-// and again.
+// The kernels made so far, by all of their nest but its buffers and offsets. An unrolled loop has the same
+// few again and again.
 using LoopKernels = std::map<std::vector<std::int64_t>, const Kernel*>;
 
 class LoopGroup {

@@ -1,6 +1,6 @@
 // One pass over the nodes. Small ops gather in a block of SmallCode, and elementwise ones in a group for each
-// shape. Those become steps when one of their values is needed in memory, and before any other step, so that values
-// live no longer than they do in eager code.
+// shape. Those become steps when one of their values is needed in memory, and before any other step, so that
+// values live no longer than they do in eager code.
 #include <deque>
 #include <list>
 #include <unordered_set>
@@ -16,8 +16,12 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(const Dataflow& flow, const Program& program)
-      : flow_(flow), program_(program), placement_(place_pieces(flow, schedule_)), values_(flow.size()) {}
+  Lowering(const Dataflow& flow, const Program& program, const ArgumentStrides& strides)
+      : flow_(flow),
+        program_(program),
+        argument_strides_(strides),
+        placement_(place_pieces(flow, schedule_)),
+        values_(flow.size()) {}
 
   Schedule run() {
     find_gathers_into_scatters();
@@ -28,9 +32,10 @@ class Lowering {
       if (role == Role::op || role == Role::call) lower_node(id);
     }
     for (const NodeId id : flow_.results) {
-      schedule_.results.push_back(id != no_node ? std::optional(whole_buffer(id, false)) : std::nullopt);
+      schedule_.results.push_back(id != no_node ? std::optional(as_result(id)) : std::nullopt);
     }
-    for (const Dataflow::Write& write : flow_.writes) schedule_.writes.push_back({write.state, whole_buffer(write.value, true)});
+    for (const Dataflow::Write& write : flow_.writes)
+      schedule_.writes.push_back({write.state, as_state(write.value)});
     flush();
     add_small_kernels();
     return std::move(schedule_);
@@ -59,10 +64,13 @@ class Lowering {
     if (flow_.nodes[id].spec != 0 && flow_.is_fusable(id)) {
       if (kind == OpKind::map || kind == OpKind::convert) return lower_map(id);
       if (kind == OpKind::join || kind == OpKind::pad) return assemble(id);
-      if (kind == OpKind::reduce && !flow_.exact && is_float(flow_.spec(id).dtype) && flow_.is_fusable(flow_.input(id, 0))) return lower_total(id);
+      if (kind == OpKind::reduce && !flow_.exact && is_float(flow_.spec(id).dtype) &&
+          flow_.is_fusable(flow_.input(id, 0)))
+        return lower_total(id);
       if (flow_.is_plain_product(id)) return lower_product(id);
       if (kind == OpKind::gather && fused_gathers_.contains(id)) return;
-      if (kind == OpKind::scatter && fused_gathers_.contains(flow_.input(id, 2))) return lower_gathered_scatter(id);
+      if (kind == OpKind::scatter && fused_gathers_.contains(flow_.input(id, 2)))
+        return lower_gathered_scatter(id);
     }
     lower_plainly(id);
   }
@@ -92,8 +100,9 @@ class Lowering {
       small_code_.store(value.registers, to);
       small_step_.writes.push_back(to.buffer);
       small_step_.bytes += spec.bytes();
-      // Old state that is in registers already is not read again.
-      if (const auto old = replaced_state_.find(id); old != replaced_state_.end() && values_[old->second].registers.form != SmallValue::Form::none)
+      // It may overwrite the old state, unless this block goes on to read that.
+      if (const auto old = replaced_state_.find(id);
+          old != replaced_state_.end() && values_[old->second].layout != none)
         small_step_.reuses.push_back({to.buffer, layouts_[values_[old->second].layout].buffer});
       return to;
     }
@@ -101,7 +110,11 @@ class Lowering {
                               : node.role == Role::read   ? Buffer::Kind::state
                                                           : Buffer::Kind::constant;
     const BufferId buffer = schedule_.add_buffer({kind, node.index, spec.bytes(), spec.device});
-    set_layout(id, {buffer, 0, kind == Buffer::Kind::constant ? View(spec, nullptr, impl_of(flow_.constants[node.index]).strides) : spec});
+    const Strides* strides =
+        kind == Buffer::Kind::constant ? &impl_of(flow_.constants[node.index]).strides : &spec.strides;
+    if (kind == Buffer::Kind::argument && argument_strides_.contains(node.index))
+      strides = &argument_strides_.at(node.index);
+    set_layout(id, {buffer, 0, View(spec, nullptr, *strides)});
     return layouts_.back();
   }
 
@@ -126,11 +139,22 @@ class Lowering {
     return in_memory(id);
   }
 
-  // State never shares a buffer that the program was given.
-  BufferView whole_buffer(NodeId id, bool for_state) {
-    const BufferView layout = in_memory(id);
-    const bool is_working = schedule_.buffers[layout.buffer].kind == Buffer::Kind::working;
-    return schedule_.is_whole(layout) && (is_working || !for_state) ? layout : dense_copy(id);
+  bool is_working(const BufferView& x) const {
+    return schedule_.buffers[x.buffer].kind == Buffer::Kind::working;
+  }
+
+  // A view stays one, unless it would keep a much larger buffer out of the arena.
+  BufferView as_result(NodeId id) {
+    const BufferView& layout = in_memory(id);
+    return is_working(layout) && layout.view.bytes() < schedule_.buffers[layout.buffer].bytes / 2
+               ? dense_copy(id)
+               : layout;
+  }
+
+  // State is a whole buffer, and never one that the program was given.
+  BufferView as_state(NodeId id) {
+    const BufferView& layout = in_memory(id);
+    return is_working(layout) && schedule_.is_whole(layout) ? layout : dense_copy(id);
   }
 
   void push(Step step) {
@@ -164,8 +188,12 @@ class Lowering {
   SmallValue& in_registers(NodeId id) {
     SmallValue& value = values_[id].registers;
     if (value.form != SmallValue::Form::none) return value;
-    if (flow_.nodes[id].role == Role::constant) return value = small_code_.constant(flow_.constants[flow_.nodes[id].index]);
+    if (flow_.nodes[id].role == Role::constant)
+      return value = small_code_.constant(flow_.constants[flow_.nodes[id].index]);
     const BufferView& from = in_memory(id);
+    for (std::size_t i = small_step_.reuses.size(); i-- > 0;) {
+      if (small_step_.reuses[i].input == from.buffer) small_step_.reuses.erase_at(i);
+    }
     small_step_.reads.push_back(from.buffer);
     small_step_.bytes += from.view.bytes();
     return value = small_code_.load(from);
@@ -255,7 +283,8 @@ class Lowering {
   void close(LoopGroup& group) {
     for (const NodeId id : group.members) {
       const Member& member = members_[std::exchange(values_[id].member, none)];
-      if (member.value != none && (member.uses_left > 0 || placement_.places.contains(id))) group.store(member.value, give_memory(id));
+      if (member.value != none && (member.uses_left > 0 || placement_.places.contains(id)))
+        group.store(member.value, give_memory(id));
     }
     push(group.finish(schedule_, loop_kernels_));
     groups_.remove_if([&](const LoopGroup& open) { return &open == &group; });
@@ -268,7 +297,8 @@ class Lowering {
       const NodeId reduction = reduces ? id : closing_reductions_.at(id);
       for (const NodeId input : flow_.inputs(id)) {
         const bool is_alike = flow_.spec(input).shape == flow_.spec(flow_.input(reduction, 0)).shape;
-        if (flow_.kind(input) == OpKind::map && flow_.uses[input] == 1 && is_alike) closing_reductions_[input] = reduction;
+        if (flow_.kind(input) == OpKind::map && flow_.uses[input] == 1 && is_alike)
+          closing_reductions_[input] = reduction;
       }
     }
   }
@@ -277,23 +307,27 @@ class Lowering {
   bool belongs_to_next_group(NodeId id, const LoopGroup& group) {
     const auto closing = closing_reductions_.find(id);
     return closing != closing_reductions_.end() && !group.can_reduce(flow_.structure(closing->second).axes) &&
-           std::ranges::none_of(flow_.inputs(id), [&](NodeId input) { return member_of(input, &group) != nullptr; });
+           std::ranges::none_of(flow_.inputs(id),
+                                [&](NodeId input) { return member_of(input, &group) != nullptr; });
   }
 
   void lower_map(NodeId id) {
     const View& spec = flow_.spec(id);
-    if (LoopGroup* open = open_group(spec.shape); open != nullptr && belongs_to_next_group(id, *open)) close(*open);
+    if (LoopGroup* open = open_group(spec.shape); open != nullptr && belongs_to_next_group(id, *open))
+      close(*open);
     LoopGroup& group = group_with_inputs(id, spec.shape);
     SmallVector<std::uint32_t, 3> inputs;
     for (const NodeId input : flow_.inputs(id)) inputs.push_back(value_in(group, input));
-    enrol(id, group, flow_.kind(id) == OpKind::map ? group.map(flow_.structure(id).element, spec.dtype, span_of(inputs))
-                                                   : group.convert(inputs[0], spec.dtype));
+    enrol(id, group,
+          flow_.kind(id) == OpKind::map ? group.map(flow_.structure(id).element, spec.dtype, span_of(inputs))
+                                        : group.convert(inputs[0], spec.dtype));
   }
 
   void lower_total(NodeId id) {
     const NodeId input = flow_.input(id, 0);
     const Shape& shape = flow_.spec(input).shape;
-    if (LoopGroup* open = open_group(shape); open != nullptr && !open->can_reduce(flow_.structure(id).axes)) close(*open);
+    if (LoopGroup* open = open_group(shape); open != nullptr && !open->can_reduce(flow_.structure(id).axes))
+      close(*open);
     LoopGroup& group = group_with_inputs(id, shape);
     group.total(value_in(group, input), flow_.structure(id), give_memory(id));
     enrol(id, group, none);
@@ -310,7 +344,9 @@ class Lowering {
     const Node& whole = flow_.nodes[input];
     const bool is_updated = flow_.kind(input) == OpKind::scatter || flow_.kind(input) == OpKind::patch ||
                             (whole.role == Role::read && program_.states[whole.index].written);
-    if (flow_.kind(id) != OpKind::slice || !is_updated || flow_.spec(id).size > flow_.spec(input).size / small_fraction) return;
+    if (flow_.kind(id) != OpKind::slice || !is_updated ||
+        flow_.spec(id).size > flow_.spec(input).size / small_fraction)
+      return;
     if (flow_.fits_registers(id)) {
       in_registers(id);
       values_[id].layout = none;
@@ -327,9 +363,11 @@ class Lowering {
     for (const Piece& piece : pieces) {
       LoopGroup* group = open_group(piece.window.view.shape);
       const auto placed = placement_.places.find(piece.value);
-      if (group != nullptr && member_of(piece.value, group) != nullptr && is_worth_writing_apart(schedule_, piece.window)) {
+      if (group != nullptr && member_of(piece.value, group) != nullptr &&
+          is_worth_writing_apart(schedule_, piece.window)) {
         const std::uint32_t value = value_in(*group, piece.value);
-        if (placed == placement_.places.end() || !shows_the_same(placed->second, piece.window)) group->store(value, piece.window);
+        if (placed == placement_.places.end() || !shows_the_same(placed->second, piece.window))
+          group->store(value, piece.window);
         group->note_op(flow_.operation(id).name);
       } else if (!shows_the_same(in_memory(piece.value), piece.window)) {
         from.push_back(&in_memory(piece.value));
@@ -338,7 +376,8 @@ class Lowering {
     }
     if (from.empty()) return flush();
     const bool copies_all = from.size() == pieces.size() && whole.view.dense;
-    emit(copies_all ? plain_.op(flow_.operation(id), inputs_in_memory(id), {&whole}) : plain_.copy(from, to), id);
+    emit(copies_all ? plain_.op(flow_.operation(id), inputs_in_memory(id), {&whole}) : plain_.copy(from, to),
+         id);
     for (const Piece& piece : pieces) {
       if (placement_.read_from_whole.contains({id, piece.value})) set_layout(piece.value, piece.window);
     }
@@ -357,13 +396,18 @@ class Lowering {
     const Shape& shape = flow_.spec(id).shape;
     // A transposed factor that many short products share is laid out once, and not by each of them.
     constexpr std::int64_t short_product = 128;
-    if (!flow_.exact && flow_.uses[right] > 2 && shape[0] > 1 && shape[0] <= short_product && in_memory(right).view.strides[1] != 1)
+    if (!flow_.exact && flow_.uses[right] > 2 && shape[0] > 1 && shape[0] <= short_product &&
+        in_memory(right).view.strides[1] != 1)
       dense_in_memory(right);
     const bool has_addend = flow_.inputs(id).size() == 3;
-    if (has_addend && in_memory(flow_.input(id, 2)).view.strides.back() != 1) dense_in_memory(flow_.input(id, 2));
+    if (has_addend && in_memory(flow_.input(id, 2)).view.strides.back() != 1)
+      dense_in_memory(flow_.input(id, 2));
     const BufferViews inputs = inputs_in_memory(id);
     FusedProduct product{*inputs[0], *inputs[1], give_memory(id), {}, flow_.structure(id).rectifies};
-    Step step{.kernel = nullptr, .writes = {product.out.buffer}, .name = "matmul", .bytes = product.out.view.bytes()};
+    Step step{.kernel = nullptr,
+              .writes = {product.out.buffer},
+              .name = "matmul",
+              .bytes = product.out.view.bytes()};
     for (const BufferView* input : inputs) {
       step.reads.push_back(input->buffer);
       step.bytes += input->view.bytes();
@@ -389,13 +433,16 @@ class Lowering {
       return indexing.kind == Indexing::Kind::slices && indexing.axis == 0 && flow_.is_fusable(id);
     };
     for (NodeId id = 0; id < flow_.size(); ++id) {
-      if (flow_.kind(id) != OpKind::scatter || !is_by_rows(id) || flow_.spec(id).dtype < DType::float32) continue;
-      if (flow_.structure(id).combine != Combine::add && flow_.structure(id).combine != Combine::sum) continue;
+      if (flow_.kind(id) != OpKind::scatter || !is_by_rows(id) || flow_.spec(id).dtype < DType::float32)
+        continue;
+      if (flow_.structure(id).combine != Combine::add && flow_.structure(id).combine != Combine::sum)
+        continue;
       const NodeId updates = flow_.input(id, 2);
       if (flow_.kind(updates) != OpKind::gather || flow_.uses[updates] != 1 || !is_by_rows(updates)) continue;
       // A few rows are not worth a pass over the base, or keeping a large source.
       const View& source = flow_.spec(flow_.input(updates, 0));
-      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) && std::max(source.size, flow_.spec(id).size) / 2 <= flow_.spec(updates).size &&
+      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) &&
+          std::max(source.size, flow_.spec(id).size) / 2 <= flow_.spec(updates).size &&
           flow_.spec(flow_.input(id, 1)).size < INT32_MAX / 4)
         fused_gathers_.insert(updates);
     }
@@ -405,7 +452,8 @@ class Lowering {
     const NodeId gather = flow_.input(id, 2);
     const std::int64_t source_rows = flow_.spec(flow_.input(gather, 0)).shape[0];
     const std::int64_t target_rows = flow_.spec(id).shape[0];
-    const std::array<std::int64_t, 4> key = {flow_.input(gather, 1), flow_.input(id, 1), source_rows, target_rows};
+    const std::array<std::int64_t, 4> key = {flow_.input(gather, 1), flow_.input(id, 1), source_rows,
+                                             target_rows};
     if (!edge_lists_.contains(key)) {
       const BufferViews indices = {&in_memory(flow_.input(gather, 1)), &in_memory(flow_.input(id, 1))};
       const View list({{edge_list_size(indices[0]->view.size, target_rows)}, DType::int32}, nullptr);
@@ -415,7 +463,9 @@ class Lowering {
     const BufferView& source = dense_in_memory(flow_.input(gather, 0));
     const BufferView& given = in_memory(flow_.input(id, 0));
     const BufferView base = given.view.dense ? given : dense_copy(flow_.input(id, 0));
-    emit(plain_.add_along_edges(flow_.structure(id).combine, {&base, &source, &edge_lists_.at(key)}, give_memory(id)), id);
+    emit(plain_.add_along_edges(flow_.structure(id).combine, {&base, &source, &edge_lists_.at(key)},
+                                give_memory(id)),
+         id);
   }
 
   void lower_plainly(NodeId id) {
@@ -436,11 +486,12 @@ class Lowering {
 
   const Dataflow& flow_;
   const Program& program_;
+  const ArgumentStrides& argument_strides_;
   Schedule schedule_;
   Placements placement_;
   std::unordered_set<NodeId> fused_gathers_;
-  std::unordered_map<NodeId, NodeId> closing_reductions_;  // by the maps that serve nothing else
-  std::unordered_map<NodeId, NodeId> replaced_state_;  // the old value, by the new one
+  std::unordered_map<NodeId, NodeId> closing_reductions_;         // by the maps that serve nothing else
+  std::unordered_map<NodeId, NodeId> replaced_state_;             // the old value, by the new one
   std::map<std::array<std::int64_t, 4>, BufferView> edge_lists_;  // by both indices, and both counts of rows
   PlainSteps plain_{schedule_, !flow_.writes.empty()};
   std::vector<Whereabouts> values_;
@@ -455,6 +506,8 @@ class Lowering {
 
 }  // namespace
 
-Schedule lower(const Dataflow& flow, const Program& program) { return Lowering(flow, program).run(); }
+Schedule lower(const Dataflow& flow, const Program& program, const ArgumentStrides& strides) {
+  return Lowering(flow, program, strides).run();
+}
 
 }  // namespace tape::detail

@@ -27,7 +27,8 @@ class MemoryPlanner {
     for (const Schedule::Write& write : schedule_.writes) try_in_place(write);
     for (std::uint32_t i = 0; i < schedule_.steps.size(); ++i) {
       for (const Step::Reuse reuse : schedule_.steps[i].reuses) {
-        const bool is_free = lives_[reuse.output].host == reuse.output && is_working(lives_[reuse.input].host);
+        const bool is_free =
+            lives_[reuse.output].host == reuse.output && is_working(lives_[reuse.input].host);
         if (is_free && can_hand_over(reuse, i)) hand_over(reuse);
       }
     }
@@ -54,8 +55,9 @@ class MemoryPlanner {
     lives_[reuse.output].host = lives_[reuse.input].host;
   }
 
-  // Follows the new value back, through steps that could each work in place, to the old one. An error must leave the
-  // state as it was, so each of them has to come after all that can fail, or be a scatter that can be undone.
+  // Follows the new value back, through steps that could each work in place, to the old one. An error must
+  // leave the state as it was, so each of them has to come after all that can fail, or be a scatter that can
+  // be undone.
   void try_in_place(const Schedule::Write& write) {
     std::vector<Step::Reuse> path;
     for (BufferId id = write.value.buffer; is_working(id); id = path.back().input) {
@@ -67,7 +69,9 @@ class MemoryPlanner {
       for (const Step::Reuse& reuse : step.reuses) {
         const Buffer& input = schedule_.buffers[reuse.input];
         const bool is_old_value = input.kind == Buffer::Kind::state && input.index == write.state;
-        if (reuse.output == id && can_hand_over(reuse, at) && (is_old_value || (chosen == nullptr && is_working(reuse.input)))) chosen = &reuse;
+        if (reuse.output == id && can_hand_over(reuse, at) &&
+            (is_old_value || (chosen == nullptr && is_working(reuse.input))))
+          chosen = &reuse;
       }
       if (chosen == nullptr) return;
       path.push_back(*chosen);
@@ -115,13 +119,16 @@ class MemoryPlanner {
   void fill_arena(std::vector<BufferId>& buffers) {
     const Device device = schedule_.buffers[buffers.back()].device;
     const std::int64_t alignment = device == Device::cpu() ? std::int64_t{block_alignment} : 256;
-    const auto own = std::ranges::stable_partition(buffers, [&](BufferId id) { return schedule_.buffers[id].device != device; });
+    const auto own = std::ranges::stable_partition(
+        buffers, [&](BufferId id) { return schedule_.buffers[id].device != device; });
     std::vector<Tenancy> tenancies;
     for (const BufferId id : own) {
       const Life& life = lives_[id];
-      tenancies.push_back({std::min(life.first, life.last), life.last, divide_up(schedule_.buffers[id].bytes, alignment) * alignment});
+      tenancies.push_back({std::min(life.first, life.last), life.last,
+                           divide_up(schedule_.buffers[id].bytes, alignment) * alignment});
     }
-    const std::uint32_t block = add_block(MemoryPlan::Block::Kind::arena, {Buffer::Kind::working, 0, pack_arena(tenancies), device});
+    const std::uint32_t block =
+        add_block(MemoryPlan::Block::Kind::arena, {Buffer::Kind::working, 0, pack_arena(tenancies), device});
     for (std::size_t i = 0; i < tenancies.size(); ++i) plan_.homes[own[i]] = {block, tenancies[i].offset};
     buffers.resize(buffers.size() - tenancies.size());
   }

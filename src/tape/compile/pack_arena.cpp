@@ -1,5 +1,5 @@
-// The largest tenancies are packed one by one into the lowest gap, which is tight but quadratic. The others share a
-// stretch above them, which is handed out in the order of time.
+// The largest tenancies are packed one by one into the lowest gap, which is tight but quadratic. The others
+// share a stretch above them, which is handed out in the order of time.
 #include <map>
 #include <set>
 
@@ -35,7 +35,8 @@ class Gaps {
     const auto best = by_size_.lower_bound({bytes, 0});
     if (best == by_size_.end()) {
       const auto top = by_offset_.rbegin();
-      const std::int64_t offset = top != by_offset_.rend() && top->first + top->second == end_ ? top->first : end_;
+      const std::int64_t offset =
+          top != by_offset_.rend() && top->first + top->second == end_ ? top->first : end_;
       if (offset != end_) remove(offset);
       end_ = checked_add(offset, bytes);
       return offset;
@@ -93,7 +94,8 @@ std::int64_t pack_arena(std::vector<Tenancy>& tenancies) {
     if (tenancy.bytes > 0) order.push_back(&tenancy);
   }
   std::ranges::stable_sort(order, std::greater(), &Tenancy::bytes);
-  // Those of one size stay together, or each part would need room for the moment when most of its own are alive.
+  // Those of one size stay together, or each part would need room for the moment when most of its own are
+  // alive.
   std::size_t tight = std::min(order.size(), most_packed_tightly);
   while (tight > 0 && tight < order.size() && order[tight - 1]->bytes == order[tight]->bytes) --tight;
   return pack_in_time(std::span(order).subspan(tight), pack_tightly(std::span(order).first(tight)));

@@ -7,17 +7,27 @@ namespace tape::detail {
 namespace {
 
 bool is_assembled(const Dataflow& flow, NodeId id) {
-  return (flow.kind(id) == OpKind::join || flow.kind(id) == OpKind::pad) && flow.is_fusable(id) && !flow.fits_registers(id);
+  return (flow.kind(id) == OpKind::join || flow.kind(id) == OpKind::pad) && flow.is_fusable(id) &&
+         !flow.fits_registers(id);
 }
 
-bool has_rows_of(const View& window, std::int64_t bytes) { return window.dense || window.shape[-1] * size_of(window.dtype) >= bytes; }
+bool has_rows_of(const View& window, std::int64_t bytes) {
+  return window.dense || window.shape[-1] * size_of(window.dtype) >= bytes;
+}
 
-bool takes_any_strides(OpKind kind) { return kind >= OpKind::map && kind <= OpKind::reduce && kind != OpKind::reshape; }
+bool takes_any_strides(OpKind kind) {
+  return kind >= OpKind::map && kind <= OpKind::reduce && kind != OpKind::reshape;
+}
 
 class PiecePlacer {
  public:
   PiecePlacer(const Dataflow& flow, Schedule& schedule)
-      : flow_(flow), schedule_(schedule), heavy_steps_before_(flow.size()), last_use_(flow.size()), wants_dense_(flow.size()), is_kept_(flow.size()) {
+      : flow_(flow),
+        schedule_(schedule),
+        heavy_steps_before_(flow.size()),
+        last_use_(flow.size()),
+        wants_dense_(flow.size()),
+        is_kept_(flow.size()) {
     std::uint32_t heavy_steps = 0;
     for (NodeId id = 0; id < flow.size(); ++id) {
       heavy_steps_before_[id] = heavy_steps;
@@ -44,7 +54,8 @@ class PiecePlacer {
       }
       for (const Piece& piece : pieces_of(flow_, id, places_.at(id))) {
         place(piece.value, piece.window);
-        if (!places_.contains(piece.value) && is_held_by_whole(piece, id)) read_from_whole_.emplace(id, piece.value);
+        if (!places_.contains(piece.value) && is_held_by_whole(piece, id))
+          read_from_whole_.emplace(id, piece.value);
       }
     }
     return {std::move(places_), std::move(read_from_whole_)};
@@ -55,7 +66,8 @@ class PiecePlacer {
 
   bool is_held_by_whole(const Piece& piece, NodeId whole) const {
     const NodeId id = piece.value;
-    return flow_.kind(id) == OpKind::map && flow_.spec(id).shape == piece.window.view.shape && has_rows_of(piece.window.view, block_alignment) && !wants_dense_[id] && !is_kept_[id] &&
+    return flow_.kind(id) == OpKind::map && flow_.spec(id).shape == piece.window.view.shape &&
+           has_rows_of(piece.window.view, block_alignment) && !wants_dense_[id] && !is_kept_[id] &&
            heavy_steps_before_[last_use_[id]] > heavy_steps_before_[whole] + few_steps &&
            heavy_steps_before_[last_use_[id]] <= heavy_steps_before_[last_use_[whole]] + few_steps;
   }
@@ -63,15 +75,21 @@ class PiecePlacer {
   void place(NodeId id, BufferView window) {
     if (flow_.spec(id).shape != window.view.shape) return;
     if (flow_.kind(id) == OpKind::reshape && flow_.uses[id] == 1) {
-      const std::optional<BufferView> before = viewed(window, flow_.structure(id), flow_.spec(flow_.input(id, 0)));
+      const std::optional<BufferView> before =
+          viewed(window, flow_.structure(id), flow_.spec(flow_.input(id, 0)));
       if (!before) return;
       window = *before;
       id = flow_.input(id, 0);
     }
-    if (is_kept_[id] || flow_.nodes[id].role != Role::op || flow_.fits_registers(id) || !can_write(id, window.view)) return;
-    if (!is_worth_writing_apart(schedule_, window) || (!window.view.dense && wants_dense_[id] && flow_.uses[id] > 1)) return;
+    if (is_kept_[id] || flow_.nodes[id].role != Role::op || flow_.fits_registers(id) ||
+        !can_write(id, window.view))
+      return;
+    if (!is_worth_writing_apart(schedule_, window) ||
+        (!window.view.dense && wants_dense_[id] && flow_.uses[id] > 1))
+      return;
     // The whole takes its memory when its first piece is made.
-    const bool is_early = heavy_steps_before_[wholes_.at(window.buffer)] - heavy_steps_before_[id] > few_steps;
+    const bool is_early =
+        heavy_steps_before_[wholes_.at(window.buffer)] - heavy_steps_before_[id] > few_steps;
     if (is_early && schedule_.buffers[window.buffer].bytes > thresholds.most_early_joined_bytes) return;
     places_.try_emplace(id, window);
   }
@@ -81,7 +99,8 @@ class PiecePlacer {
     if (kind == OpKind::map || kind == OpKind::convert || is_assembled(flow_, id)) return true;
     if (flow_.is_plain_product(id)) return window.dense || (window.strides[1] == 1 && window.shape[1] > 1);
     // A scatter or a patch had better take its base's buffer.
-    return window.dense && (kind == OpKind::opaque || kind == OpKind::reduce || kind == OpKind::gather || kind == OpKind::product);
+    return window.dense && (kind == OpKind::opaque || kind == OpKind::reduce || kind == OpKind::gather ||
+                            kind == OpKind::product);
   }
 
   const Dataflow& flow_;

@@ -7,7 +7,8 @@ namespace {
 
 class PlainKernel final : public Kernel {
  public:
-  PlainKernel(std::shared_ptr<const PlainSteps::Plan> plan, const BufferViews& views) : plan_(std::move(plan)) {
+  PlainKernel(std::shared_ptr<const PlainSteps::Plan> plan, const BufferViews& views)
+      : plan_(std::move(plan)) {
     for (const BufferView* view : views) operands_.push_back(*view);
   }
 
@@ -26,7 +27,8 @@ class PlainKernel final : public Kernel {
         : more(kernel.operands_.size() > usual_count ? std::ssize(kernel.operands_) : 0) {
       storage.writable = false;
       views.reserve(kernel.operands_.size());
-      first = kernel.operands_.size() > usual_count ? more.data() : reinterpret_cast<TensorImpl*>(usual.data());
+      first =
+          kernel.operands_.size() > usual_count ? more.data() : reinterpret_cast<TensorImpl*>(usual.data());
       for (const BufferAddress& operand : kernel.operands_) {
         auto* impl = ::new (first + views.size()) TensorImpl(kernel.plan_->views[views.size()]);
         impl->data = operand.address(buffers);
@@ -49,7 +51,9 @@ class PlainKernel final : public Kernel {
 
 PlainSteps::Body body_of(const Operation& operation) {
   if (operation.structure.kind == OpKind::join) {
-    return [axis = operation.structure.axis](const Inputs& in, Views out) { backend_for(out[0]->device).concat(in.views(), axis, *out[0]); };
+    return [axis = operation.structure.axis](const Inputs& in, Views out) {
+      backend_for(out[0]->device).concat(in.views(), axis, *out[0]);
+    };
   }
   return [op = operation.op(), keeper = operation.attributes](const Inputs& in, Views out) {
     Backend& backend = backend_for(out[0]->device);
@@ -61,8 +65,8 @@ PlainSteps::Body body_of(const Operation& operation) {
 }  // namespace
 
 template <class MakeBody>
-Step PlainSteps::make(const char* name, const void* sharing, const BufferViews& inputs, const BufferViews& outputs,
-                      const MakeBody& body) {
+Step PlainSteps::make(const char* name, const void* sharing, const BufferViews& inputs,
+                      const BufferViews& outputs, const MakeBody& body) {
   Step step{.kernel = nullptr, .name = name};
   BufferViews views = inputs;
   views.append(outputs.begin(), outputs.end());
@@ -85,15 +89,17 @@ Step PlainSteps::make(const char* name, const void* sharing, const BufferViews& 
     plans_.emplace_back(sharing, std::make_shared<Plan>(std::move(plan)));
     return plans_.size() - 1;
   };
-  const std::size_t plan = sharing != nullptr ? plans_by_views_.find_or_add(hash, matches, add_plan) : add_plan();
+  const std::size_t plan =
+      sharing != nullptr ? plans_by_views_.find_or_add(hash, matches, add_plan) : add_plan();
   step.kernel = std::make_unique<PlainKernel>(plans_[plan].second, views);
   return step;
 }
 
-void PlainSteps::offer_reuse(const BufferViews& inputs, std::size_t input, const BufferView& out, Step& step) const {
+void PlainSteps::offer_reuse(const BufferViews& inputs, std::size_t input, const BufferView& out,
+                             Step& step) const {
   const BufferView& x = *inputs[input];
-  if (schedule_.is_whole(x) && schedule_.is_whole(out) && static_cast<const TensorSpec&>(x.view) == out.view &&
-      std::ranges::count(step.reads, x.buffer) == 1)
+  if (schedule_.is_whole(x) && schedule_.is_whole(out) &&
+      static_cast<const TensorSpec&>(x.view) == out.view && std::ranges::count(step.reads, x.buffer) == 1)
     step.reuses.push_back({out.buffer, x.buffer});
 }
 
@@ -112,7 +118,8 @@ Step PlainSteps::op(const Operation& operation, const BufferViews& inputs, const
   Step step = make(operation.name, &operation, inputs, outputs, [&] { return body_of(operation); });
   for (std::size_t i = 0; i < inputs.size() && operation.type != nullptr; ++i) {
     const std::size_t output = operation.type->run != nullptr ? 0 : i;
-    if (has_input(operation.type->reusable, i) && output < outputs.size()) offer_reuse(inputs, i, *outputs[output], step);
+    if (has_input(operation.type->reusable, i) && output < outputs.size())
+      offer_reuse(inputs, i, *outputs[output], step);
   }
   step.can_fail = kind != OpKind::update && (kind < OpKind::map || kind > OpKind::patch);
   if (kind == OpKind::scatter && undoes_scatters_) {
@@ -123,14 +130,15 @@ Step PlainSteps::op(const Operation& operation, const BufferViews& inputs, const
 }
 
 // The function may keep what it is given, so it gets copies.
-Step PlainSteps::call(const Program::Function& function, const BufferViews& inputs, const BufferViews& outputs,
-                      const std::vector<bool>& given) {
+Step PlainSteps::call(const Program::Function& function, const BufferViews& inputs,
+                      const BufferViews& outputs, const std::vector<bool>& given) {
   return make("custom_op", nullptr, inputs, outputs, [&] {
     return [&function, given](const Inputs& in, Views out) {
       Tensors arguments;
       for (const View* x : in.views()) arguments.push_back(copy_of(*x, x->dtype));
       SmallVector<const TensorSpec*, 4> traced;
-      for (std::size_t i = 0, next = 0; i < given.size(); ++i) traced.push_back(given[i] ? out[next++] : nullptr);
+      for (std::size_t i = 0, next = 0; i < given.size(); ++i)
+        traced.push_back(given[i] ? out[next++] : nullptr);
       const Tensors results = call_again(function, arguments, span_of(traced));
       for (std::size_t i = 0, next = 0; i < given.size(); ++i) {
         if (given[i]) backend_for(traced[i]->device).copy(impl_of(results[i]), *out[next++]);
@@ -143,14 +151,16 @@ Step PlainSteps::list_edges(const Site& gather, std::int64_t source_rows, std::i
                             const BufferViews& indices, const BufferView& list) {
   return make("sort_by_target", nullptr, indices, {&list}, [&] {
     return [=](const Inputs& in, Views out) {
-      host_list_edges({in[0], source_rows, gather.op != nullptr ? &gather : nullptr}, {in[1], target_rows, this_thread.call}, *out[0]);
+      host_list_edges({in[0], source_rows, gather.op != nullptr ? &gather : nullptr},
+                      {in[1], target_rows, this_thread.call}, *out[0]);
     };
   });
 }
 
 Step PlainSteps::add_along_edges(Combine combine, const BufferViews& inputs, const BufferView& out) {
   Step step = make("gather+scatter", nullptr, inputs, {&out}, [&] {
-    return [combine](const Inputs& in, Views to) { host_add_along_edges(combine, in[0], in[1], in[2], *to[0]); };
+    return
+        [combine](const Inputs& in, Views to) { host_add_along_edges(combine, in[0], in[1], in[2], *to[0]); };
   });
   offer_reuse(inputs, 0, out, step);
   step.can_fail = false;

@@ -11,7 +11,8 @@ using BufferViews = SmallVector<const BufferView*, 6>;
 class PlainSteps {
  public:
   // With `undoes_scatters`, a scatter's step tells what it overwrites.
-  PlainSteps(const Schedule& schedule, bool undoes_scatters) : schedule_(schedule), undoes_scatters_(undoes_scatters) {}
+  PlainSteps(const Schedule& schedule, bool undoes_scatters)
+      : schedule_(schedule), undoes_scatters_(undoes_scatters) {}
 
   // Each input to the output at its position, which may be strided.
   Step copy(const BufferViews& from, const BufferViews& to);
@@ -20,8 +21,8 @@ class PlainSteps {
   Step call(const Program::Function& function, const BufferViews& inputs, const BufferViews& outputs,
             const std::vector<bool>& given);
   // The rows that a gather picks of `source_rows`, and those of `target_rows` that a scatter adds them to.
-  Step list_edges(const Site& gather, std::int64_t source_rows, std::int64_t target_rows, const BufferViews& indices,
-                  const BufferView& list);
+  Step list_edges(const Site& gather, std::int64_t source_rows, std::int64_t target_rows,
+                  const BufferViews& indices, const BufferView& list);
   // The inputs are the base, the source and the list.
   Step add_along_edges(Combine combine, const BufferViews& inputs, const BufferView& out);
 
@@ -36,7 +37,8 @@ class PlainSteps {
  private:
   // Steps with the same `sharing`, unless that is null, have the same body.
   template <class MakeBody>
-  Step make(const char* name, const void* sharing, const BufferViews& inputs, const BufferViews& outputs, const MakeBody& body);
+  Step make(const char* name, const void* sharing, const BufferViews& inputs, const BufferViews& outputs,
+            const MakeBody& body);
   void offer_reuse(const BufferViews& inputs, std::size_t input, const BufferView& out, Step& step) const;
 
   const Schedule& schedule_;

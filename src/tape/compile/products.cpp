@@ -8,14 +8,17 @@
 namespace tape::detail {
 namespace {
 
-bool is_private_product(const Dataflow& flow, NodeId id) { return flow.is_plain_product(id) && flow.uses[id] == 1; }
+bool is_private_product(const Dataflow& flow, NodeId id) {
+  return flow.is_plain_product(id) && flow.uses[id] == 1;
+}
 
 // Copying its factors side by side costs less than the pass that adds its result.
 bool is_shallow_product(const Dataflow& flow, NodeId id) {
   if (!is_private_product(flow, id)) return false;
   const std::int64_t depth = flow.spec(flow.input(id, 0)).shape[1];
   const Shape& shape = flow.spec(id).shape;
-  return 2 * depth <= thresholds.merged_product_depth && depth * (shape[0] + shape[1]) <= 2 * flow.spec(id).size;
+  return 2 * depth <= thresholds.merged_product_depth &&
+         depth * (shape[0] + shape[1]) <= 2 * flow.spec(id).size;
 }
 
 struct ProductSum {
@@ -32,9 +35,11 @@ NodeId join_factors(Dataflow& flow, const std::vector<NodeId>& products, int sid
   const int axis = 1 - side;
   const TensorSpec joined = flow.spec(first).with(with_extent(flow.spec(first).shape, axis, depth));
   const auto join = [&](int along, const TensorSpec& spec) {
-    return flow.add_op(flow.add_operation("concat", {.kind = OpKind::join, .axis = along}), spec, products[0], factors);
+    return flow.add_op(flow.add_operation("concat", {.kind = OpKind::join, .axis = along}), spec, products[0],
+                       factors);
   };
-  if (!std::ranges::all_of(factors, [&](NodeId id) { return flow.kind(id) == OpKind::permute; })) return join(axis, joined);
+  if (!std::ranges::all_of(factors, [&](NodeId id) { return flow.kind(id) == OpKind::permute; }))
+    return join(axis, joined);
   for (NodeId& factor : factors) factor = flow.input(factor, 0);
   const NodeId as_stored = join(side, joined.with(Shape{joined.shape[1], joined.shape[0]}));
   return flow.add_op(flow.nodes[first].index, joined, first, {&as_stored, 1});
@@ -43,7 +48,8 @@ NodeId join_factors(Dataflow& flow, const std::vector<NodeId>& products, int sid
 void merge(Dataflow& flow, NodeId id, const ProductSum& sum) {
   const TensorSpec spec = flow.spec(id);
   const NodeId like = sum.products[0];
-  const std::array factors = {join_factors(flow, sum.products, 0, sum.depth), join_factors(flow, sum.products, 1, sum.depth)};
+  const std::array factors = {join_factors(flow, sum.products, 0, sum.depth),
+                              join_factors(flow, sum.products, 1, sum.depth)};
   if (sum.rest == no_node) return flow.replace(id, flow.nodes[like].index, spec, factors);
   const std::array terms = {sum.rest, flow.add_op(flow.nodes[like].index, spec, like, factors)};
   flow.replace(id, flow.nodes[id].index, spec, terms);
@@ -51,7 +57,8 @@ void merge(Dataflow& flow, NodeId id, const ProductSum& sum) {
 
 bool can_be_addend(const Dataflow& flow, NodeId id, NodeId product) {
   const View& spec = flow.spec(id);
-  return spec.dtype == flow.spec(product).dtype && spec.rank() > 0 && spec.shape[-1] == flow.spec(product).shape[1];
+  return spec.dtype == flow.spec(product).dtype && spec.rank() > 0 &&
+         spec.shape[-1] == flow.spec(product).shape[1];
 }
 
 }  // namespace
@@ -68,7 +75,9 @@ bool narrow_products(Dataflow& flow) {
     const auto [known, is_new] = narrowed.try_emplace({factors[side], flow.nodes[id].index});
     if (is_new) {
       const View& whole = flow.spec(factors[side]);
-      known->second = flow.add_op(flow.nodes[id].index, whole.with(with_extent(whole.shape, side, cuts[0].count)), id, {&factors[side], 1});
+      known->second =
+          flow.add_op(flow.nodes[id].index, whole.with(with_extent(whole.shape, side, cuts[0].count)), id,
+                      {&factors[side], 1});
     }
     factors[side] = known->second;
     flow.nodes[id].site = flow.nodes[product].site;
@@ -85,14 +94,16 @@ bool merge_products(Dataflow& flow) {
     NodeId term = flow.input(id, 1);
     if (!is_shallow_product(flow, term)) std::swap(before, term);
     const std::uint32_t spec = flow.nodes[id].spec;
-    if (!is_shallow_product(flow, term) || flow.nodes[before].spec != spec || flow.nodes[term].spec != spec) continue;
+    if (!is_shallow_product(flow, term) || flow.nodes[before].spec != spec || flow.nodes[term].spec != spec)
+      continue;
     ProductSum sum;
     const auto take = [&](NodeId product) {
       sum.products.push_back(product);
       sum.depth += flow.spec(flow.input(product, 0)).shape[1];
     };
     const auto open = sums.find(before);
-    if (open != sums.end() && flow.uses[before] == 1 && open->second.depth < thresholds.merged_product_depth) {
+    if (open != sums.end() && flow.uses[before] == 1 &&
+        open->second.depth < thresholds.merged_product_depth) {
       sum = std::move(sums.extract(open).mapped());
     } else if (is_shallow_product(flow, before)) {
       take(before);
@@ -121,7 +132,8 @@ bool extend_products(Dataflow& flow) {
       if (fits && (product == no_node || input > product)) product = input;
     }
     if (product == no_node) continue;
-    SmallVector<NodeId, 3> from(flow.inputs(product).data(), flow.inputs(product).data() + flow.inputs(product).size());
+    SmallVector<NodeId, 3> from(flow.inputs(product).data(),
+                                flow.inputs(product).data() + flow.inputs(product).size());
     if (!is_relu) {
       from.push_back(flow.input(id, flow.input(id, 0) == product ? 1 : 0));
       if (!can_be_addend(flow, from.back(), product)) continue;

@@ -28,8 +28,9 @@ std::string profile_table(const char* heading, const std::vector<ProfileRow>& ro
   for (const ProfileRow& row : rows) seconds += row.seconds;
   std::string text = fmt::format("{:>10} {:>6} {:>8} {:>10}  {}\n", "ms", "%", "calls", "MB", heading);
   for (const ProfileRow& row : rows) {
-    text += fmt::format("{:10.3f} {:6.1f} {:8} {:10.3f}  {}\n", 1e3 * row.seconds, seconds > 0 ? 100 * row.seconds / seconds : 0,
-                        row.calls, 1e-6 * static_cast<double>(row.bytes), row.name);
+    text += fmt::format("{:10.3f} {:6.1f} {:8} {:10.3f}  {}\n", 1e3 * row.seconds,
+                        seconds > 0 ? 100 * row.seconds / seconds : 0, row.calls,
+                        1e-6 * static_cast<double>(row.bytes), row.name);
   }
   return text;
 }
@@ -47,7 +48,8 @@ void Profiler::Span::finish(std::int64_t bytes, std::string_view name) {
 
 Profiler::Profiler() : outer_(innermost_profiler), outer_runner_(this_thread.runner) {
   if (this_thread.tracer != nullptr)
-    fail<TraceError>("a Profile inside a compiled function would see only its trace; make it around the call");
+    fail<TraceError>(
+        "a Profile inside a compiled function would see only its trace; make it around the call");
   innermost_profiler = this;
   this_thread.runner = this;
 }
@@ -76,13 +78,17 @@ TensorList Profiler::run(OpRef op, const Inputs& inputs, std::span<const TensorS
   return results;
 }
 
-void Profiler::count(std::string_view name, Clock::time_point start, Clock::duration length, std::int64_t bytes) {
+void Profiler::count(std::string_view name, Clock::time_point start, Clock::duration length,
+                     std::int64_t bytes) {
   const Site site{this_thread.call != nullptr ? *this_thread.call : CallSite{}, this_thread.in_rule};
-  const auto matches = [&](std::uint32_t i) { return totals_[i].row.name == name && totals_[i].site.is(site); };
-  const std::uint32_t index = by_name_and_site_.find_or_add(mix_hash(std::hash<std::string_view>()(name), site.where.line), matches, [&] {
-    totals_.push_back({site, {std::string(name), 0, 0, 0}});
-    return totals_.size() - 1;
-  });
+  const auto matches = [&](std::uint32_t i) {
+    return totals_[i].row.name == name && totals_[i].site.is(site);
+  };
+  const std::uint32_t index = by_name_and_site_.find_or_add(
+      mix_hash(std::hash<std::string_view>()(name), site.where.line), matches, [&] {
+        totals_.push_back({site, {std::string(name), 0, 0, 0}});
+        return totals_.size() - 1;
+      });
   ProfileRow& row = totals_[index].row;
   ++row.calls;
   row.seconds += std::chrono::duration<double>(length).count();
@@ -123,9 +129,11 @@ std::string Profiler::chrome_trace() const {
   std::string text = R"({"traceEvents":[)";
   for (const Event& event : events_) {
     const Total& total = totals_[event.total];
-    text += fmt::format(R"({}{{"name":{},"ph":"X","pid":1,"tid":1,"ts":{:.3f},"dur":{:.3f},"args":{{"call":{},"bytes":{}}}}})",
-                        &event == events_.data() ? "\n" : ",\n", json_string(total.row.name), Microseconds(event.start).count(),
-                        Microseconds(event.length).count(), json_string(site_text(total.site)), event.bytes);
+    text += fmt::format(
+        R"({}{{"name":{},"ph":"X","pid":1,"tid":1,"ts":{:.3f},"dur":{:.3f},"args":{{"call":{},"bytes":{}}}}})",
+        &event == events_.data() ? "\n" : ",\n", json_string(total.row.name),
+        Microseconds(event.start).count(), Microseconds(event.length).count(),
+        json_string(site_text(total.site)), event.bytes);
   }
   return text + "\n]}\n";
 }
@@ -137,7 +145,9 @@ Profile::~Profile() = default;
 
 std::vector<ProfileRow> Profile::by_op() const { return profiler_->by_op(); }
 std::vector<ProfileRow> Profile::by_line() const { return profiler_->by_line(); }
-std::string Profile::table() const { return detail::profile_table("op", by_op()) + '\n' + detail::profile_table("line", by_line()); }
+std::string Profile::table() const {
+  return detail::profile_table("op", by_op()) + '\n' + detail::profile_table("line", by_line());
+}
 std::string Profile::chrome_trace() const { return profiler_->chrome_trace(); }
 
 }  // namespace tape

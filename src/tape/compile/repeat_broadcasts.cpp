@@ -30,7 +30,9 @@ class BroadcastRepeater {
     std::int64_t bytes_read = 0;
   };
 
-  bool is_cheap_input(NodeId input, NodeId of) const { return costs_.contains(input) && flow_.nodes[input].spec == flow_.nodes[of].spec; }
+  bool is_cheap_input(NodeId input, NodeId of) const {
+    return costs_.contains(input) && flow_.nodes[input].spec == flow_.nodes[of].spec;
+  }
 
   void note_if_cheap(NodeId id) {
     constexpr int most_ops = 4;

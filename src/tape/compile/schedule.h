@@ -1,6 +1,8 @@
 // A program as it is run: a flat list of kernels over numbered buffers.
 #pragma once
 
+#include <map>
+
 #include "tape/compile/dataflow.h"
 #include "tape/core/fusion.h"
 
@@ -36,8 +38,9 @@ struct Step {
   const char* name = nullptr;
   std::uint32_t site = 0;
   std::uint32_t spec = 0;
-  std::vector<std::pair<const char*, std::uint32_t>> ops{};  // those that are fused in it, and how many of each
-  std::int64_t bytes = 0;                                    // read and written
+  std::vector<std::pair<const char*, std::uint32_t>>
+      ops{};               // those that are fused in it, and how many of each
+  std::int64_t bytes = 0;  // read and written
 
   void note_op(const char* op);
   // "fused(2 multiply, tanh)"
@@ -64,12 +67,14 @@ struct Schedule {
 
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  // Each of these is the whole of its buffer.
   std::vector<std::optional<BufferView>> results;
-  std::vector<Write> writes;
+  std::vector<Write> writes;  // each is the whole of its buffer
 };
 
+// Of the arguments that are not dense, by their position.
+using ArgumentStrides = std::map<std::uint32_t, Strides>;
+
 // Chooses layouts and kernels. Elementwise work on the host is fused; on other devices each op is a step.
-Schedule lower(const Dataflow& flow, const Program& program);
+Schedule lower(const Dataflow& flow, const Program& program, const ArgumentStrides& strides);
 
 }  // namespace tape::detail

@@ -6,7 +6,10 @@ namespace {
 class Simplifier {
  public:
   explicit Simplifier(const Program& program)
-      : program_(program), renamed_(program.size(), no_node), users_(program.size() + program.folded.size() + 1), states_(program.states.size(), no_node) {
+      : program_(program),
+        renamed_(program.size(), no_node),
+        users_(program.size() + program.folded.size() + 1),
+        states_(program.states.size(), no_node) {
     flow_.operations = program.operations;
     flow_.constants = program.constants;
     flow_.sites = program.sites;
@@ -24,7 +27,8 @@ class Simplifier {
         ++segment;
       }
       // What is computed again to save memory must not be shared with the first time.
-      if (segment != program_.segments.end() && segment->first == id && !segment->is_first_run) oldest_shared_ = flow_.size();
+      if (segment != program_.segments.end() && segment->first == id && !segment->is_first_run)
+        oldest_shared_ = flow_.size();
       renamed_[id] = translate(id);
     }
     for (const NodeId id : program_.results) flow_.results.push_back(id != no_node ? value_of(id) : no_node);
@@ -53,22 +57,26 @@ class Simplifier {
   NodeId translate(NodeId id) {
     const Node& node = program_.nodes[id];
     if (node.role == Role::part) return renamed_[program_.input(id, 0)] + 1 + node.index;
-    if (!program_.expansions.empty() && program_.expansions.contains(id)) return renamed_[program_.expansions.at(id)];
+    if (!program_.expansions.empty() && program_.expansions.contains(id))
+      return renamed_[program_.expansions.at(id)];
     SmallVector<NodeId, 8> from;
     for (const NodeId input : program_.inputs(id)) from.push_back(value_of(input));
     if (node.role == Role::write) return states_[node.index] = from[0];
     if (node.role == Role::read || node.role == Role::peek) {
-      if (states_[node.index] == no_node) states_[node.index] = flow_.add({.role = Role::read, .index = node.index, .spec = node.spec});
+      if (states_[node.index] == no_node)
+        states_[node.index] = flow_.add({.role = Role::read, .index = node.index, .spec = node.spec});
       return states_[node.index];
     }
-    const bool is_pure = node.role == Role::op && !from.empty() && program_.operation(id).structure.kind != OpKind::effect;
+    const bool is_pure =
+        node.role == Role::op && !from.empty() && program_.operation(id).structure.kind != OpKind::effect;
     if (!is_pure) return copy(id, from);
     if (changes_nothing(id, from[0])) return from[0];
 
     const NodeId newest = *std::ranges::max_element(from);
     constexpr int longest_search = 16;
     NodeId user = users_[newest].newest;
-    for (int i = 0; i < longest_search && user != no_node && user >= oldest_shared_; ++i, user = users_[user].next) {
+    for (int i = 0; i < longest_search && user != no_node && user >= oldest_shared_;
+         ++i, user = users_[user].next) {
       if (flow_.nodes[user].index == node.index && std::ranges::equal(flow_.inputs(user), from)) return user;
     }
     users_[flow_.size()].next = std::exchange(users_[newest].newest, flow_.size());
@@ -79,7 +87,8 @@ class Simplifier {
     const Structure& structure = program_.operation(id).structure;
     if (program_.nodes[id].spec != flow_.nodes[input].spec) return false;
     if (structure.kind == OpKind::permute) return std::ranges::is_sorted(structure.dims);
-    return structure.kind == OpKind::convert || structure.kind == OpKind::reshape || structure.kind == OpKind::broadcast;
+    return structure.kind == OpKind::convert || structure.kind == OpKind::reshape ||
+           structure.kind == OpKind::broadcast;
   }
 
   NodeId copy(NodeId id, const SmallVector<NodeId, 8>& from) {

@@ -1,5 +1,5 @@
-// Turns ops on a few elements into SmallCode. A value is a list of places in registers, so views, Concats and Pads
-// cost no instruction, and elements that nothing reads are never computed.
+// Turns ops on a few elements into SmallCode. A value is a list of places in registers, so views, Concats and
+// Pads cost no instruction, and elements that nothing reads are never computed.
 #pragma once
 
 #include "tape/compile/schedule.h"
@@ -29,7 +29,8 @@ class SmallCodeBuilder {
 
   bool block_is_empty() const { return instructions_.size() == block_start_; }
   void end_block();
-  // Drops the instructions that nothing needs, and gives the registers their places. It sets `bytes` to their size.
+  // Drops the instructions that nothing needs, and gives the registers their places. It sets `bytes` to their
+  // size.
   SmallCode finish(BufferId registers, std::int64_t& bytes);
 
  private:
@@ -50,7 +51,8 @@ class SmallCodeBuilder {
   };
 
   Element new_register(std::size_t count, DType dtype);
-  Element emit(Form form, DType dtype, std::size_t count, DType result, Element a, std::uint32_t b = 0, std::uint32_t c = 0, ElementOp op = {});
+  Element emit(Form form, DType dtype, std::size_t count, DType result, Element a, std::uint32_t b = 0,
+               std::uint32_t c = 0, ElementOp op = {});
   Element element(const Value& value, std::size_t i) const {
     return value.form == Value::Form::listed ? lists_[value.first + i]
                                              : value.first + (value.form == Value::Form::contiguous ? i : 0);

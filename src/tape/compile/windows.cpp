@@ -5,7 +5,8 @@ namespace tape::detail {
 BufferView cut_from(const BufferView& whole, std::span<const Cut> cuts) {
   BufferView part = whole;
   for (const Cut& cut : cuts) {
-    if (cut.count > 0 && part.view.size > 0) part.offset += cut.start * part.view.strides[cut.axis] * size_of(part.view.dtype);
+    if (cut.count > 0 && part.view.size > 0)
+      part.offset += cut.start * part.view.strides[cut.axis] * size_of(part.view.dtype);
     part.view = part.view.sliced(cut.axis, 0, cut.count, cut.step);
     if (cut.drops_axis) part.view = part.view.without_axis(cut.axis);
   }
@@ -19,7 +20,8 @@ BufferView broadcast_view(const BufferView& x, const Shape& shape) {
 std::optional<BufferView> viewed(const BufferView& x, const Structure& structure, const TensorSpec& result) {
   if (structure.kind == OpKind::slice) return cut_from(x, span_of(structure.cuts));
   if (structure.kind == OpKind::broadcast) return broadcast_view(x, result.shape);
-  if (structure.kind == OpKind::permute) return BufferView{x.buffer, x.offset, x.view.permuted(structure.dims)};
+  if (structure.kind == OpKind::permute)
+    return BufferView{x.buffer, x.offset, x.view.permuted(structure.dims)};
   std::optional<Strides> strides = reshaped_strides(x.view.shape, x.view.strides, result.shape);
   if (!strides) return std::nullopt;
   return BufferView{x.buffer, x.offset, View(result, nullptr, std::move(*strides))};
@@ -51,7 +53,8 @@ std::vector<Piece> pieces_of(const Dataflow& flow, NodeId id, const BufferView& 
   for (int axis = 0; axis < whole.view.rank(); ++axis) {
     const Cut kept{axis, structure.dims[axis], flow.spec(flow.input(id, 0)).shape[axis]};
     add(flow.input(id, 1), inside, {axis, 0, kept.start});
-    add(flow.input(id, 1), inside, {axis, kept.start + kept.count, whole.view.shape[axis] - kept.start - kept.count});
+    add(flow.input(id, 1), inside,
+        {axis, kept.start + kept.count, whole.view.shape[axis] - kept.start - kept.count});
     inside = cut_from(inside, {&kept, 1});
   }
   if (inside.view.size > 0) pieces.push_back({flow.input(id, 0), inside});

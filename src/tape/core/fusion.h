@@ -1,5 +1,5 @@
-// The seam between compiled programs and the kernels that only they use. A kernel is prepared once, and told on
-// each run where the program's buffers are.
+// The seam between compiled programs and the kernels that only they use. A kernel is prepared once, and told
+// on each run where the program's buffers are.
 #pragma once
 
 #include <array>
@@ -66,16 +66,17 @@ struct LoopNest {
   Shape shape;
   std::vector<BufferView> loads{};  // of that shape
   std::vector<Value> values{};
-  // A store may overwrite a load that no later value reads.
+  // The store of a computed value may overwrite a load that no later value reads.
   std::vector<Store> stores{};
   std::vector<Total> totals{};
   AxisSet reduced{};
 };
-// `alike` may be a kernel for a nest that differs only in its buffers and offsets. The two then share their code.
+// `alike` may be a kernel for a nest that differs only in its buffers and offsets. The two then share their
+// code.
 std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike);
 
-// One step on a few elements. Its operands are byte offsets in a buffer of registers. A register of several elements
-// takes a multiple of `padded_register_bytes`, and that many follow the last.
+// One step on a few elements. Its operands are byte offsets in a buffer of registers. A register of several
+// elements takes a multiple of `padded_register_bytes`, and that many follow the last.
 inline constexpr std::uint32_t padded_register_bytes = 32;
 struct SmallInstruction {
   enum class Form : std::uint8_t {
@@ -105,22 +106,25 @@ struct SmallCode {
 // One for each block.
 std::vector<std::unique_ptr<Kernel>> host_small_kernels(SmallCode code);
 
-// relu(a b + addend) in float32 or float64, with the last two steps optional. The rows of `out` and of the addend
-// are contiguous.
+// relu(a b + addend) in float32 or float64, with the last two steps optional. The rows of `out` and of the
+// addend are contiguous.
 struct FusedProduct {
   BufferView a, b, out;
   std::optional<BufferView> addend;  // of out's shape
   bool rectifies = false;
   std::optional<BufferView> workspace{};
 };
-// The bytes with which it takes no memory of its own, until it is given more threads. Nothing if it always does.
+// The bytes with which it takes no memory of its own, until it is given more threads. Nothing if it always
+// does.
 std::optional<std::int64_t> host_product_workspace(const FusedProduct& product);
 std::unique_ptr<Kernel> host_product_kernel(const FusedProduct& product);
 
-// A gather of rows that a scatter adds to other rows, with no copy of them between. The first call lists the picks by
-// their target, in int32, and one list serves every scatter with those indices.
+// A gather of rows that a scatter adds to other rows, with no copy of them between. The first call lists the
+// picks by their target, in int32, and one list serves every scatter with those indices.
 inline constexpr std::int64_t edge_lookahead = 16;
-constexpr std::int64_t edge_list_size(std::int64_t edges, std::int64_t targets) { return targets + 2 + edges + edge_lookahead; }
+constexpr std::int64_t edge_list_size(std::int64_t edges, std::int64_t targets) {
+  return targets + 2 + edges + edge_lookahead;
+}
 struct EdgeEnd {
   const View& indices;
   std::int64_t rows;
@@ -128,6 +132,7 @@ struct EdgeEnd {
 };
 void host_list_edges(const EdgeEnd& sources, const EdgeEnd& targets, const View& list);
 // In float32 or float64, on dense views. `out` may be `base`.
-void host_add_along_edges(Combine combine, const View& base, const View& source, const View& list, const View& out);
+void host_add_along_edges(Combine combine, const View& base, const View& source, const View& list,
+                          const View& out);
 
 }  // namespace tape::detail

@@ -99,7 +99,8 @@ class TensorPrinter {
 }  // namespace detail
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
-  if (detail::impl_of(tensor).traced) return out << "<traced " << tensor.dtype() << ' ' << tensor.shape() << '>';
+  if (detail::impl_of(tensor).traced)
+    return out << "<traced " << tensor.dtype() << ' ' << tensor.shape() << '>';
   if (tensor.size() == 0) return tensor.rank() == 1 ? out << "[]" : out << "[] of shape " << tensor.shape();
   return out << detail::TensorPrinter(detail::impl_of(tensor), out).text();
 }

@@ -47,6 +47,12 @@ inline std::uint64_t new_identity() {
   return next++;
 }
 
+// One above all that any thread has made so far, and below all that this thread makes from now on.
+inline std::uint64_t highest_identity() {
+  this_thread.next_identity = 0;
+  return new_identity();
+}
+
 // Gives a variable a value for the length of a scope.
 template <class T>
 class ScopedValue : Pinned {

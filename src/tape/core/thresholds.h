@@ -55,8 +55,8 @@ struct Thresholds {
   std::int64_t patch_block_elements = 1 << 17;
   std::int64_t least_patch_block_rows = 64;
 
-  // Compiled programs. Values up to the first size live in registers, and it is at most 64. A tile's bytes are
-  // those of one value, from 8 up.
+  // Compiled programs. Values up to the first size live in registers, and it is at most 64. A tile's bytes
+  // are those of one value, from 8 up.
   std::int64_t most_register_elements = 64;
   std::int64_t fused_tile_bytes = 2048;
   std::int64_t shortest_fused_row = 128;

@@ -70,7 +70,8 @@ Observer* next_listener(Tracker* tracker) {
   }
 }
 
-[[gnu::noinline]] TensorList hand_to_runner(OpRef op, const Inputs& inputs, std::span<const TensorSpec> specs) {
+[[gnu::noinline]] TensorList hand_to_runner(OpRef op, const Inputs& inputs,
+                                            std::span<const TensorSpec> specs) {
   Observation observation;
   observation.begin({op, inputs, specs});
   TensorList outputs = this_thread.runner->run(op, inputs, specs);

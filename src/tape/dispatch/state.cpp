@@ -123,6 +123,9 @@ bool Variable::trainable() const {
 
 void Variable::set_trainable(bool trainable) {
   detail::depend_on(cell_, cell_->trainable);
+  detail::note_change(std::weak_ptr(cell_), cell_->trainable, trainable, [](const auto& cell, bool value) {
+    detail::Access::variable(cell).set_trainable(value);
+  });
   cell_->trainable = trainable;
 }
 

@@ -14,7 +14,8 @@ TensorList run_kernel(OpRef op, const Inputs& inputs, std::span<const TensorSpec
 void require_inside_trace(const Tracker& observer) {
   if (this_thread.tracer != nullptr && observer.birth() <= this_thread.tracer->newest_outer_birth()) {
     fail<TraceError>(
-        "a compiled function cannot use a tape or an accumulator that was made outside it; make it inside, or "
+        "a compiled function cannot use a tape or an accumulator that was made outside it; make it inside, "
+        "or "
         "use it after the call");
   }
 }

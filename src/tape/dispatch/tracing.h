@@ -9,7 +9,8 @@
 
 namespace tape::detail {
 
-// Takes the place of this thread's kernels. It is beneath the observers, so tapes work on top of it unchanged.
+// Takes the place of this thread's kernels. It is beneath the observers, so tapes work on top of it
+// unchanged.
 class OpRunner {
  public:
   virtual TensorList run(OpRef op, const Inputs& inputs, std::span<const TensorSpec> outputs) = 0;
@@ -30,6 +31,7 @@ class Tracer {
   // The program is valid while `unchanged` holds, or once `owner` is gone. A setting's first note counts.
   virtual void note_setting(const void* setting, std::weak_ptr<const void> owner,
                             std::function<bool()> unchanged) = 0;
+  virtual void note_change(std::function<void()> undo, std::function<void()> redo) = 0;
   // Makes a user's function part of the program, to be called with real tensors on every run.
   virtual Tensors call(const MultiFunction& function, const Tensors& inputs) = 0;
   // detached(), for a tensor that gradients around the program must still reach.
@@ -44,14 +46,26 @@ class Tracer {
   ~Tracer() = default;
 };
 
-// For what steers C++ code and may change between calls, such as a trainable flag. It comes before each read or
-// write of `setting`, which is part of `owner`.
+// For what steers C++ code and may change between calls, such as a trainable flag. It comes before each read
+// or write of `setting`, which is part of what `owner` points to.
 template <class Owner, class Setting, class Read = std::identity>
-void depend_on(const std::shared_ptr<Owner>& owner, const Setting& setting, Read read = {}) {
+void depend_on(const Owner& owner, const Setting& setting, Read read = {}) {
   if (this_thread.tracer == nullptr) [[likely]]
     return;
   this_thread.tracer->note_setting(&setting, owner,
                                    [&setting, read, seen = read(setting)] { return read(setting) == seen; });
+}
+
+// Comes before `set(owner, to)` replaces `from`. The program then makes the change on each call.
+template <class Owner, class Value, class Set>
+void note_change(std::weak_ptr<Owner> owner, const Value& from, const Value& to, Set set) {
+  if (this_thread.tracer == nullptr || owner.expired()) return;
+  const auto setter = [&](const Value& value) {
+    return [=] {
+      if (const std::shared_ptr<Owner> alive = owner.lock()) set(alive, value);
+    };
+  };
+  this_thread.tracer->note_change(setter(from), setter(to));
 }
 
 // A tape or an accumulator from outside would be used in the trace alone, and not on later calls.

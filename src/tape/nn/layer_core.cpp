@@ -11,13 +11,15 @@ LayerCore::LayerCore(const LayerKind& kind, nn::LayerOptions options, const Laye
 }
 
 bool LayerCore::frozen() const {
-  depend_on(shared_from_this(), frozen_);
+  depend_on(weak_from_this(), frozen_);
   return frozen_;
 }
 
 void LayerCore::set_frozen(bool frozen) {
   if (this_thread.tracer != nullptr) {
-    depend_on(shared_from_this(), frozen_);
+    depend_on(weak_from_this(), frozen_);
+    note_change(weak_from_this(), frozen_, frozen,
+                [](const auto& layer, bool value) { layer->set_frozen(value); });
     for (const auto& entry : contents_.variables) is_frozen(entry.value);
   }
   if (std::exchange(frozen_, frozen) == frozen) return;

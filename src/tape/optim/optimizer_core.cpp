@@ -92,11 +92,15 @@ void OptimizerCore::configure(const Variables& some, const optim::GroupOptions& 
     if (!by_identity.contains(Access::cell(some[i]).identity))
       fail("entry {}, a {}, is not one of the optimizer's variables", i, describe(some[i]));
   }
-  for (const Variable& variable : some) {
-    History& history = *by_identity.at(Access::cell(variable).identity);
-    depend_on_group(history);
-    history.group = options;
-  }
+  for (const Variable& variable : some) set_group(*by_identity.at(Access::cell(variable).identity), options);
+}
+
+void OptimizerCore::set_group(History& history, const optim::GroupOptions& options) {
+  depend_on_group(history);
+  note_change(
+      weak_from_this(), history.group, options,
+      [&history](const auto& core, const optim::GroupOptions& value) { core->set_group(history, value); });
+  history.group = options;
 }
 
 void OptimizerCore::depend_on_group(const History& history) const {

@@ -42,6 +42,7 @@ class OptimizerCore : Pinned, public std::enable_shared_from_this<OptimizerCore>
     optim::GroupOptions group{};
   };
 
+  void set_group(History& history, const optim::GroupOptions& options);
   void depend_on_group(const History& history) const;
   void step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients);
   void step_on_snapshots(std::span<const std::size_t> stepping, std::span<const Tensor> gradients) const;

@@ -16,8 +16,10 @@ Operation::Operation(OpRef op) : name(op.type->name), type(op.type) {
 }
 
 std::string site_text(const Site& site) {
-  std::string text = fmt::format("{}{}", site.in_rule ? "derivative of " : "", site.op != nullptr ? site.op : "an op");
-  return site.where.file != nullptr ? fmt::format("{} at {}:{}", text, site.where.file, site.where.line) : text;
+  std::string text =
+      fmt::format("{}{}", site.in_rule ? "derivative of " : "", site.op != nullptr ? site.op : "an op");
+  return site.where.file != nullptr ? fmt::format("{} at {}:{}", text, site.where.file, site.where.line)
+                                    : text;
 }
 
 std::uint32_t SpecTable::number_of(const TensorSpec& spec) {
@@ -43,7 +45,8 @@ std::string describe_ops(const Graph& graph) {
     const Node& node = graph.nodes[id];
     if ((node.role != Role::op && node.role != Role::call) || node.expands) continue;
     text += fmt::format("{:4}  {}", line++, node.role == Role::op ? graph.operation(id).name : "custom_op");
-    if (node.spec != 0) text += fmt::format("  {} {}", printable(graph.spec(id).dtype), printable(graph.spec(id).shape));
+    if (node.spec != 0)
+      text += fmt::format("  {} {}", printable(graph.spec(id).dtype), printable(graph.spec(id).shape));
     text += fmt::format("  op by op  <- {}\n", site_text(graph.site(id)));
   }
   return text;

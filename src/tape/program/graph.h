@@ -1,4 +1,5 @@
-// Nodes in flat arrays, each after its inputs. Shapes are logical: a graph knows nothing of strides or memory.
+// Nodes in flat arrays, each after its inputs. Shapes are logical: a graph knows nothing of strides or
+// memory.
 #pragma once
 
 #include <memory>
@@ -27,7 +28,7 @@ enum class Role : std::uint8_t {
 struct Node {
   Role role;
   bool recorded = true;     // by a tape around the program
-  bool live = true;         // false for an op on constants, which has run once already
+  bool live = true;         // false for an op on constants, and for a constant that the function made
   bool expands = false;     // it is part of a composite op that follows, and only for the passes
   std::uint32_t index = 0;  // of the argument, constant, state, operation, function or output
   std::uint32_t spec = 0;   // 0 if it gives no tensor
@@ -51,7 +52,8 @@ struct Operation {
 // The public call that a node is put down to.
 struct Site : CallSite {
   bool is(const Site& other) const {
-    return op == other.op && where.file == other.where.file && where.line == other.where.line && in_rule == other.in_rule;
+    return op == other.op && where.file == other.where.file && where.line == other.where.line &&
+           in_rule == other.in_rule;
   }
 
   bool in_rule = false;
@@ -64,7 +66,8 @@ std::string site_text(const Site& site);
 class SiteScope : Pinned {
  public:
   explicit SiteScope(const Site& site)
-      : call_(this_thread.call, site.op != nullptr ? &site : nullptr), in_rule_(this_thread.in_rule, site.in_rule) {}
+      : call_(this_thread.call, site.op != nullptr ? &site : nullptr),
+        in_rule_(this_thread.in_rule, site.in_rule) {}
 
  private:
   ScopedValue<const CallSite*> call_;
@@ -85,7 +88,9 @@ class SpecTable {
 
 struct Graph {
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
-  std::span<const NodeId> inputs(NodeId id) const { return {edges.data() + nodes[id].first_input, nodes[id].input_count}; }
+  std::span<const NodeId> inputs(NodeId id) const {
+    return {edges.data() + nodes[id].first_input, nodes[id].input_count};
+  }
   NodeId input(NodeId id, std::size_t i) const { return edges[nodes[id].first_input + i]; }
   const View& spec(NodeId id) const { return specs[nodes[id].spec]; }
   const Site& site(NodeId id) const { return sites[nodes[id].site]; }

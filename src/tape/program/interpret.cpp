@@ -47,7 +47,8 @@ void Interpreter::run_to(NodeId last, const std::function<bool(NodeId)>& needed_
   while (next_ < last) {
     if (next_segment_ < program.segments.size() && program.segments[next_segment_].first <= next_) {
       const Program::Segment& segment = program.segments[next_segment_++];
-      if (segment.is_first_run && segment.first == next_ && segment.last <= last) run_segment(segment, needed_later);
+      if (segment.is_first_run && segment.first == next_ && segment.last <= last)
+        run_segment(segment, needed_later);
     } else {
       run_node(next_, needed_later);
       ++next_;
@@ -65,7 +66,12 @@ TensorList Interpreter::finish() {
   const std::unordered_set<NodeId> wanted(program_->results.begin(), program_->results.end());
   run_to(program_->size(), [&](NodeId id) { return wanted.contains(id); });
   TensorList results;
-  for (const NodeId id : program_->results) results.push_back(id != no_node ? value(id) : Tensor());
+  for (const NodeId id : program_->results) {
+    // The function makes its constants anew on each call, so a tape must be able to tell them apart.
+    const bool is_own_constant =
+        id != no_node && program_->nodes[id].role == Role::constant && !program_->nodes[id].live;
+    results.push_back(id == no_node ? Tensor() : is_own_constant ? detached(value(id)) : value(id));
+  }
   return results;
 }
 
@@ -88,7 +94,9 @@ void Interpreter::run_node(NodeId id, const std::function<bool(NodeId)>& needed_
 
   switch (node.role) {
     case Role::argument: value(id) = arguments_[node.index]; break;
-    case Role::constant: value(id) = imported_.contains(id) ? imported_.at(id) : program.constants[node.index]; break;
+    case Role::constant:
+      value(id) = imported_.contains(id) ? imported_.at(id) : program.constants[node.index];
+      break;
     case Role::read:
     case Role::peek:
       value(id) = is_private(id) ? detached(locals_.at(node.index))
@@ -97,13 +105,15 @@ void Interpreter::run_node(NodeId id, const std::function<bool(NodeId)>& needed_
       break;
     case Role::write: {
       Tensor stored = stored_form(value(program.input(id, 0)));
-      (is_private(id) ? locals_[node.index] : claim_state(program.states[node.index].variable)) = std::move(stored);
+      (is_private(id) ? locals_[node.index] : claim_state(program.states[node.index].variable)) =
+          std::move(stored);
       break;
     }
     case Role::op: {
       if (node.expands) break;
       InputList list;
-      for (const NodeId input : program.inputs(id)) list.add(value(input), is_spent(input) ? &value(input) : nullptr);
+      for (const NodeId input : program.inputs(id))
+        list.add(value(input), is_spent(input) ? &value(input) : nullptr);
       run_op(id, list);
       break;
     }
@@ -133,9 +143,10 @@ void Interpreter::run_call(NodeId id) {
   for (std::size_t i = 0; i < outputs.size(); ++i) value(id + 1 + i) = std::move(outputs[i]);
 }
 
-// A segment stays a recompute, so that a tape around the program keeps as little as it would have. Its constants
-// may be watched, so they go in as inputs.
-void Interpreter::run_segment(const Program::Segment& segment, const std::function<bool(NodeId)>& needed_later) {
+// A segment stays a recompute, so that a tape around the program keeps as little as it would have. Its
+// constants may be watched, so they go in as inputs.
+void Interpreter::run_segment(const Program::Segment& segment,
+                              const std::function<bool(NodeId)>& needed_later) {
   const Program& program = *program_;
   const auto keeps_private_state = [&](NodeId id) {
     const Role role = program.nodes[id].role;
@@ -175,7 +186,8 @@ Tensors call_again(const Program::Function& function, const Tensors& inputs,
                    std::span<const TensorSpec* const> traced) {
   const DeviceScope scope(function.device);
   Tensors outputs = function.body(inputs);
-  constexpr const char* rule = "in a compiled function, its results must follow from the shapes of its inputs";
+  constexpr const char* rule =
+      "in a compiled function, its results must follow from the shapes of its inputs";
   if (outputs.size() != traced.size())
     fail<TraceError>("it gave {} results, but {} in the trace; {}", outputs.size(), traced.size(), rule);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -184,7 +196,7 @@ Tensors call_again(const Program::Function& function, const Tensors& inputs,
     } else if (traced[i] == nullptr || *traced[i] != spec_of(outputs[i])) {
       fail<TraceError>("result {} is {} {}, which it was not in the trace; {}", i, outputs[i].dtype(),
                        outputs[i].shape(), rule);
-    } else {
+    } else if (this_thread.tracer == nullptr) {
       require_elements(impl_of(outputs[i]));
     }
   }

@@ -1,4 +1,5 @@
-// Runs a Program through apply_op(), so tapes, accumulators and interceptors see what the function showed them.
+// Runs a Program through apply_op(), so tapes, accumulators and interceptors see what the function showed
+// them.
 #pragma once
 
 #include "tape/program/program.h"
@@ -11,7 +12,8 @@ class Interpreter {
   Interpreter(std::shared_ptr<const Program> program, std::span<const Tensor> arguments,
               bool uses_local_cells = false);
 
-  // Runs the nodes up to `last`, and keeps only the values that are `needed_later`. The program may still grow.
+  // Runs the nodes up to `last`, and keeps only the values that are `needed_later`. The program may still
+  // grow.
   void run_to(NodeId last, const std::function<bool(NodeId)>& needed_later);
   Tensor& value(NodeId id) { return id >= first_ ? values_[id - first_] : imported_.at(id); }
   // Takes the outputs of a call that was made before its node and parts, which come next, were added.
@@ -41,6 +43,7 @@ class Interpreter {
 
 // What a user's function gave, once it is found to be like what it gave in the trace. An undefined gradient
 // becomes zeros.
-Tensors call_again(const Program::Function& function, const Tensors& inputs, std::span<const TensorSpec* const> traced);
+Tensors call_again(const Program::Function& function, const Tensors& inputs,
+                   std::span<const TensorSpec* const> traced);
 
 }  // namespace tape::detail

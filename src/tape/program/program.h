@@ -43,6 +43,7 @@ struct Program : Graph {
   std::vector<Function> functions;
   std::vector<Segment> segments;  // in order, and only the outermost
   std::vector<Setting> settings;
+  std::vector<std::function<void()>> changes;  // of settings, to be made after each run
   // The values of nodes that depend on nothing live. The nodes stay, for gradients to captured tensors.
   std::unordered_map<NodeId, Tensor> folded;
   std::unordered_map<NodeId, NodeId> expansions;  // the last of the nodes that expand each composite op

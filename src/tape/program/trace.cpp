@@ -16,24 +16,35 @@ namespace {
 // Results of constant ops up to this size are constants themselves, and no node tells where they came from.
 constexpr std::int64_t most_plain_elements = 64;
 
-// Notes which state a user's function touches.
+// What users' functions have done to state.
+struct StateUse {
+  std::unordered_set<std::uint64_t> read;  // by identity
+  bool writes = false;
+  std::size_t accesses = 0;
+};
+
 class StateWatch final : public Interceptor {
  public:
-  StateWatch(std::unordered_set<std::uint64_t>& reads, bool& writes) : reads_(reads), writes_(writes) {}
+  explicit StateWatch(StateUse& use) : use_(use) {}
 
   Tensor read(const Variable& state, Reading reading) override {
-    reads_.insert(Access::cell(state).identity);
+    if (is_outer(state)) use_.read.insert(Access::cell(state).identity);
     return Interceptor::read(state, reading);
   }
   Tensor& claim(const Variable& state) override {
-    writes_ = writes_ || Access::cell(state).identity < first_own_;
+    if (is_outer(state)) use_.writes = true;
     return Interceptor::claim(state);
   }
 
  private:
-  std::unordered_set<std::uint64_t>& reads_;
-  bool& writes_;
-  std::uint64_t first_own_ = new_identity();
+  bool is_outer(const Variable& state) {
+    const bool outer = Access::cell(state).identity < first_own_;
+    use_.accesses += outer ? 1 : 0;
+    return outer;
+  }
+
+  StateUse& use_;
+  std::uint64_t first_own_ = highest_identity();
 };
 
 class ProgramTracer final : public Tracer, OpRunner, Interceptor {
@@ -44,24 +55,25 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   }
 
   Trace trace(const std::function<TensorList(const TensorList&)>& function) {
-    {
-      TensorList placeholders;
-      for (std::uint32_t i = 0; i < arguments_.size(); ++i) {
-        const bool given = arguments_[i].defined();
-        placeholders.push_back(given ? add_value(Role::argument, i, spec_of(arguments_[i])) : Tensor());
-      }
-      const UserCode user_code;
-      for (const Tensor& result : function(placeholders))
-        program_.results.push_back(result.defined() ? values_.folded_node_of(impl_of(result)) : no_node);
+    try {
+      trace_results(function);
+    } catch (...) {
+      undo_changes();
+      // The error may be the trace's own, so the function has the last word.
+      if (!recomputed_call_uses_state_) throw;
+      return {trace_.program, {}, false, true};
     }
+    undo_changes();
     flush_writes();
     for (Program::State& state : program_.states) {
       const bool is_new = std::exchange(state.local, false);
       state.local = is_new && Access::shared_cell(state.variable).use_count() == 1;
       trace_.makes_state = trace_.makes_state || (is_new && !state.local);
-      if (state.written && read_by_functions_.contains(Access::cell(state.variable).identity))
+      if (state.written && use_by_functions_.read.contains(Access::cell(state.variable).identity))
         program_.functions_share_state = true;
     }
+    program_.functions_share_state = program_.functions_share_state || use_by_functions_.writes;
+    if (recomputed_call_uses_state_ && program_.functions_share_state) trace_.needs_function = true;
     return std::move(trace_);
   }
 
@@ -75,14 +87,38 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     bool stale = false;  // `claimed` must be read again
   };
 
+  void trace_results(const std::function<TensorList(const TensorList&)>& function) {
+    TensorList placeholders;
+    for (std::uint32_t i = 0; i < arguments_.size(); ++i) {
+      const bool given = arguments_[i].defined();
+      placeholders.push_back(given ? add_value(Role::argument, i, spec_of(arguments_[i])) : Tensor());
+    }
+    const UserCode user_code;
+    for (const Tensor& result : function(placeholders))
+      program_.results.push_back(result.defined() ? values_.folded_node_of(impl_of(result)) : no_node);
+  }
+
+  void note_change(std::function<void()> undo, std::function<void()> redo) override {
+    undoings_.push_back(std::move(undo));
+    program_.changes.push_back(std::move(redo));
+  }
+
+  void undo_changes() {
+    const ScopedValue<Tracer*> untraced(this_thread.tracer, nullptr);
+    for (; !undoings_.empty(); undoings_.pop_back()) undoings_.back()();
+  }
+
   TensorList run(OpRef op, const Inputs& inputs, std::span<const TensorSpec> outputs) override {
     const auto is_traced = [](const View* x) { return x->traced; };
-    const bool live = std::ranges::any_of(inputs.views(), is_traced) ||
-                      (op.type->structure != nullptr && op.type->structure(op.attributes).kind == OpKind::effect);
+    const bool live =
+        std::ranges::any_of(inputs.views(), is_traced) ||
+        (op.type->structure != nullptr && op.type->structure(op.attributes).kind == OpKind::effect);
     if (!live) return run_on_constants(op, inputs, outputs);
     SmallVector<NodeId, 8> from;
     for (std::size_t i = 0; i < inputs.size(); ++i) from.push_back(values_.folded_node_of(inputs[i]));
-    const NodeId expansion = op.type->compute == nullptr && op.type->structure == nullptr ? expand(op, inputs, outputs[0]) : no_node;
+    const NodeId expansion = op.type->compute == nullptr && op.type->structure == nullptr
+                                 ? expand(op, inputs, outputs[0])
+                                 : no_node;
     const NodeId first = add_op(op, span_of(from), outputs);
     if (expansion != no_node) program_.expansions[first] = expansion;
     TensorList results;
@@ -90,7 +126,8 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     return results;
   }
 
-  // A composite op has a rule of its own, which a tape needs. The passes can do more with the ops that it runs.
+  // A composite op has a rule of its own, which a tape needs. The passes can do more with the ops that it
+  // runs.
   NodeId expand(OpRef op, const Inputs& inputs, const TensorSpec& output) {
     const ScopedValue expanding(expanding_, true);
     return values_.node_of(impl_of(op.type->run(op.attributes, {inputs.views(), nullptr}, output)));
@@ -119,7 +156,8 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   NodeId add_op(OpRef op, std::span<const NodeId> from, std::span<const TensorSpec> outputs) {
     if (!expanding_ && ++program_.op_count > most_traced_ops) {
       fail<TraceError>(
-          "the trace has passed the limit of {} ops. A loop is unrolled, so compile its body and call that in "
+          "the trace has passed the limit of {} ops. A loop is unrolled, so compile its body and call that "
+          "in "
           "the loop",
           most_traced_ops);
     }
@@ -139,7 +177,8 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     const std::uint64_t type_hash = mix_hash(0, reinterpret_cast<std::uintptr_t>(op.type));
     if (op.type->list_attributes == nullptr) {
       const auto has_type = [&](std::uint32_t i) { return program_.operations[i].type == op.type; };
-      if (const std::uint32_t known = operations_.find(type_hash, has_type); known != IdTable::absent) return known;
+      if (const std::uint32_t known = operations_.find(type_hash, has_type); known != IdTable::absent)
+        return known;
     }
     return operation_with_attributes(op, type_hash);
   }
@@ -162,10 +201,11 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     if (this_thread.call == nullptr) return 0;
     const Site site{*this_thread.call, this_thread.in_rule};
     const auto matches = [&](std::uint32_t i) { return program_.sites[i].is(site); };
-    return sites_.find_or_add(mix_hash(reinterpret_cast<std::uintptr_t>(site.op), site.where.line), matches, [&] {
-      program_.sites.push_back(site);
-      return program_.sites.size() - 1;
-    });
+    return sites_.find_or_add(mix_hash(reinterpret_cast<std::uintptr_t>(site.op), site.where.line), matches,
+                              [&] {
+                                program_.sites.push_back(site);
+                                return program_.sites.size() - 1;
+                              });
   }
 
   NodeId add(Role role, std::uint32_t index, std::uint32_t spec, std::span<const NodeId> from = {}) {
@@ -190,7 +230,8 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     const TracedState& state = states_[index];
     const TensorSpec& spec = Access::cell(program_.states[index].variable).spec;
     const NodeId id = add(role, index, program_.specs.number_of(spec));
-    if (!program_.states[index].local || state.stale || impl_of(state.claimed).traced) return values_.placeholder(id);
+    if (!program_.states[index].local || state.stale || impl_of(state.claimed).traced)
+      return values_.placeholder(id);
     Tensor value = detached(state.claimed);
     values_.name_real(value, id);
     return value;
@@ -257,20 +298,23 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     const NodeId id = values_.node_of_placeholder(impl_of(tensor));
     const Role role = program_.nodes[id].role;
     const Site& site = program_.site(id);
-    const std::string value = role == Role::argument                   ? "an argument"
-                              : role <= Role::peek || site.op == nullptr ? "state"
-                                                                         : fmt::format("the result of {}", site.op);
+    const std::string value = role == Role::argument ? "an argument"
+                              : role <= Role::peek || site.op == nullptr
+                                  ? "state"
+                                  : fmt::format("the result of {}", site.op);
     const Location at = site.where.file != nullptr ? site.where : where_;
     fail<TraceError>(
-        "a compiled function reads {} on the host (near {}:{}), but that changes from call to call. Choose with "
+        "a compiled function reads {} on the host (near {}:{}), but that changes from call to call. Choose "
+        "with "
         "where(), return the tensor and read it outside, or read it in a custom_op",
         value, at.file != nullptr ? at.file : "", at.line);
   }
 
   std::uint64_t newest_outer_birth() const override { return newest_outside(); }
-  void note_numerics_check() override { trace_.checks_numerics = true; }
+  void note_numerics_check() override { trace_.needs_function = true; }
 
-  void note_setting(const void* setting, std::weak_ptr<const void> owner, std::function<bool()> unchanged) override {
+  void note_setting(const void* setting, std::weak_ptr<const void> owner,
+                    std::function<bool()> unchanged) override {
     // The address of a setting that has died may be given to another.
     const auto [known, is_new] = settings_.try_emplace(setting, program_.settings.size());
     if (is_new) {
@@ -282,7 +326,8 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
 
   Tensor hide(const Tensor& x) override {
     Tensor hidden = detached(x);
-    if (!impl_of(x).traced && !values_.is_plain(impl_of(x))) values_.name_real(hidden, values_.node_of(impl_of(x)));
+    if (!impl_of(x).traced && !values_.is_plain(impl_of(x)))
+      values_.name_real(hidden, values_.node_of(impl_of(x)));
     return hidden;
   }
 
@@ -331,16 +376,21 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   };
 
   Tensors call(const MultiFunction& function, const Tensors& inputs) override {
+    // First, because copying a captured generator adds nodes.
+    Program::Function kept{function, default_device()};
     std::vector<NodeId> from;
     for (const Tensor& input : inputs) from.push_back(values_.folded_node_of(impl_of(input)));
     forget_state();
-    const Tensors outputs = call_for_real(function, from, is_recorded());
-    program_.functions.push_back({function, default_device()});
+    const std::size_t accesses = use_by_functions_.accesses;
+    const Tensors outputs = call_for_real(kept.body, from, is_recorded());
+    if (run_depth_ > 0 && use_by_functions_.accesses > accesses) recomputed_call_uses_state_ = true;
+    program_.functions.push_back(std::move(kept));
     const NodeId id = add(Role::call, static_cast<std::uint32_t>(program_.functions.size() - 1), 0, from);
     Tensors results;
     for (std::uint32_t i = 0; i < outputs.size(); ++i) {
       const bool given = outputs[i].defined();
-      const NodeId part = add(Role::part, i, given ? program_.specs.number_of(spec_of(outputs[i])) : 0, {&id, 1});
+      const NodeId part =
+          add(Role::part, i, given ? program_.specs.number_of(spec_of(outputs[i])) : 0, {&id, 1});
       results.push_back(given ? values_.placeholder(part) : Tensor());
     }
     trace_.begun->adopt_call(outputs);
@@ -355,7 +405,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     for (const NodeId id : from) inputs.push_back(trace_.begun->value(id));
     std::optional<NoRecording> unrecorded;
     if (!recorded) unrecorded.emplace();
-    const StateWatch watch(read_by_functions_, program_.functions_share_state);
+    const StateWatch watch(use_by_functions_);
     Tensors outputs = function(inputs);
     for (const Tensor& output : outputs) {
       if (output.defined()) require_elements(impl_of(output));
@@ -376,7 +426,9 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   std::unordered_map<std::uint64_t, std::uint32_t> state_indices_;  // by identity
   std::vector<std::uint32_t> claimed_;
   std::unordered_map<const void*, std::size_t> settings_;
-  std::unordered_set<std::uint64_t> read_by_functions_;
+  std::vector<std::function<void()>> undoings_;
+  StateUse use_by_functions_;
+  bool recomputed_call_uses_state_ = false;
   int run_depth_ = 0;
   bool expanding_ = false;
   NoRecording hidden_from_outer_tapes_;

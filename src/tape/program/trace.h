@@ -12,14 +12,16 @@ inline constexpr std::size_t most_traced_ops = 4'000'000;
 
 struct Trace {
   std::shared_ptr<const Program> program;
-  // A user's function needs real values, so the program has been run up to the last one. The call in progress must
-  // go on from there.
+  // A user's function needs real values, so the program has been run up to the last one. The call in progress
+  // must go on from there.
   std::optional<Interpreter> begun;
-  bool makes_state = false;      // which outlives the call, so the next call will not do the same
-  bool checks_numerics = false;  // which only the function itself can
+  bool makes_state = false;  // which outlives the call, so the next call may not do the same
+  // Only the function itself can do it: check its numerics, or take a custom op's state through a recompute.
+  bool needs_function = false;
 };
 
-// What `begun` has written is part of the thread's Transaction. `where` is blamed if no op can be.
+// It leaves all settings as they were. What `begun` has written is part of the thread's Transaction. `where`
+// is blamed if no op can be.
 Trace trace(const std::function<TensorList(const TensorList&)>& function, std::span<const Tensor> arguments,
             Location where);
 

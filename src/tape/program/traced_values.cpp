@@ -15,14 +15,9 @@ constinit thread_local TracedValues* innermost_values = nullptr;
 std::string_view comparable_elements(const TensorImpl& x) {
   const bool uniform = std::ranges::all_of(x.strides, [](std::int64_t stride) { return stride == 0; });
   const std::int64_t bytes = uniform ? size_of(x.dtype) : x.bytes();
-  if (x.device != Device::cpu() || x.size == 0 || !(uniform || x.dense) || bytes > most_compared_bytes) return {};
+  if (x.device != Device::cpu() || x.size == 0 || !(uniform || x.dense) || bytes > most_compared_bytes)
+    return {};
   return {x.as<const char>(), static_cast<std::size_t>(bytes)};
-}
-
-// Later identities of this thread are all higher.
-std::uint64_t start_identities_afresh() {
-  this_thread.next_identity = 0;
-  return new_identity();
 }
 
 }  // namespace
@@ -33,7 +28,7 @@ struct TracedValues::PlaceholderStorage : Storage, Pooled {
 };
 
 TracedValues::TracedValues(Program& program)
-    : program_(program), outer_(std::exchange(innermost_values, this)), first_identity_(start_identities_afresh()) {}
+    : program_(program), outer_(std::exchange(innermost_values, this)), first_identity_(highest_identity()) {}
 
 TracedValues::~TracedValues() { innermost_values = outer_; }
 
@@ -64,8 +59,8 @@ NodeId TracedValues::node_of_placeholder(const TensorImpl& x) const {
 }
 
 NodeId TracedValues::named_node(const TensorImpl& x) const {
-  const std::uint32_t found = by_identity_.find(mix_hash(0, x.identity),
-                                                [&](std::uint32_t i) { return named_[i].identity == x.identity; });
+  const std::uint32_t found = by_identity_.find(
+      mix_hash(0, x.identity), [&](std::uint32_t i) { return named_[i].identity == x.identity; });
   return found != IdTable::absent ? named_[found].node : no_node;
 }
 
@@ -81,14 +76,18 @@ bool TracedValues::is_plain(const TensorImpl& x) const {
 NodeId TracedValues::add_constant(const TensorImpl& x) {
   program_.constants.push_back(share(const_cast<TensorImpl&>(x)));
   const auto index = static_cast<std::uint32_t>(program_.constants.size() - 1);
-  return program_.add({.role = Role::constant, .index = index, .spec = program_.specs.number_of(x)});
+  return program_.add({.role = Role::constant,
+                       .live = x.identity < first_identity_,
+                       .index = index,
+                       .spec = program_.specs.number_of(x)});
 }
 
 NodeId TracedValues::node_of(const TensorImpl& x) {
   if (x.traced) return node_of_placeholder(x);
   if (const NodeId known = named_node(x); known != no_node) return known;
   // A captured tensor stays itself, because a tape outside may watch it.
-  const std::string_view elements = x.identity > first_identity_ ? comparable_elements(x) : std::string_view();
+  const std::string_view elements =
+      x.identity > first_identity_ ? comparable_elements(x) : std::string_view();
   if (elements.empty()) {
     const NodeId id = add_constant(x);
     name_real(program_.constants.back(), id);

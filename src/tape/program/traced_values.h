@@ -1,7 +1,7 @@
 // Which node each tensor of a trace stands for.
 //
-// A tensor that depends on something live is a placeholder. Its node is named by its storage, so every alias of it
-// is the same value. Any other tensor is real, and can be read.
+// A tensor that depends on something live is a placeholder. Its node is named by its storage, so every alias
+// of it is the same value. Any other tensor is real, and can be read.
 #pragma once
 
 #include "tape/program/program.h"

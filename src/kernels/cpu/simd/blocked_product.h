@@ -216,7 +216,8 @@ class BlockedProduct {
   }
 
   template <int rows>
-  static void multiply_strip(const Matrix& strip, const Panels& panels, T* out, std::int64_t leading, const Ending& ending) {
+  static void multiply_strip(const Matrix& strip, const Panels& panels, T* out, std::int64_t leading,
+                             const Ending& ending) {
     const std::int64_t depth = panels.depth;
     Matrix a(strip.data, strip.row_step, strip.column_step);
     std::array<T, deepest_block * rows> gathered;
@@ -238,7 +239,8 @@ class BlockedProduct {
           in_place ? panels.source.data + column : panels.packed + (column - panels.columns_in_place) * depth;
       const std::int64_t b_step = in_place ? panels.source.row_step : vectors * lanes;
       tiles[vectors - 1](a, b, b_step, depth,
-                         {out + column, leading, columns - (vectors - 1) * lanes, panels.accumulate, ending.from(0, column)});
+                         {out + column, leading, columns - (vectors - 1) * lanes, panels.accumulate,
+                          ending.from(0, column)});
     }
   }
 
@@ -270,7 +272,8 @@ class BlockedProduct {
       const auto count = [&](int v) { return v + 1 < vectors ? lanes : last_lanes; };
       const auto add = [&](const T* terms, std::int64_t leading) {
         each_sum([&](int row, int v) {
-          sums[row][v] = Eigen::internal::padd(load(terms + row * leading + v * lanes, count(v)), sums[row][v]);
+          sums[row][v] =
+              Eigen::internal::padd(load(terms + row * leading + v * lanes, count(v)), sums[row][v]);
         });
       };
       const std::array<const T*, 2> terms = {out.accumulate ? out.data : nullptr, out.ending.addend};
@@ -284,7 +287,8 @@ class BlockedProduct {
           sum = Eigen::internal::pselect(Eigen::internal::pcmp_le(sum, zeros()), zeros(), sum);
         });
       }
-      each_sum([&](int row, int v) { store(out.data + row * out.leading + v * lanes, sums[row][v], count(v)); });
+      each_sum(
+          [&](int row, int v) { store(out.data + row * out.leading + v * lanes, sums[row][v], count(v)); });
     };
     out.last_lanes == lanes ? finish(lanes) : finish(out.last_lanes);
   }

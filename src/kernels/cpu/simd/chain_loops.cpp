@@ -53,8 +53,10 @@ struct RegisterChain {
     } else if constexpr (form == Form::load || traits_of(op).arity == 2) {
       std::memcpy(&operand, at, sizeof(V));
     }
-    if constexpr (form == Form::running_first) operand = FloatFunctions<Math>::template evaluate<op>(running, operand, running);
-    if constexpr (form == Form::running_second) operand = FloatFunctions<Math>::template evaluate<op>(operand, running, running);
+    if constexpr (form == Form::running_first)
+      operand = FloatFunctions<Math>::template evaluate<op>(running, operand, running);
+    if constexpr (form == Form::running_second)
+      operand = FloatFunctions<Math>::template evaluate<op>(operand, running, running);
 #ifdef __SSE2__
     __asm__ volatile("" : "+x"(operand));
 #endif
@@ -62,21 +64,24 @@ struct RegisterChain {
   }
 
   template <Form form, ElementOp op>
-  [[gnu::flatten]] static void step(const ChainStep* self, std::byte* const* operands, std::int64_t position, V v0,
-                                    V v1, V v2, V v3, V v4, V v5, V v6, V v7) {
+  [[gnu::flatten]] static void step(const ChainStep* self, std::byte* const* operands, std::int64_t position,
+                                    V v0, V v1, V v2, V v3, V v4, V v5, V v6, V v7) {
     if constexpr (form != Form::stop) {
       std::byte* at = operands[self->operand] + (position & self->mask);
       constexpr auto next = [](V running, std::byte* address) { return advance<form, op>(running, address); };
       constexpr std::int64_t n = sizeof(V);
       v0 = next(v0, at), v1 = next(v1, at + n), v2 = next(v2, at + 2 * n), v3 = next(v3, at + 3 * n);
-      v4 = next(v4, at + 4 * n), v5 = next(v5, at + 5 * n), v6 = next(v6, at + 6 * n), v7 = next(v7, at + 7 * n);
+      v4 = next(v4, at + 4 * n), v5 = next(v5, at + 5 * n), v6 = next(v6, at + 6 * n),
+      v7 = next(v7, at + 7 * n);
       reinterpret_cast<Step>(self[1].handler)(self + 1, operands, position, v0, v1, v2, v3, v4, v5, v6, v7);
     }
   }
 
-  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t first, std::int64_t last) {
+  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t first,
+                   std::int64_t last) {
     for (std::int64_t position = first; position < last; position += block_bytes)
-      reinterpret_cast<Step>(steps->handler)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{}, V{});
+      reinterpret_cast<Step>(steps->handler)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{},
+                                             V{});
   }
 
   template <ElementOp op>
@@ -96,7 +101,8 @@ struct RegisterChain {
     if (form == Form::stop) return step<Form::stop, ElementOp{}>;
     return [&]<std::size_t... ops>(std::index_sequence<ops...>) {
       Step found = nullptr;
-      ((found = static_cast<ElementOp>(ops) == op ? arithmetic<static_cast<ElementOp>(ops)>(form) : found), ...);
+      ((found = static_cast<ElementOp>(ops) == op ? arithmetic<static_cast<ElementOp>(ops)>(form) : found),
+       ...);
       return found;
     }(std::make_index_sequence<element_table.size()>());
   }
@@ -109,6 +115,8 @@ Handler find_chain_step(ChainStep::Form form, ElementOp op, DType dtype) {
   return dtype == DType::float64 ? reinterpret_cast<Handler>(RegisterChain<double>::find(form, op)) : nullptr;
 }
 
-ChainLoop find_chain_loop(DType dtype) { return dtype == DType::float32 ? RegisterChain<float>::loop : RegisterChain<double>::loop; }
+ChainLoop find_chain_loop(DType dtype) {
+  return dtype == DType::float32 ? RegisterChain<float>::loop : RegisterChain<double>::loop;
+}
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

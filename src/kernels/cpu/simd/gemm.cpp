@@ -38,7 +38,8 @@ void float_gemm(const Gemm& product, std::byte* workspace) {
   }
   T* results = reinterpret_cast<T*>(out);
   const std::int64_t step = m == 1 ? 1 : addend_leading;
-  for (std::int64_t i = 0; addend != nullptr && i < m * n; ++i) results[i] += reinterpret_cast<const T*>(addend)[i * step];
+  for (std::int64_t i = 0; addend != nullptr && i < m * n; ++i)
+    results[i] += reinterpret_cast<const T*>(addend)[i * step];
   for (std::int64_t i = 0; rectifies && i < m * n; ++i) results[i] = results[i] <= 0 ? 0 : results[i];
 }
 

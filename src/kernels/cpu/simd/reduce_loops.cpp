@@ -15,7 +15,8 @@ void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int6
   for (; row + 4 <= rows; row += 4, x += 4 * row_stride) {
     for (std::int64_t column = 0; column < columns; ++column) {
       Wide total = totals[column];
-      for (std::int64_t i = 1; i <= 4; ++i) total = combine_elements<op, Wide>(total, convert<Wide>(x[i * row_stride + column]));
+      for (std::int64_t i = 1; i <= 4; ++i)
+        total = combine_elements<op, Wide>(total, convert<Wide>(x[i * row_stride + column]));
       totals[column] = total;
     }
   }

@@ -19,7 +19,9 @@ template <class T, int vectors>
   const std::int64_t start = row * sums.width + column;
   const T* source = reinterpret_cast<const T*>(sums.source) + column;
   typename Math::Value totals[vectors];
-  each_vector([&](int v, std::int64_t count) { totals[v] = Math::load(reinterpret_cast<const T*>(sums.base) + start + v * Math::lanes, count); });
+  each_vector([&](int v, std::int64_t count) {
+    totals[v] = Math::load(reinterpret_cast<const T*>(sums.base) + start + v * Math::lanes, count);
+  });
   for (std::int64_t i = sums.ends[row - 1]; i < sums.ends[row]; ++i) {
     const T* term = source + sums.sources[i] * sums.width;
     const T* ahead = source + sums.sources[i + edge_lookahead] * sums.width;
@@ -28,7 +30,9 @@ template <class T, int vectors>
       totals[v] += Math::load(term + v * Math::lanes, count);
     });
   }
-  each_vector([&](int v, std::int64_t count) { Math::store(reinterpret_cast<T*>(sums.out) + start + v * Math::lanes, totals[v], count); });
+  each_vector([&](int v, std::int64_t count) {
+    Math::store(reinterpret_cast<T*>(sums.out) + start + v * Math::lanes, totals[v], count);
+  });
 }
 
 template <class T>
@@ -39,12 +43,15 @@ template <class T>
     std::int64_t column = 0;
     for (; column + 8 * lanes <= sums.width; column += 8 * lanes) sum_row_part<T, 8>(sums, row, column);
     for (; column + 2 * lanes <= sums.width; column += 2 * lanes) sum_row_part<T, 2>(sums, row, column);
-    for (; column < sums.width; column += lanes) sum_row_part<T, 1>(sums, row, column, std::min(lanes, sums.width - column));
+    for (; column < sums.width; column += lanes)
+      sum_row_part<T, 1>(sums, row, column, std::min(lanes, sums.width - column));
   }
 }
 
 }  // namespace
 
-RowSumLoop find_row_sum_loop(DType dtype) { return dtype == DType::float32 ? row_sum_loop<float> : row_sum_loop<double>; }
+RowSumLoop find_row_sum_loop(DType dtype) {
+  return dtype == DType::float32 ? row_sum_loop<float> : row_sum_loop<double>;
+}
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -18,8 +18,8 @@ struct ScalarMath {
 class SmallHandlers {
  public:
   using Vector = VectorMath<float>::Value;  // or its bits, for float64
-  using Step = const SmallStep* (*)(const SmallStep* i, std::byte* memory, const SmallContext& context, float single,
-                                    double wide, Vector vector);
+  using Step = const SmallStep* (*)(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                    float single, double wide, Vector vector);
 
   static Step find(const SmallInstruction& i, Passed passed) {
     using Form = SmallInstruction::Form;
@@ -28,7 +28,8 @@ class SmallHandlers {
       case Form::map: return is_inlined(i.element) && is_float(i.dtype) ? find_inlined(i, passed) : call_loop;
       case Form::convert: return call_loop;
       case Form::splat: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return splat<Bits>; });
-      case Form::collect: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return collect<Bits>; });
+      case Form::collect:
+        return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return collect<Bits>; });
       case Form::load: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return load<Bits>; });
       case Form::store: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return store<Bits>; });
       case Form::reduce: return single ? reduce<float> : reduce<double>;
@@ -38,13 +39,16 @@ class SmallHandlers {
     return stop;
   }
 
-  [[gnu::always_inline]] static const SmallStep* run(const SmallStep* i, std::byte* memory, const SmallContext& context,
-                                                     float single = 0, double wide = 0, Vector vector = Vector{}) {
-    return reinterpret_cast<Step>(context.entries[i->entry].handler)(i, memory, context, single, wide, vector);
+  [[gnu::always_inline]] static const SmallStep* run(const SmallStep* i, std::byte* memory,
+                                                     const SmallContext& context, float single = 0,
+                                                     double wide = 0, Vector vector = Vector{}) {
+    return reinterpret_cast<Step>(context.entries[i->entry].handler)(i, memory, context, single, wide,
+                                                                     vector);
   }
 
  private:
-  [[gnu::always_inline]] static const SmallStep* proceed(const SmallStep* i, std::byte* memory, const SmallContext& context) {
+  [[gnu::always_inline]] static const SmallStep* proceed(const SmallStep* i, std::byte* memory,
+                                                         const SmallContext& context) {
     return run(i + 1, memory, context);
   }
   template <class T>
@@ -58,7 +62,9 @@ class SmallHandlers {
   }
 
   template <ElementOp op, class T, Passed passed>
-  [[gnu::flatten]] static const SmallStep* on_scalar(const SmallStep* i, std::byte* memory, const SmallContext& context, float single, double wide, Vector vector) {
+  [[gnu::flatten]] static const SmallStep* on_scalar(const SmallStep* i, std::byte* memory,
+                                                     const SmallContext& context, float single, double wide,
+                                                     Vector vector) {
     const T last = std::same_as<T, float> ? single : static_cast<T>(wide);
     const T a = passed == Passed::first ? last : *at<T>(memory, i->a);
     const T b = passed == Passed::second ? last : *at<T>(memory, i->b);
@@ -72,29 +78,38 @@ class SmallHandlers {
   }
 
   template <ElementOp op, class T, Passed passed>
-  [[gnu::flatten]] static const SmallStep* on_vector(const SmallStep* i, std::byte* memory, const SmallContext& context, float single, double wide, Vector vector) {
+  [[gnu::flatten]] static const SmallStep* on_vector(const SmallStep* i, std::byte* memory,
+                                                     const SmallContext& context, float single, double wide,
+                                                     Vector vector) {
     using Math = VectorMath<T>;
     const auto input = [&](std::uint32_t offset, bool is_passed) {
-      return is_passed ? reinterpret_cast<typename Math::Value>(vector) : Math::load(at<T>(memory, offset), Math::lanes);
+      return is_passed ? reinterpret_cast<typename Math::Value>(vector)
+                       : Math::load(at<T>(memory, offset), Math::lanes);
     };
-    const auto result = FloatFunctions<Math>::template evaluate<op>(input(i->a, passed == Passed::first),
-                                                                    input(i->b, passed == Passed::second), input(i->c, false));
+    const auto result = FloatFunctions<Math>::template evaluate<op>(
+        input(i->a, passed == Passed::first), input(i->b, passed == Passed::second), input(i->c, false));
     Math::store(at<T>(memory, i->out), result, Math::lanes);
     return run(i + 1, memory, context, single, wide, reinterpret_cast<Vector>(result));
   }
 
-  // Registers are whole vectors, so the last one is read and written whole too. Its spare lanes are cleared, or they
-  // could be subnormals, which some processors handle slowly.
+  // Registers are whole vectors, so the last one is read and written whole too. Its spare lanes are cleared,
+  // or they could be subnormals, which some processors handle slowly.
   template <ElementOp op, class T>
-  [[gnu::flatten]] static const SmallStep* on_vectors(const SmallStep* i, std::byte* memory, const SmallContext& context, float single, double wide, Vector vector) {
+  [[gnu::flatten]] static const SmallStep* on_vectors(const SmallStep* i, std::byte* memory,
+                                                      const SmallContext& context, float single, double wide,
+                                                      Vector vector) {
     using Math = VectorMath<T>;
     using V = typename Math::Value;
     const SmallStep step = *i;
     const auto compute = [&](std::int64_t first, typename Math::Mask used) {
       const auto input = [&](std::uint32_t offset) {
-        return reinterpret_cast<V>(reinterpret_cast<typename Math::Mask>(Math::load(at<T>(memory, offset) + first, Math::lanes)) & used);
+        return reinterpret_cast<V>(
+            reinterpret_cast<typename Math::Mask>(Math::load(at<T>(memory, offset) + first, Math::lanes)) &
+            used);
       };
-      Math::store(at<T>(memory, step.out) + first, FloatFunctions<Math>::template evaluate<op>(input(step.a), input(step.b), input(step.c)), Math::lanes);
+      Math::store(at<T>(memory, step.out) + first,
+                  FloatFunctions<Math>::template evaluate<op>(input(step.a), input(step.b), input(step.c)),
+                  Math::lanes);
     };
     std::int64_t first = 0;
     for (; first + Math::lanes < step.count; first += Math::lanes) compute(first, ~typename Math::Mask{});
@@ -105,15 +120,18 @@ class SmallHandlers {
   template <ElementOp op, class T>
   static Step inlined(std::size_t count, Passed passed) {
     constexpr Passed second = traits_of(op).arity > 1 ? Passed::second : Passed::none;
-    static constexpr std::array<Step, 3> scalars = {on_scalar<op, T, Passed::none>, on_scalar<op, T, Passed::first>, on_scalar<op, T, second>};
-    static constexpr std::array<Step, 3> vectors = {on_vector<op, T, Passed::none>, on_vector<op, T, Passed::first>, on_vector<op, T, second>};
+    static constexpr std::array<Step, 3> scalars = {
+        on_scalar<op, T, Passed::none>, on_scalar<op, T, Passed::first>, on_scalar<op, T, second>};
+    static constexpr std::array<Step, 3> vectors = {
+        on_vector<op, T, Passed::none>, on_vector<op, T, Passed::first>, on_vector<op, T, second>};
     if (count == 1) return scalars[static_cast<std::size_t>(passed)];
     return count == VectorMath<T>::lanes ? vectors[static_cast<std::size_t>(passed)] : on_vectors<op, T>;
   }
   template <ElementOp op>
   static Step inlined_if_it_is([[maybe_unused]] const SmallInstruction& i, [[maybe_unused]] Passed passed) {
     if constexpr (is_inlined(op)) {
-      return i.dtype == DType::float32 ? inlined<op, float>(i.count, passed) : inlined<op, double>(i.count, passed);
+      return i.dtype == DType::float32 ? inlined<op, float>(i.count, passed)
+                                       : inlined<op, double>(i.count, passed);
     } else {
       return nullptr;
     }
@@ -125,8 +143,8 @@ class SmallHandlers {
     return finders[static_cast<std::size_t>(i.element)](i, passed);
   }
 
-  static const SmallStep* call_loop(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/,
-                                    double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* call_loop(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                    float /*single*/, double /*wide*/, Vector /*vector*/) {
     {
       // It ends before the next step, which can then be a jump.
       const std::array<const void*, 3> inputs = {memory + i->a, memory + i->b, memory + i->c};
@@ -136,13 +154,15 @@ class SmallHandlers {
   }
 
   template <class Bits>
-  static const SmallStep* splat(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/, double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* splat(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                float /*single*/, double /*wide*/, Vector /*vector*/) {
     std::fill_n(at<Bits>(memory, i->out), i->count, Bits{*at<Bits>(memory, i->a)});
     return proceed(i, memory, context);
   }
 
   template <class Bits>
-  static const SmallStep* collect(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/, double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* collect(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                  float /*single*/, double /*wide*/, Vector /*vector*/) {
     const std::uint32_t* list = context.lists + i->b;
     Bits* out = at<Bits>(memory, i->out);
     for (std::size_t j = 0, count = i->count; j < count; ++j) out[j] = *at<Bits>(memory, list[j]);
@@ -157,12 +177,14 @@ class SmallHandlers {
     count == 1 ? std::memcpy(to, from, sizeof(Bits)) : std::memcpy(to, from, count * sizeof(Bits));
   }
   template <class Bits>
-  static const SmallStep* load(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/, double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* load(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                               float /*single*/, double /*wide*/, Vector /*vector*/) {
     move<Bits>(outside(*i, context, i->a), memory + i->out, i->count);
     return proceed(i, memory, context);
   }
   template <class Bits>
-  static const SmallStep* store(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/, double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* store(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                float /*single*/, double /*wide*/, Vector /*vector*/) {
     move<Bits>(memory + i->a, outside(*i, context, i->out), i->count);
     return proceed(i, memory, context);
   }
@@ -178,7 +200,8 @@ class SmallHandlers {
     }
   }
   template <class T>
-  static const SmallStep* reduce(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/, double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* reduce(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                 float /*single*/, double /*wide*/, Vector /*vector*/) {
     switch (static_cast<Reduction>(i->b)) {
       case Reduction::sum: fold<ElementOp::add, T>(*i, memory); break;
       case Reduction::mean: fold<ElementOp::add, T>(*i, memory, i->c); break;
@@ -214,7 +237,8 @@ class SmallHandlers {
     if (j < n) multiply_columns<1>(a, b + j, out + j, i.count, n, k);
   }
   template <class T>
-  static const SmallStep* product(const SmallStep* i, std::byte* memory, const SmallContext& context, float /*single*/, double /*wide*/, Vector /*vector*/) {
+  static const SmallStep* product(const SmallStep* i, std::byte* memory, const SmallContext& context,
+                                  float /*single*/, double /*wide*/, Vector /*vector*/) {
     multiply<T>(*i, memory);
     return proceed(i, memory, context);
   }
@@ -224,8 +248,10 @@ class SmallHandlers {
 
 SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed) {
   SmallEntry entry{reinterpret_cast<Handler>(SmallHandlers::find(instruction, passed))};
-  if (instruction.form == SmallInstruction::Form::map) entry.loop = find_element_loop(instruction.element, instruction.dtype);
-  if (instruction.form == SmallInstruction::Form::convert) entry.loop = find_convert_loop(instruction.dtype, static_cast<DType>(instruction.c));
+  if (instruction.form == SmallInstruction::Form::map)
+    entry.loop = find_element_loop(instruction.element, instruction.dtype);
+  if (instruction.form == SmallInstruction::Form::convert)
+    entry.loop = find_convert_loop(instruction.dtype, static_cast<DType>(instruction.c));
   return entry;
 }
 

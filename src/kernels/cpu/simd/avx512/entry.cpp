@@ -1,5 +1,5 @@
-// Only the products and the chains are compiled for AVX-512: they are most of a training step, and the library
-// stays small.
+// Only the products and the chains are compiled for AVX-512: they are most of a training step, and the
+// library stays small.
 #include "kernels/cpu/simd/loops.h"
 
 extern "C" void tape_simd_avx512(tape::detail::cpu::SimdKernels* kernels) {
