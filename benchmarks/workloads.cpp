@@ -361,13 +361,14 @@ std::vector<Workload> every_workload() {
 }  // namespace
 
 std::vector<Workload> workloads() {
-  std::vector<Workload> all = every_workload();
+  std::vector<Workload> all;
   for (const Workload& eager : every_workload()) {
+    all.push_back(eager);
     if (!eager.name.starts_with("tape.") && !eager.name.starts_with("train.")) continue;
-    all.push_back(
-        {"compiled." + eager.name,
-         [set_up = eager.set_up](Inputs& in, std::int64_t scale) { return set_up(in, scale).compiled(); }, 0,
-         eager.flops});
+    const auto set_up = [eager](Inputs& in, std::int64_t scale) {
+      return eager.set_up(in, scale).compiled();
+    };
+    all.push_back({"compiled." + eager.name, set_up, 0, eager.flops});
   }
   const char* device = std::getenv("TAPE_BENCH_DEVICE");
   if (device == nullptr || std::string(device) != "cuda") return all;

@@ -1,5 +1,6 @@
 // Trains a network on Fashion-MNIST. Run it with --help for the options.
 #include <fmt/format.h>
+#include <tape/compile.h>
 #include <tape/io.h>
 #include <tape/nn.h>
 
@@ -27,19 +28,23 @@ void train(const Options& options) {
   const std::int64_t steps = options.epochs * steps_per_epoch(training);
   const optim::Schedule rate = make_schedule(steps);
 
+  const auto train_on = compile([&](const Tensor& images, const Tensor& labels) {
+    GradientTape tape;
+    Tensor loss = mean(softmax_cross_entropy(model({images}, nn::Mode::training)[0], labels));
+    adam.apply(tape.gradient(loss, adam.variables()));
+    return loss;
+  });
+
   Run run(options, training, model, adam, rng);
   const auto start = std::chrono::steady_clock::now();
   while (run.epoch < options.epochs) {
     ProgressBar bar(run.epoch + 1, options.epochs, steps_per_epoch(training));
     std::int64_t step = run.epoch * steps_per_epoch(training);
     for (const Tensors& batch : Batches({training.images, training.labels}, batch_size, rng)) {
-      GradientTape tape;
-      const Tensor loss = mean(softmax_cross_entropy(model({batch[0]}, nn::Mode::training)[0], batch[1]));
       adam.set_learning_rate(rate(step));
-      adam.apply(tape.gradient(loss, adam.variables()));
-
-      bar.advance(loss.item<double>());
-      run.losses.add(step++, steps, loss.item<double>());
+      const auto loss = train_on(batch[0], batch[1]).item<double>();
+      bar.advance(loss);
+      run.losses.add(step++, steps, loss);
     }
     run.finish_epoch();
   }

@@ -3,8 +3,8 @@
 // values live no longer than they do in eager code.
 #include <deque>
 #include <list>
-#include <unordered_set>
 
+#include "tape/compile/lookahead.h"
 #include "tape/compile/loop_group.h"
 #include "tape/compile/placement.h"
 #include "tape/compile/plain_steps.h"
@@ -24,9 +24,6 @@ class Lowering {
         values_(flow.size()) {}
 
   Schedule run() {
-    find_gathers_into_scatters();
-    find_replaced_state();
-    find_closing_reductions();
     for (NodeId id = 0; id < flow_.size(); ++id) {
       const Role role = flow_.nodes[id].role;
       if (role == Role::op || role == Role::call) lower_node(id);
@@ -68,8 +65,8 @@ class Lowering {
           flow_.is_fusable(flow_.input(id, 0)))
         return lower_total(id);
       if (flow_.is_plain_product(id)) return lower_product(id);
-      if (kind == OpKind::gather && fused_gathers_.contains(id)) return;
-      if (kind == OpKind::scatter && fused_gathers_.contains(flow_.input(id, 2)))
+      if (kind == OpKind::gather && ahead_.fused_gathers.contains(id)) return;
+      if (kind == OpKind::scatter && ahead_.fused_gathers.contains(flow_.input(id, 2)))
         return lower_gathered_scatter(id);
     }
     lower_plainly(id);
@@ -101,8 +98,8 @@ class Lowering {
       small_step_.writes.push_back(to.buffer);
       small_step_.bytes += spec.bytes();
       // It may overwrite the old state, unless this block goes on to read that.
-      if (const auto old = replaced_state_.find(id);
-          old != replaced_state_.end() && values_[old->second].layout != none)
+      if (const auto old = ahead_.replaced_state.find(id);
+          old != ahead_.replaced_state.end() && values_[old->second].layout != none)
         small_step_.reuses.push_back({to.buffer, layouts_[values_[old->second].layout].buffer});
       return to;
     }
@@ -207,16 +204,6 @@ class Lowering {
     small_step_.note_op(flow_.operation(id).name);
   }
 
-  void find_replaced_state() {
-    std::vector<NodeId> reads(program_.states.size(), no_node);
-    for (NodeId id = 0; id < flow_.size() && !flow_.writes.empty(); ++id) {
-      if (flow_.nodes[id].role == Role::read) reads[flow_.nodes[id].index] = id;
-    }
-    for (const Dataflow::Write& write : flow_.writes) {
-      if (reads[write.state] != no_node) replaced_state_[write.value] = reads[write.state];
-    }
-  }
-
   void end_small_block() {
     if (small_code_.block_is_empty()) return;
     small_code_.end_block();
@@ -290,23 +277,11 @@ class Lowering {
     groups_.remove_if([&](const LoopGroup& open) { return &open == &group; });
   }
 
-  void find_closing_reductions() {
-    for (NodeId id = flow_.size(); id-- > 0;) {
-      const bool reduces = flow_.kind(id) == OpKind::reduce && !flow_.fits_registers(flow_.input(id, 0));
-      if (!reduces && (closing_reductions_.empty() || !closing_reductions_.contains(id))) continue;
-      const NodeId reduction = reduces ? id : closing_reductions_.at(id);
-      for (const NodeId input : flow_.inputs(id)) {
-        const bool is_alike = flow_.spec(input).shape == flow_.spec(flow_.input(reduction, 0)).shape;
-        if (flow_.kind(input) == OpKind::map && flow_.uses[input] == 1 && is_alike)
-          closing_reductions_[input] = reduction;
-      }
-    }
-  }
-
   // Whether it needs nothing of the group, and serves only a reduction that the group cannot take.
   bool belongs_to_next_group(NodeId id, const LoopGroup& group) {
-    const auto closing = closing_reductions_.find(id);
-    return closing != closing_reductions_.end() && !group.can_reduce(flow_.structure(closing->second).axes) &&
+    const auto closing = ahead_.closing_reductions.find(id);
+    return closing != ahead_.closing_reductions.end() &&
+           !group.can_reduce(flow_.structure(closing->second).axes) &&
            std::ranges::none_of(flow_.inputs(id),
                                 [&](NodeId input) { return member_of(input, &group) != nullptr; });
   }
@@ -427,27 +402,6 @@ class Lowering {
     emit(std::move(step), id);
   }
 
-  void find_gathers_into_scatters() {
-    const auto is_by_rows = [&](NodeId id) {
-      const Indexing indexing = flow_.structure(id).indexing;
-      return indexing.kind == Indexing::Kind::slices && indexing.axis == 0 && flow_.is_fusable(id);
-    };
-    for (NodeId id = 0; id < flow_.size(); ++id) {
-      if (flow_.kind(id) != OpKind::scatter || !is_by_rows(id) || flow_.spec(id).dtype < DType::float32)
-        continue;
-      if (flow_.structure(id).combine != Combine::add && flow_.structure(id).combine != Combine::sum)
-        continue;
-      const NodeId updates = flow_.input(id, 2);
-      if (flow_.kind(updates) != OpKind::gather || flow_.uses[updates] != 1 || !is_by_rows(updates)) continue;
-      // A few rows are not worth a pass over the base, or keeping a large source.
-      const View& source = flow_.spec(flow_.input(updates, 0));
-      if (dims_from(source.shape, 1) == dims_from(flow_.spec(id).shape, 1) &&
-          std::max(source.size, flow_.spec(id).size) / 2 <= flow_.spec(updates).size &&
-          flow_.spec(flow_.input(id, 1)).size < INT32_MAX / 4)
-        fused_gathers_.insert(updates);
-    }
-  }
-
   void lower_gathered_scatter(NodeId id) {
     const NodeId gather = flow_.input(id, 2);
     const std::int64_t source_rows = flow_.spec(flow_.input(gather, 0)).shape[0];
@@ -489,9 +443,7 @@ class Lowering {
   const ArgumentStrides& argument_strides_;
   Schedule schedule_;
   Placements placement_;
-  std::unordered_set<NodeId> fused_gathers_;
-  std::unordered_map<NodeId, NodeId> closing_reductions_;         // by the maps that serve nothing else
-  std::unordered_map<NodeId, NodeId> replaced_state_;             // the old value, by the new one
+  Lookahead ahead_{flow_, program_.states.size()};
   std::map<std::array<std::int64_t, 4>, BufferView> edge_lists_;  // by both indices, and both counts of rows
   PlainSteps plain_{schedule_, !flow_.writes.empty()};
   std::vector<Whereabouts> values_;

@@ -1,6 +1,8 @@
 #include "tape/compile/small_code.h"
 
+#include "tape/api/trace_error.h"
 #include "tape/compile/windows.h"
+#include "tape/core/fail.h"
 
 namespace tape::detail {
 namespace {
@@ -8,6 +10,12 @@ namespace {
 // Up to this many elements, one scalar instruction for each beats a call of a vector loop.
 constexpr std::size_t most_scalars = 3;
 constexpr std::uint32_t no_operation = IdTable::absent;
+
+[[noreturn]] void fail_too_many_values() {
+  fail<TraceError>(
+      "the trace has too many small values. A loop is unrolled, so compile its body and call that in the "
+      "loop");
+}
 
 }  // namespace
 
@@ -22,6 +30,7 @@ bool runs_in_registers(const Dataflow& flow, NodeId id) {
 }
 
 SmallCodeBuilder::Element SmallCodeBuilder::new_register(std::size_t count, DType dtype) {
+  if (registers_.size() == UINT32_MAX / lanes) fail_too_many_values();
   Register& added = registers_.emplace_back();
   added.count = static_cast<std::uint8_t>(count);
   added.element_bytes = static_cast<std::uint8_t>(size_of(dtype));
@@ -274,6 +283,7 @@ SmallCode SmallCodeBuilder::finish(BufferId registers, std::int64_t& bytes) {
       const auto vectors = static_cast<std::uint32_t>(&places - free_places.data());
       for (std::uint32_t at = 0; at < (vectors == 0 ? vector_bytes : 1); at += 8) places.push_back(end + at);
       end += std::max(vectors, 1U) * vector_bytes;
+      if (end > INT32_MAX) fail_too_many_values();
     }
     x.offset = places.back();
     places.pop_back();

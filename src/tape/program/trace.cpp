@@ -1,6 +1,5 @@
 #include "tape/program/trace.h"
 
-#include <deque>
 #include <unordered_set>
 
 #include "tape/api/gradient_tape.h"
@@ -8,7 +7,7 @@
 #include "tape/core/fail.h"
 #include "tape/dispatch/observer.h"
 #include "tape/dispatch/tracing.h"
-#include "tape/program/traced_values.h"
+#include "tape/program/traced_state.h"
 
 namespace tape::detail {
 namespace {
@@ -50,9 +49,7 @@ class StateWatch final : public Interceptor {
 class ProgramTracer final : public Tracer, OpRunner, Interceptor {
  public:
   ProgramTracer(std::span<const Tensor> arguments, Location where, const ThreadState& outside)
-      : Interceptor(Chain::ends), arguments_(arguments), where_(where), outside_(outside) {
-    program_.sites.emplace_back();
-  }
+      : Interceptor(Chain::ends), arguments_(arguments), where_(where), outside_(outside) {}
 
   Trace trace(const std::function<TensorList(const TensorList&)>& function) {
     try {
@@ -64,34 +61,24 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
       return {trace_.program, {}, false, true};
     }
     undo_changes();
-    flush_writes();
-    for (Program::State& state : program_.states) {
-      const bool is_new = std::exchange(state.local, false);
-      state.local = is_new && Access::shared_cell(state.variable).use_count() == 1;
-      trace_.makes_state = trace_.makes_state || (is_new && !state.local);
-      if (state.written && use_by_functions_.read.contains(Access::cell(state.variable).identity))
-        program_.functions_share_state = true;
-    }
-    program_.functions_share_state = program_.functions_share_state || use_by_functions_.writes;
+    trace_.makes_state = state_.finish();
+    const auto is_shared = [&](const Program::State& state) {
+      return state.written && use_by_functions_.read.contains(Access::cell(state.variable).identity);
+    };
+    program_.functions_share_state =
+        use_by_functions_.writes || std::ranges::any_of(program_.states, is_shared);
     if (recomputed_call_uses_state_ && program_.functions_share_state) trace_.needs_function = true;
     return std::move(trace_);
   }
 
  private:
-  // A writer replaces the handle that it has claimed, and tells nobody. So a write becomes a node only when
-  // something could see it.
-  struct TracedState {
-    Tensor claimed;
-    NodeId stored = no_node;  // what `claimed` stood for when the program last knew it
-    Tensor last_read;
-    bool stale = false;  // `claimed` must be read again
-  };
-
   void trace_results(const std::function<TensorList(const TensorList&)>& function) {
     TensorList placeholders;
     for (std::uint32_t i = 0; i < arguments_.size(); ++i) {
       const bool given = arguments_[i].defined();
-      placeholders.push_back(given ? add_value(Role::argument, i, spec_of(arguments_[i])) : Tensor());
+      placeholders.push_back(
+          given ? values_.placeholder(nodes_.add_value(Role::argument, i, spec_of(arguments_[i])))
+                : Tensor());
     }
     const UserCode user_code;
     for (const Tensor& result : function(placeholders))
@@ -119,7 +106,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     const NodeId expansion = op.type->compute == nullptr && op.type->structure == nullptr
                                  ? expand(op, inputs, outputs[0])
                                  : no_node;
-    const NodeId first = add_op(op, span_of(from), outputs);
+    const NodeId first = nodes_.add_op(op, span_of(from), outputs);
     if (expansion != no_node) program_.expansions[first] = expansion;
     TensorList results;
     for (std::size_t i = 0; i < outputs.size(); ++i) results.push_back(values_.placeholder(first + i));
@@ -129,7 +116,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   // A composite op has a rule of its own, which a tape needs. The passes can do more with the ops that it
   // runs.
   NodeId expand(OpRef op, const Inputs& inputs, const TensorSpec& output) {
-    const ScopedValue expanding(expanding_, true);
+    const ScopedValue expanding(nodes_.expanding, true);
     return values_.node_of(impl_of(op.type->run(op.attributes, {inputs.views(), nullptr}, output)));
   }
 
@@ -146,152 +133,16 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     }
     if (plain) return results;
     const NodeId id = program_.size();
-    const NodeId first = add_op(op, span_of(from), outputs);
+    const NodeId first = nodes_.add_op(op, span_of(from), outputs);
     program_.nodes[id].live = false;
     for (std::size_t i = 0; i < outputs.size(); ++i) values_.name_real(results[i], first + i);
     return results;
   }
 
-  // Gives the first output.
-  NodeId add_op(OpRef op, std::span<const NodeId> from, std::span<const TensorSpec> outputs) {
-    if (!expanding_ && ++program_.op_count > most_traced_ops) {
-      fail<TraceError>(
-          "the trace has passed the limit of {} ops. A loop is unrolled, so compile its body and call that "
-          "in "
-          "the loop",
-          most_traced_ops);
-    }
-    const bool several = op.type->run == nullptr;
-    const NodeId id = add(Role::op, operation_of(op), several ? 0 : spec_number(outputs[0], from), from);
-    for (std::uint32_t i = 0; several && i < outputs.size(); ++i)
-      add(Role::part, i, program_.specs.number_of(outputs[i]), {&id, 1});
-    return several ? id + 1 : id;
-  }
-
-  std::uint32_t spec_number(const TensorSpec& spec, std::span<const NodeId> from) {
-    return !from.empty() && spec == program_.spec(from[0]) ? program_.nodes[from[0]].spec
-                                                           : program_.specs.number_of(spec);
-  }
-
-  std::uint32_t operation_of(OpRef op) {
-    const std::uint64_t type_hash = mix_hash(0, reinterpret_cast<std::uintptr_t>(op.type));
-    if (op.type->list_attributes == nullptr) {
-      const auto has_type = [&](std::uint32_t i) { return program_.operations[i].type == op.type; };
-      if (const std::uint32_t known = operations_.find(type_hash, has_type); known != IdTable::absent)
-        return known;
-    }
-    return operation_with_attributes(op, type_hash);
-  }
-
-  [[gnu::noinline]] std::uint32_t operation_with_attributes(OpRef op, std::uint64_t type_hash) {
-    std::optional<AttributeList> attributes;
-    if (op.type->list_attributes != nullptr) attributes = op.listed_attributes(false);
-    const auto matches = [&](std::uint32_t i) {
-      return program_.operations[i].type == op.type && (!attributes || *attributes == *attribute_lists_[i]);
-    };
-    const std::uint64_t hash = attributes ? mix_hash(type_hash, attributes->hash()) : type_hash;
-    return operations_.find_or_add(hash, matches, [&] {
-      program_.operations.emplace_back(op);
-      attribute_lists_.push_back(std::move(attributes));
-      return program_.operations.size() - 1;
-    });
-  }
-
-  std::uint32_t site_number() {
-    if (this_thread.call == nullptr) return 0;
-    const Site site{*this_thread.call, this_thread.in_rule};
-    const auto matches = [&](std::uint32_t i) { return program_.sites[i].is(site); };
-    return sites_.find_or_add(mix_hash(reinterpret_cast<std::uintptr_t>(site.op), site.where.line), matches,
-                              [&] {
-                                program_.sites.push_back(site);
-                                return program_.sites.size() - 1;
-                              });
-  }
-
-  NodeId add(Role role, std::uint32_t index, std::uint32_t spec, std::span<const NodeId> from = {}) {
-    return program_.add({role, is_recorded(), true, expanding_, index, spec, site_number()}, from);
-  }
-  Tensor add_value(Role role, std::uint32_t index, const TensorSpec& spec) {
-    return values_.placeholder(add(role, index, program_.specs.number_of(spec)));
-  }
-  bool is_recorded() const { return this_thread.unrecorded == own_unrecorded_; }
-
-  std::uint32_t index_of(const Variable& state) {
-    const auto [found, is_new] = state_indices_.try_emplace(Access::cell(state).identity, states_.size());
-    if (is_new) {
-      program_.states.push_back({state});
-      states_.emplace_back();
-    }
-    return found->second;
-  }
-
-  // State that the function has just made from constants can be read, as it can in eager code.
-  Tensor add_read(Role role, std::uint32_t index) {
-    const TracedState& state = states_[index];
-    const TensorSpec& spec = Access::cell(program_.states[index].variable).spec;
-    const NodeId id = add(role, index, program_.specs.number_of(spec));
-    if (!program_.states[index].local || state.stale || impl_of(state.claimed).traced)
-      return values_.placeholder(id);
-    Tensor value = detached(state.claimed);
-    values_.name_real(value, id);
-    return value;
-  }
-
-  Tensor read(const Variable& variable, Reading reading) override {
-    const std::uint32_t index = index_of(variable);
-    flush_write(index);
-    if (reading == Reading::snapshot) return add_read(Role::peek, index);
-    Tensor& last_read = states_[index].last_read;
-    if (is_recorded() && !last_read.defined()) last_read = add_read(Role::read, index);
-    Tensor value = hide(is_recorded() ? last_read : add_read(Role::read, index));
-    if (Access::cell(variable).kind == StateKind::variable) tag_variable_read(variable, value);
-    return value;
-  }
-
-  Tensor& claim(const Variable& variable) override {
-    const std::uint32_t index = index_of(variable);
-    TracedState& state = states_[index];
-    flush_write(index);
-    if (state.stored == no_node) claimed_.push_back(index);
-    if (state.stored == no_node || state.stale) {
-      state.claimed = add_value(Role::peek, index, Access::cell(variable).spec);
-      state.stored = values_.node_of(impl_of(state.claimed));
-      state.stale = false;
-    }
-    return state.claimed;
-  }
-
-  void flush_write(std::uint32_t index) {
-    TracedState& state = states_[index];
-    if (!state.claimed.defined()) return;
-    const NodeId now = values_.folded_node_of(impl_of(state.claimed));
-    if (std::exchange(state.stored, now) == now) return;
-    program_.add({.role = Role::write, .recorded = false, .index = index}, {&now, 1});
-    program_.states[index].written = true;
-    state.last_read = Tensor();
-    state.stale = false;
-  }
-
-  void flush_writes() {
-    for (const std::uint32_t index : claimed_) flush_write(index);
-  }
-
-  // Before nodes that run apart from the rest, and so must read the state for themselves.
-  void forget_state() {
-    flush_writes();
-    for (TracedState& state : states_) {
-      state.last_read = Tensor();
-      state.stale = true;
-    }
-  }
-
-  void note_new_state(const Variable& variable) override {
-    const std::uint32_t index = index_of(variable);
-    program_.states[index].local = true;
-    claimed_.push_back(index);
-    states_[index].claimed = read_through(nullptr, variable, Reading::snapshot);
-    flush_write(index);
-  }
+  Tensor read(const Variable& variable, Reading reading) override { return state_.read(variable, reading); }
+  Tensor& claim(const Variable& variable) override { return state_.claim(variable); }
+  void note_new_state(const Variable& variable) override { state_.note_new(variable); }
+  Tensor hide(const Tensor& x) override { return values_.hide(x); }
 
   void read_on_host(const Tensor& tensor) override {
     if (!impl_of(tensor).traced) return;
@@ -304,9 +155,8 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
                                   : fmt::format("the result of {}", site.op);
     const Location at = site.where.file != nullptr ? site.where : where_;
     fail<TraceError>(
-        "a compiled function reads {} on the host (near {}:{}), but that changes from call to call. Choose "
-        "with "
-        "where(), return the tensor and read it outside, or read it in a custom_op",
+        "a compiled function reads {} on the host (near {}:{}), but that changes from call to call. "
+        "Choose with where(), return the tensor and read it outside, or read it in a custom_op",
         value, at.file != nullptr ? at.file : "", at.line);
   }
 
@@ -324,22 +174,15 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     }
   }
 
-  Tensor hide(const Tensor& x) override {
-    Tensor hidden = detached(x);
-    if (!impl_of(x).traced && !values_.is_plain(impl_of(x)))
-      values_.name_real(hidden, values_.node_of(impl_of(x)));
-    return hidden;
-  }
-
   void begin_run(Run run) override {
     if (run_depth_++ > 0) return;
-    forget_state();
+    state_.forget();
     program_.segments.push_back({program_.size(), no_node, run == Run::first});
   }
 
   void end_run() override {
     if (--run_depth_ > 0) return;
-    forget_state();
+    state_.forget();
     program_.segments.back().last = program_.size();
     if (program_.segments.back().first == program_.size()) program_.segments.pop_back();
   }
@@ -380,17 +223,18 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     Program::Function kept{function, default_device()};
     std::vector<NodeId> from;
     for (const Tensor& input : inputs) from.push_back(values_.folded_node_of(impl_of(input)));
-    forget_state();
+    state_.forget();
     const std::size_t accesses = use_by_functions_.accesses;
-    const Tensors outputs = call_for_real(kept.body, from, is_recorded());
+    const Tensors outputs = call_for_real(kept.body, from, nodes_.is_recorded());
     if (run_depth_ > 0 && use_by_functions_.accesses > accesses) recomputed_call_uses_state_ = true;
     program_.functions.push_back(std::move(kept));
-    const NodeId id = add(Role::call, static_cast<std::uint32_t>(program_.functions.size() - 1), 0, from);
+    const NodeId id =
+        nodes_.add(Role::call, static_cast<std::uint32_t>(program_.functions.size() - 1), 0, from);
     Tensors results;
     for (std::uint32_t i = 0; i < outputs.size(); ++i) {
       const bool given = outputs[i].defined();
       const NodeId part =
-          add(Role::part, i, given ? program_.specs.number_of(spec_of(outputs[i])) : 0, {&id, 1});
+          nodes_.add(Role::part, i, given ? program_.specs.number_of(spec_of(outputs[i])) : 0, {&id, 1});
       results.push_back(given ? values_.placeholder(part) : Tensor());
     }
     trace_.begun->adopt_call(outputs);
@@ -420,19 +264,14 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   Program& program_ = *owned_;
   Trace trace_{owned_, {}};
   TracedValues values_{program_};
-  IdTable operations_, sites_;
-  std::vector<std::optional<AttributeList>> attribute_lists_;  // of each operation
-  std::deque<TracedState> states_;
-  std::unordered_map<std::uint64_t, std::uint32_t> state_indices_;  // by identity
-  std::vector<std::uint32_t> claimed_;
   std::unordered_map<const void*, std::size_t> settings_;
   std::vector<std::function<void()>> undoings_;
   StateUse use_by_functions_;
   bool recomputed_call_uses_state_ = false;
   int run_depth_ = 0;
-  bool expanding_ = false;
   NoRecording hidden_from_outer_tapes_;
-  int own_unrecorded_ = this_thread.unrecorded;
+  NodeWriter nodes_{program_};
+  TracedState state_{program_, nodes_, values_};
   ScopedValue<OpRunner*> runner_{this_thread.runner, this};
   ScopedValue<Tracer*> tracer_{this_thread.tracer, this};
 };

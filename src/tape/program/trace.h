@@ -8,8 +8,6 @@
 
 namespace tape::detail {
 
-inline constexpr std::size_t most_traced_ops = 4'000'000;
-
 struct Trace {
   std::shared_ptr<const Program> program;
   // A user's function needs real values, so the program has been run up to the last one. The call in progress

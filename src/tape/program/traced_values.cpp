@@ -69,6 +69,12 @@ void TracedValues::name_real(const Tensor& x, NodeId id) {
   by_identity_.add(mix_hash(0, impl_of(x).identity), static_cast<std::uint32_t>(named_.size() - 1));
 }
 
+Tensor TracedValues::hide(const Tensor& x) {
+  Tensor hidden = detached(x);
+  if (!impl_of(x).traced && !is_plain(impl_of(x))) name_real(hidden, node_of(impl_of(x)));
+  return hidden;
+}
+
 bool TracedValues::is_plain(const TensorImpl& x) const {
   return !x.traced && x.identity > first_identity_ && named_node(x) == no_node;
 }

@@ -21,6 +21,8 @@ class TracedValues : Pinned {
   // The same for an input of something live, whose value is worth keeping if it is real.
   NodeId folded_node_of(const TensorImpl& x);
   void name_real(const Tensor& x, NodeId id);
+  // Another tensor that stands for the same node.
+  Tensor hide(const Tensor& x);
   // Whether it is real, and follows from nothing that a tape outside could watch.
   bool is_plain(const TensorImpl& x) const;
   // Whether the function may still use the node's value.
