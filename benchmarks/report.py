@@ -78,12 +78,13 @@ def compiled_table(results: list[Result]) -> str:
                 f"{ratio:.2f}x",
                 f"{min(ratios):.2f}-{max(ratios):.2f}",
                 f"{target}x {'met' if ratio >= target else 'MISSED'}",
+                f"{ratio * (eager.growth or 1) / (compiled.growth or 1):.2f}x",
                 " / ".join(f"{side.peak_heap_bytes / 2**20:.1f}" for side in sides),
                 f"{compiled.first_call_share:.0%}",
             ]
         )
-    header = ["Workload", "Eager, us", "Compiled", "Ratio", "Spread", "Target", "Heap MiB", "First call"]
-    return table(header, rows)
+    header = ["Workload", "Eager, us", "Compiled", "Ratio", "Spread", "Target", "At 10x size", "Heap MiB"]
+    return table([*header, "First call"], rows)
 
 
 def share_of_machine(result: Result, results: list[Result]) -> str:

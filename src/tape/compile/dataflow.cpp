@@ -41,16 +41,17 @@ NodeId Dataflow::add_constant(Tensor value) {
 
 Dataflow optimize(const Program& program) {
   Dataflow flow = simplify(program);
-  tidy(flow);
-  if (join_patches(flow)) tidy(flow);
-  if (!flow.exact && narrow_products(flow)) tidy(flow);
-  if (!flow.exact && merge_products(flow)) tidy(flow);
-  if (repeat_broadcasts(flow)) tidy(flow);
-  if (extend_products(flow)) tidy(flow);
-  const auto is_update = [](const Operation& operation) {
-    return operation.structure.kind == OpKind::update;
+  drop_unused(flow);
+  const auto has = [&](OpKind kind) {
+    return std::ranges::any_of(flow.operations,
+                               [=](const Operation& known) { return known.structure.kind == kind; });
   };
-  if (std::ranges::any_of(flow.operations, is_update)) tidy(flow, true);
+  if (has(OpKind::patch) && join_patches(flow)) tidy(flow);
+  if (has(OpKind::product) && !flow.exact && narrow_products(flow)) tidy(flow);
+  if (has(OpKind::product) && !flow.exact && merge_products(flow)) tidy(flow);
+  if (repeat_broadcasts(flow)) tidy(flow);
+  if (has(OpKind::product) && extend_products(flow)) tidy(flow);
+  if (has(OpKind::update)) tidy(flow, true);
   return flow;
 }
 

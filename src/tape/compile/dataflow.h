@@ -45,7 +45,9 @@ struct Dataflow : Graph {
 // Forwards state from writes to reads, takes folded values, and drops repeated ops and those that change
 // nothing.
 Dataflow simplify(const Program& program);
-// Drops what nothing needs, and puts each node after its inputs. With `moves_updates`, which needs them in
+// Drops what nothing needs, from nodes that are in order.
+void drop_unused(Dataflow& flow);
+// The same, and puts each node after its inputs. With `moves_updates`, which needs them in
 // order already, optimizer steps go where they can work in place.
 void tidy(Dataflow& flow, bool moves_updates = false);
 

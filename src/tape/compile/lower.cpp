@@ -198,7 +198,10 @@ class Lowering {
 
   void lower_small(NodeId id) {
     SmallVector<SmallValue*, 4> inputs;
-    for (const NodeId input : flow_.inputs(id)) inputs.push_back(&in_registers(input));
+    for (const NodeId input : flow_.inputs(id)) {
+      SmallValue& known = values_[input].registers;
+      inputs.push_back(known.form != SmallValue::Form::none ? &known : &in_registers(input));
+    }
     values_[id].registers = small_code_.apply(flow_, id, span_of(inputs));
     if (small_step_.ops.empty()) small_step_.site = flow_.nodes[id].site;
     small_step_.note_op(flow_.operation(id).name);

@@ -93,7 +93,7 @@ class Simplifier {
 
   NodeId copy(NodeId id, const SmallVector<NodeId, 8>& from) {
     const NodeId copied = flow_.add(program_.nodes[id], span_of(from));
-    const std::uint32_t parts = program_.part_count(id);
+    const std::uint32_t parts = program_.nodes[id].spec == 0 ? program_.part_count(id) : 0;
     for (std::uint32_t i = 1; i <= parts; ++i) flow_.add(program_.nodes[id + i], {&copied, 1});
     return copied;
   }

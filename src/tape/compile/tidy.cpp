@@ -120,7 +120,39 @@ class Reordering {
   std::vector<NodeId> renamed_;
 };
 
+// For the results and the writes, once the nodes are in their new order.
+template <class Rename>
+void rename_and_count(Dataflow& flow, const Rename& rename) {
+  flow.uses.assign(flow.size(), 0);
+  for (NodeId& id : flow.results) {
+    if (id != no_node) ++flow.uses[id = rename(id)];
+  }
+  for (Dataflow::Write& write : flow.writes) ++flow.uses[write.value = rename(write.value)];
+  for (const NodeId input : flow.edges) ++flow.uses[input];
+}
+
 }  // namespace
+
+// In place, because a long trace would spend more on a second copy's pages than on the work.
+void drop_unused(Dataflow& flow) {
+  std::vector<std::uint32_t> readers = count_readers(flow);
+  std::vector<NodeId>& renamed = readers;
+  NodeId kept = 0;
+  std::uint32_t kept_edges = 0;
+  bool keeps_parts = false;
+  for (NodeId id = 0; id < flow.size(); ++id) {
+    Node node = flow.nodes[id];
+    if (node.role != Role::part) keeps_parts = readers[id] != 0;
+    if (!keeps_parts) continue;
+    const std::uint32_t first_input = std::exchange(node.first_input, kept_edges);
+    for (std::uint32_t i = 0; i < node.input_count; ++i)
+      flow.edges[kept_edges++] = renamed[flow.edges[first_input + i]];
+    flow.nodes[renamed[id] = kept++] = node;
+  }
+  flow.nodes.resize(kept);
+  flow.edges.resize(kept_edges);
+  rename_and_count(flow, [&](NodeId id) { return renamed[id]; });
+}
 
 void tidy(Dataflow& flow, bool moves_updates) {
   const std::vector<std::uint32_t> readers = count_readers(flow);
@@ -136,14 +168,9 @@ void tidy(Dataflow& flow, bool moves_updates) {
     for (; update != updates.end() && update->first == id; ++update) order.emit(update->second);
   }
 
-  flow.uses.assign(order.ordered.size(), 0);
-  for (NodeId& id : flow.results) {
-    if (id != no_node) ++flow.uses[id = order.emit(id)];
-  }
-  for (Dataflow::Write& write : flow.writes) ++flow.uses[write.value = order.emit(write.value)];
   flow.nodes = std::move(order.ordered.nodes);
   flow.edges = std::move(order.ordered.edges);
-  for (const NodeId input : flow.edges) ++flow.uses[input];
+  rename_and_count(flow, [&](NodeId id) { return order.emit(id); });
 }
 
 }  // namespace tape::detail

@@ -16,7 +16,7 @@ struct TensorImpl : View, Pooled {
   explicit TensorImpl(const View& view) : View(view) {}
 
   // Whether writing into the buffer would go unseen by every other tensor, and use all of it.
-  bool owns_buffer() const {
+  [[gnu::always_inline]] bool owns_buffer() const {
     return references.unique() && storage->references.unique() && storage->writable && dense &&
            bytes() == storage->bytes;
   }

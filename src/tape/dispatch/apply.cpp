@@ -57,7 +57,7 @@ class Observation : Pinned {
 };
 
 // The first observer from `tracker` on that is listening, or null.
-Observer* next_listener(Tracker* tracker) {
+[[gnu::always_inline]] inline Observer* next_listener(Tracker* tracker) {
   while (tracker != nullptr && !tracker->listening()) tracker = tracker->next();
   return static_cast<Observer*>(tracker);
 }

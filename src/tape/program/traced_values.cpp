@@ -107,9 +107,9 @@ NodeId TracedValues::node_of(const TensorImpl& x) {
                                   [&] { return add_constant(x); });
 }
 
-NodeId TracedValues::folded_node_of(const TensorImpl& x) {
+NodeId TracedValues::folded_node_of_real(const TensorImpl& x) {
   const NodeId id = node_of(x);
-  if (x.traced || program_.nodes[id].role == Role::constant || program_.folded.contains(id)) return id;
+  if (program_.nodes[id].role == Role::constant || program_.folded.contains(id)) return id;
   if (x.storage->bytes <= most_folded_bytes - folded_bytes_) {
     folded_bytes_ += x.storage->bytes;
     program_.folded[id] = alias(x, x);

@@ -19,7 +19,9 @@ class TracedValues : Pinned {
   // A real tensor that is not yet known becomes a constant.
   NodeId node_of(const TensorImpl& x);
   // The same for an input of something live, whose value is worth keeping if it is real.
-  NodeId folded_node_of(const TensorImpl& x);
+  NodeId folded_node_of(const TensorImpl& x) {
+    return x.traced ? node_of_placeholder(x) : folded_node_of_real(x);
+  }
   void name_real(const Tensor& x, NodeId id);
   // Another tensor that stands for the same node.
   Tensor hide(const Tensor& x);
@@ -36,6 +38,7 @@ class TracedValues : Pinned {
   };
 
   NodeId named_node(const TensorImpl& x) const;
+  NodeId folded_node_of_real(const TensorImpl& x);
   NodeId add_constant(const TensorImpl& x);
 
   Program& program_;

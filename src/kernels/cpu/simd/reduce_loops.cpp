@@ -12,7 +12,8 @@ void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int6
   for (std::int64_t column = 0; column < columns; ++column) totals[column] = convert<Wide>(x[column]);
   std::int64_t row = 1;
   // Four rows for each visit to the totals, in the same order.
-  for (; row + 4 <= rows; row += 4, x += 4 * row_stride) {
+  constexpr bool is_common = op == ElementOp::add && std::floating_point<T>;
+  for (; is_common && row + 4 <= rows; row += 4, x += 4 * row_stride) {
     for (std::int64_t column = 0; column < columns; ++column) {
       Wide total = totals[column];
       for (std::int64_t i = 1; i <= 4; ++i)
