@@ -7,9 +7,10 @@ import os
 import re
 from pathlib import Path
 
+import compiled
 import footprint
-from measure import COMPILED, Program, measure
-from report import chart, compiled_table, cost_table, speed_table, table
+from measure import Program, measure
+from report import chart, cost_table, speed_table, table
 
 
 def parse_options() -> argparse.Namespace:
@@ -44,16 +45,19 @@ def report_workloads(options: argparse.Namespace, names: list[str], tape: Progra
     libtorch = Program(options.programs / "bench_libtorch") if options.libtorch else None
     engines = [program.describe()[0] for program in (tape, libtorch) if program]
     results = measure(names, tape, libtorch, options.threads, options.rounds, options.seconds)
-    eager = [result for result in results if not result.name.startswith(COMPILED)]
-    print("\n".join(engines), speed_table(eager), cost_table(eager), sep="\n\n", end="\n\n")
-    if len(eager) < len(results):
-        print(compiled_table(results), end="\n\n")
-    if distances := [result.distance for result in eager if result.distance is not None]:
+    print("\n".join(engines), speed_table(results), cost_table(results), sep="\n\n", end="\n\n")
+    if distances := [result.distance for result in results if result.distance is not None]:
         print(f"Pairs are tape / LibTorch. Results agree to a relative distance of {max(distances):.1e}.\n")
     if options.chart:
         options.chart.write_text(chart(results))
     workloads = [dataclasses.asdict(result) | {"ratios": result.ratios} for result in results]
     return {"engines": engines, "workloads": workloads}
+
+
+def report_compiled(options: argparse.Namespace, names: list[str], tape: Program) -> dict[str, object]:
+    pairs = compiled.measure(names, tape, options.threads, options.rounds, options.seconds)
+    print(compiled.pair_table(pairs), "Pairs are eager / compiled.", sep="\n\n", end="\n\n")
+    return {"compiled": [dataclasses.asdict(pair) | {"ratios": pair.ratios} for pair in pairs]}
 
 
 def report_footprint(options: argparse.Namespace) -> dict[str, object]:
@@ -83,15 +87,14 @@ def main() -> None:
     workloads = tape.describe()[1]
     others = ["footprint", *(["scaling"] if scaling.exists() else [])] if options.device == "cpu" else []
     chosen = [name for name in workloads + others if options.filter.search(name)]
-    # A compiled row is timed right after its eager one, and is nothing without it.
-    wanted = {name.removeprefix(COMPILED) for name in chosen} | set(chosen)
-    chosen = [name for name in workloads + others if name in wanted]
     if not chosen:
         raise SystemExit("No workload matches. They are:\n" + "\n".join(workloads + others))
 
     figures: dict[str, object] = {}
-    if names := [name for name in chosen if name in workloads]:
+    if names := [name for name in chosen if name in workloads and not name.startswith(compiled.PREFIX)]:
         figures |= report_workloads(options, names, tape)
+    if names := [name for name in chosen if name.startswith(compiled.PREFIX)]:
+        figures |= report_compiled(options, names, tape)
     if "footprint" in chosen:
         figures |= report_footprint(options)
     if "scaling" in chosen:

@@ -1,9 +1,9 @@
 // With Google Benchmark's flags, it times "NAME/threads:N/scale:N". The other uses serve compare.py:
 //   describe                  the engine, and the workloads' names
 //   heap NAME THREADS         allocations in a steady step, and the peaks of the heap and of resident memory
-//   first NAME THREADS SCALE  microseconds of an eager step, and of the first call under compile()
-//   write NAME FILE           stores the workload's results
-//   compare NAME FILE         prints their largest relative distance from stored ones
+//   pair NAME THREADS SCALE SECONDS   microseconds of an eager step, a compiled one, and the first compiled
+//   one write NAME FILE           stores the workload's results compare NAME FILE         prints their
+//   largest relative distance from stored ones
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
@@ -90,18 +90,38 @@ void report_heap(const std::string& name, int threads) {
             << after.peak_bytes << ' ' << peak_resident_bytes() << '\n';
 }
 
-void report_first_call(const std::string& name, int threads, std::int64_t scale) {
+double microseconds_of(const Step& step, std::int64_t runs = 1) {
+  const auto start = std::chrono::steady_clock::now();
+  for (std::int64_t i = 0; i < runs; ++i) step.run();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() /
+         static_cast<double>(runs);
+}
+
+double median_of(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// The two take short turns, so that a slow spell of the machine touches both alike.
+void report_pair(const std::string& name, int threads, std::int64_t scale, double seconds) {
+  constexpr double turn_microseconds = 5000;
+  constexpr std::size_t least_turns = 5;
   use_threads(threads);
-  const Step step = set_up(name, scale);
-  const auto microseconds = [](const Step& timed) {
-    const auto start = std::chrono::steady_clock::now();
-    timed.run();
-    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-  };
-  std::vector<double> eager(2 * warm_up_steps + 1);
-  for (double& time : eager) time = microseconds(step);
-  std::ranges::sort(eager);
-  std::cout << eager[warm_up_steps] << ' ' << microseconds(step.compiled()) << '\n';
+  const Step eager = set_up(name, scale);
+  microseconds_of(eager, warm_up_steps);
+  const Step compiled = eager.compiled();
+  const double first_call = microseconds_of(compiled);
+  const auto runs = static_cast<std::int64_t>(std::ceil(turn_microseconds / microseconds_of(eager)));
+  std::vector<double> eager_times, compiled_times;
+  for (double spent = 0; spent < 1e6 * seconds || eager_times.size() < least_turns;) {
+    for (const auto& [step, times] :
+         {std::pair(&eager, &eager_times), std::pair(&compiled, &compiled_times)}) {
+      step->run();
+      times->push_back(microseconds_of(*step, runs));
+    }
+    spent += eager_times.back() * static_cast<double>(runs);
+  }
+  std::cout << median_of(eager_times) << ' ' << median_of(compiled_times) << ' ' << first_call << '\n';
 }
 
 void write_results(const std::string& name, const std::string& path) {
@@ -143,8 +163,8 @@ int main(int argc, char** argv) try {
     for (const Workload& workload : workloads()) std::cout << workload.name << '\n';
   } else if (command == "heap" && argc == 4) {
     report_heap(argv[2], std::stoi(argv[3]));
-  } else if (command == "first" && argc == 5) {
-    report_first_call(argv[2], std::stoi(argv[3]), std::stoi(argv[4]));
+  } else if (command == "pair" && argc == 6) {
+    report_pair(argv[2], std::stoi(argv[3]), std::stoi(argv[4]), std::stod(argv[5]));
   } else if (command == "write" && argc == 4) {
     write_results(argv[2], argv[3]);
   } else if (command == "compare" && argc == 4) {

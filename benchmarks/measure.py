@@ -11,8 +11,6 @@ from pathlib import Path
 
 # Both sides compute in float32, and sum in different orders.
 AGREEMENT = 1e-3
-# Before the name of an eager workload.
-COMPILED = "compiled."
 
 
 @dataclass
@@ -42,8 +40,6 @@ class Result:
     bytes_moved: float = 0
     flops: float = 0
     growth: float | None = None
-    # Of a compiled row: its first call's time, over five eager calls plus 10 ms.
-    first_call_share: float | None = None
 
     @property
     def ratios(self) -> list[float]:
@@ -80,9 +76,9 @@ class Program:
         return rows
 
 
-def check_agreement(result: Result, tape: Program, other: Program) -> None:
+def check_agreement(result: Result, tape: Program, libtorch: Program) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        other.run("write", result.name.removeprefix(COMPILED), f"{folder}/results")
+        libtorch.run("write", result.name, f"{folder}/results")
         result.distance = float(tape.run("compare", result.name, f"{folder}/results"))
     if not result.distance < AGREEMENT:
         sys.exit(f"{result.name}: the two sides disagree, by a relative distance of {result.distance}")
@@ -103,13 +99,6 @@ def growth_of(result: Result, tape: Program, rounds: int, seconds: float) -> flo
     return statistics.median(tenfold["real_time"] / plain["real_time"] for plain, tenfold in pairs)
 
 
-def first_call_share(result: Result, tape: Program, rounds: int) -> float:
-    """Each try is a new process, so the call pays for all the memory that it touches."""
-    arguments = ["first", result.name.removeprefix(COMPILED), str(result.tape.best_threads), "1"]
-    pairs = [tuple(map(float, tape.run(*arguments).split())) for _ in range(min(rounds, 3))]
-    return statistics.median(first / (5 * eager + 10_000) for eager, first in pairs)
-
-
 def measure(
     names: list[str], tape: Program, libtorch: Program | None, threads: list[int], rounds: int, seconds: float
 ) -> list[Result]:
@@ -123,8 +112,6 @@ def measure(
     for result in results:
         if result.libtorch and libtorch:
             check_agreement(result, tape, libtorch)
-        elif result.name.startswith(COMPILED):
-            check_agreement(result, tape, tape)
     for index in range(rounds):
         print(f"round {index + 1} of {rounds}", file=sys.stderr)
         for result in results:
@@ -136,6 +123,4 @@ def measure(
             side.allocations = float(allocations)
             side.peak_heap_bytes, side.peak_resident_bytes = int(heap), int(resident)
         result.growth = growth_of(result, tape, rounds, seconds)
-        if result.name.startswith(COMPILED):
-            result.first_call_share = first_call_share(result, tape, rounds)
     return results

@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from measure import COMPILED, Result
+from measure import Result
 
 # The least speed over LibTorch that each workload aims for. The other kernels aim for 1.
 TARGETS = {
@@ -20,15 +20,6 @@ TARGETS = {
     "train.transformer": 1.15,
     "kernel.scatter_nd_points": 2,
     "kernel.scatter_nd_rows": 1.2,
-}
-# The least speed of compiled code over our own eager code. The other training rows aim for 1.
-COMPILED_TARGETS = {
-    "tape.chain": 8,
-    "tape.pendulum": 40,
-    "train.gnn": 1.6,
-    "train.lstm": 1.5,
-    "train.small_mlp": 1.25,
-    "train.pinn": 1.25,
 }
 # These measure the machine, and have no target.
 COPY_BANDWIDTH, PRODUCT_RATE = "kernel.memcpy", "kernel.matmul"
@@ -60,31 +51,6 @@ def speed_table(results: list[Result]) -> str:
             row[5] = "" if target is None else f"{target}x {'met' if ratio >= target else 'MISSED'}"
         rows.append(row)
     return table(["Workload", "tape, us (threads)", "LibTorch", "Ratio", "Spread", "Target"], rows)
-
-
-def compiled_table(results: list[Result]) -> str:
-    by_name = {result.name: result for result in results}
-    rows = []
-    for eager in results:
-        if (compiled := by_name.get(COMPILED + eager.name)) is None:
-            continue
-        sides = eager.tape, compiled.tape
-        ratios = [a / b for a, b in zip(*(side.times[side.best_threads] for side in sides), strict=True)]
-        ratio, target = statistics.median(ratios), COMPILED_TARGETS.get(eager.name, 1)
-        rows.append(
-            [
-                eager.name,
-                *(f"{side.time:,.0f} ({side.best_threads})" for side in sides),
-                f"{ratio:.2f}x",
-                f"{min(ratios):.2f}-{max(ratios):.2f}",
-                f"{target}x {'met' if ratio >= target else 'MISSED'}",
-                f"{ratio * (eager.growth or 1) / (compiled.growth or 1):.2f}x",
-                " / ".join(f"{side.peak_heap_bytes / 2**20:.1f}" for side in sides),
-                f"{compiled.first_call_share:.0%}",
-            ]
-        )
-    header = ["Workload", "Eager, us", "Compiled", "Ratio", "Spread", "Target", "At 10x size", "Heap MiB"]
-    return table([*header, "First call"], rows)
 
 
 def share_of_machine(result: Result, results: list[Result]) -> str:

@@ -144,6 +144,16 @@ TEST_CASE("a piece that was copied is read from its Concat", "[compile][passes]"
   CHECK(compiled.stats().arena_bytes < 4.5 * 4000 * 17 * 4);
 }
 
+TEST_CASE("a Concat that is only reduced is not made", "[compile][passes]") {
+  const bool keep_dims = GENERATE(false, true);
+  const auto f = [=](const Tensors& in) {
+    return Tensors{mean(concat({in[0], slice(in[0], 2, 0, 0), sin(in[1])}, 2), {0, 1}, keep_dims)};
+  };
+  Rng rng(1);
+  const Tensors inputs = {rng.normal({91, 53, 7}, DType::float64), rng.normal({91, 53, 5}, DType::float64)};
+  CHECK(steps_with(checked_steps(f, inputs, 1e-12), "[91, 53, 12]") == 0);
+}
+
 TEST_CASE("the gradients of a split become one Concat", "[compile][passes]") {
   const int axis = GENERATE(0, 1);
   const Function loss = [=](const Tensor& x) {

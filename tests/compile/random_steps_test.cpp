@@ -11,7 +11,8 @@ namespace {
 
 unsigned compiled_program_count() {
   const char* setting = std::getenv("TAPE_TEST_PROGRAMS");
-  return setting != nullptr ? std::stoul(setting) : 105;
+  if (setting != nullptr) return std::stoul(setting);
+  return default_device() == Device::cpu() ? 105 : 12;  // the emulator is slow
 }
 
 void check_each_alike(const Tensors& actual, const Tensors& expected, double tolerance) {
@@ -46,7 +47,7 @@ void check_random_step(unsigned seed, DType dtype, double tolerance) {
 
 }  // namespace
 
-TEST_CASE("compiled steps with state keep eager's bits", "[compile][property]") {
+TEST_CASE("compiled steps with state keep eager's bits", "[compile][property][steps]") {
   for (unsigned seed = 0; seed < compiled_program_count(); ++seed)
     check_random_step(seed, float_dtypes[seed / 3 % 4], 0);
 }

@@ -2,8 +2,8 @@
 #if __has_include("tape.hpp")
 #include "tape.hpp"
 #else
+#include <tape/compile.h>
 #include <tape/nn.h>
-#include <tape/tape.h>
 #endif
 
 #include <iostream>
@@ -18,9 +18,10 @@ int main() {
   const nn::Sequential model({{2}},
                              {[&](const Tensor& v) { return concat({v, tanh(hidden(v))}, 1); }, output});
   optim::Adam optimizer(model.variables(), {.learning_rate = 0.03});
+  const auto eager = [&] { return optimizer.minimize([&] { return mean_squared_error(model(x), y); }); };
+  const auto compiled = compile(eager);
   Tensor loss;
-  for (int step = 0; step < 300; ++step)
-    loss = optimizer.minimize([&] { return mean_squared_error(model(x), y); });
+  for (int step = 0; step < 300; ++step) loss = step < 30 ? eager() : compiled();
   std::cout << build_info() << ": trained to a loss of " << loss << '\n';
 
   try {

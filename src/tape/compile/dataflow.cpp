@@ -47,6 +47,7 @@ Dataflow optimize(const Program& program) {
                                [=](const Operation& known) { return known.structure.kind == kind; });
   };
   if (has(OpKind::patch) && join_patches(flow)) tidy(flow);
+  if (has(OpKind::join) && !flow.exact && reduce_pieces(flow)) tidy(flow);
   if (has(OpKind::product) && !flow.exact && narrow_products(flow)) tidy(flow);
   if (has(OpKind::product) && !flow.exact && merge_products(flow)) tidy(flow);
   if (repeat_broadcasts(flow)) tidy(flow);

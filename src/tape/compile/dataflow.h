@@ -55,6 +55,9 @@ void tidy(Dataflow& flow, bool moves_updates = false);
 
 // Slices written side by side into a uniform tensor, as the gradients of a split are, become one Concat.
 bool join_patches(Dataflow& flow);
+// A Concat that is only reduced, along other axes, is never made: its pieces are reduced, and the results
+// joined.
+bool reduce_pieces(Dataflow& flow);
 // A product of which only some rows or columns are used computes no others.
 bool narrow_products(Dataflow& flow);
 // A sum of shallow products, such as a weight's gradients from each time step, becomes a few deep ones.
