@@ -167,9 +167,8 @@ TEST_CASE("the gradients of a split become one Concat", "[compile][passes]") {
 
 TEST_CASE("a product takes its addend and its relu, on every path", "[compile][passes][product]") {
   const DType dtype = GENERATE(DType::float32, DType::float64);
-  const auto [m, k, n] =
-      GENERATE(std::array{13, 7, 67}, std::array{1, 9, 70}, std::array{70, 9, 1}, std::array{25, 700, 33},
-               std::array{3, 5000, 30}, std::array{301, 40, 130}, std::array{600, 512, 520});
+  const auto [m, k, n] = GENERATE(std::array{13, 7, 67}, std::array{1, 9, 70}, std::array{70, 9, 1},
+                                  std::array{25, 700, 33}, std::array{3, 5000, 30}, std::array{301, 40, 130});
   INFO(m << ' ' << k << ' ' << n);
   Rng rng(1);
   for (const Shape& addend : {Shape{n}, Shape{m, n}}) {

@@ -20,7 +20,7 @@ class TaskRunner {
         scratch_(code_.scratch_bytes + plan.sum_bytes * (std::ssize(plan.totals) + 1) +
                  static_cast<std::int64_t>(code_.slots.size() * (sizeof(std::byte*) + sizeof(Packed)) +
                                            plan.walked_count * sizeof(std::byte*))),
-        stores_(code_.streams),
+        stores_(code_.streams && !works_in_place()),
         sums_(scratch_.data() + code_.scratch_bytes),
         values_(reinterpret_cast<std::byte**>(sums(plan.totals.size() + 1))),
         addresses_(values_ + code_.slots.size()),

@@ -29,6 +29,10 @@ struct Dataflow : Graph {
   }
   // A product of two matrices of one dtype, which is too large for the registers.
   bool is_plain_product(NodeId id) const;
+  // Whether such a product may go to a library, which takes memory and no addend.
+  bool is_large_product(NodeId id) const {
+    return spec(id).size >= thresholds.least_onednn_product / spec(input(id, 0)).shape[1];
+  }
 
   // A pass changes nodes where they are, and adds new ones at the end. Then tidy() puts them in order.
   std::uint32_t add_operation(const char* name, Structure structure);

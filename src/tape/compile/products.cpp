@@ -127,8 +127,9 @@ bool extend_products(Dataflow& flow) {
     // Of two products, the later one takes the other as its addend.
     NodeId product = no_node;
     for (const NodeId input : flow.inputs(id)) {
-      const bool fits = is_private_product(flow, input) && flow.nodes[input].spec == flow.nodes[id].spec &&
-                        !flow.structure(input).rectifies && (is_relu || flow.inputs(input).size() == 2);
+      const bool fits = is_private_product(flow, input) && !flow.is_large_product(input) &&
+                        flow.nodes[input].spec == flow.nodes[id].spec && !flow.structure(input).rectifies &&
+                        (is_relu || flow.inputs(input).size() == 2);
       if (fits && (product == no_node || input > product)) product = input;
     }
     if (product == no_node) continue;

@@ -46,8 +46,7 @@ bool may_fail(const Dataflow& flow, NodeId id) {
            flow.spec(id).size > thresholds.most_small_elements;
   if (!flow.is_plain_product(id)) return kind < OpKind::map || kind > OpKind::patch;
   const std::int64_t depth = flow.spec(flow.input(id, 0)).shape[1];
-  return depth > thresholds.longest_running_sum ||
-         flow.spec(id).size >= thresholds.least_onednn_product / depth;
+  return depth > thresholds.longest_running_sum || flow.is_large_product(id);
 }
 
 // An optimizer's step whose results nothing reads goes where it can first work in place: after all that may
