@@ -19,9 +19,9 @@ TEST_CASE("arguments and results take every documented form", "[compile]") {
   CHECK((near(last[0], {0, 0}) && near(last[1], {1, 3, 2, 4})));
 
   const auto counts = compile([calls = 0]() mutable { return tensor(++calls); });
-  const auto copy = counts;
+  const std::function<Tensor()> copy = counts;
   CHECK(near(stack({counts(), copy()}), {1, 1}));
-  CHECK(copy.stats().traces == 1);
+  CHECK(counts.stats().traces == 1);
   CHECK(throws<InvalidArgument>([] { return compile([] {}, {.cache_size = 0}); }, {"cache_size"}));
   CHECK(compile([] {}).describe().empty());
 }

@@ -10,6 +10,7 @@ namespace tape::detail::cpu {
 LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements)
     : operand_count_(nest.loads.size() + nest.stores.size()) {
   std::vector<const View*> operands;
+  operands.reserve(operand_count_);
   for (const BufferView& load : nest.loads) operands.push_back(&load.view);
   for (const LoopNest::Store& store : nest.stores) operands.push_back(&store.to.view);
   list_axes(nest, operands);
@@ -21,6 +22,7 @@ LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements)
     return std::pair(!axes_[i].reduced, i == column_ ? 0 : i == row_ ? 1 : 2);
   });
   std::vector<Axis> walked;
+  walked.reserve(order.size());
   for (const std::size_t i : order) walked.push_back(std::move(axes_[i]));
   axes_ = std::move(walked);
   column_ = std::ranges::find(order, column_) - order.begin();

@@ -77,9 +77,9 @@ class MemoryPlanner {
       path.push_back(*chosen);
     }
     lives_[path.back().input].holds_new_state = true;
-    for (auto reuse = path.rbegin(); reuse != path.rend(); ++reuse) {
-      hand_over(*reuse);
-      const std::uint32_t at = lives_[reuse->output].first;
+    for (; !path.empty(); path.pop_back()) {
+      hand_over(path.back());
+      const std::uint32_t at = lives_[path.back().output].first;
       plan_.needs_undo[at] = at < safe_from_;
     }
   }

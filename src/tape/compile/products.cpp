@@ -30,6 +30,7 @@ struct ProductSum {
 // The factors on one side, joined along the axis that is summed. Transposed ones are joined as they lie.
 NodeId join_factors(Dataflow& flow, const std::vector<NodeId>& products, int side, std::int64_t depth) {
   std::vector<NodeId> factors;
+  factors.reserve(products.size());
   for (const NodeId product : products) factors.push_back(flow.input(product, side));
   const NodeId first = factors[0];
   const int axis = 1 - side;

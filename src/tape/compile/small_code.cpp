@@ -295,8 +295,8 @@ SmallCode SmallCodeBuilder::finish(BufferId registers, std::int64_t& bytes) {
   };
 
   auto kept = instructions_.end();
-  for (auto next = instructions_.rbegin(); next != instructions_.rend(); ++next) {
-    SmallInstruction i = *next;
+  for (std::size_t next = instructions_.size(); next-- > 0;) {
+    SmallInstruction i = instructions_[next];
     const bool defines = i.form != Form::store && i.form != Form::stop;
     if (defines && registers_[i.out / lanes].offset == unplaced) continue;
     if (i.form == Form::collect) {
