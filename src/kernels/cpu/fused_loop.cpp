@@ -11,22 +11,27 @@ namespace {
 
 class TaskRunner {
  public:
+  // The slots, a spare set of sums, each total's sums, and then what is known of each value and operand.
+  static std::int64_t scratch_bytes(const LoopPlan& plan) {
+    const std::size_t tables = plan.code.slots.size() * (sizeof(std::byte*) + sizeof(Packed)) +
+                               plan.walked_count * sizeof(std::byte*);
+    return plan.code.scratch_bytes + plan.sum_bytes * (std::ssize(plan.totals) + 1) +
+           static_cast<std::int64_t>((tables / block_alignment + 1) * block_alignment);
+  }
+
   // `origins` has the first element of each load, store and total.
-  TaskRunner(const LoopPlan& plan, std::byte* const* origins)
+  TaskRunner(const LoopPlan& plan, std::byte* const* origins, std::byte* scratch)
       : plan_(plan),
         tiles_(plan.tiles),
         code_(plan.code),
         origins_(origins),
-        scratch_(code_.scratch_bytes + plan.sum_bytes * (std::ssize(plan.totals) + 1) +
-                 static_cast<std::int64_t>(code_.slots.size() * (sizeof(std::byte*) + sizeof(Packed)) +
-                                           plan.walked_count * sizeof(std::byte*))),
         stores_(code_.streams && !works_in_place()),
-        sums_(scratch_.data() + code_.scratch_bytes),
+        sums_(scratch + code_.scratch_bytes),
         values_(reinterpret_cast<std::byte**>(sums(plan.totals.size() + 1))),
         addresses_(values_ + code_.slots.size()),
         packed_(reinterpret_cast<Packed*>(addresses_ + plan.walked_count)) {
     for (std::size_t i = 0; i < code_.slots.size(); ++i) {
-      values_[i] = scratch_.data() + code_.slots[i];
+      values_[i] = scratch + code_.slots[i];
       packed_[i].from = nullptr;
     }
   }
@@ -157,8 +162,6 @@ class TaskRunner {
   const LoopTiles& tiles_;
   const TileCode& code_;
   std::byte* const* origins_;
-  // The slots, a spare set of sums, each total's sums, and then what is known of each value.
-  Scratch<std::byte> scratch_;
   Stores stores_;
   std::byte* sums_;
   std::byte** values_;
@@ -192,8 +195,14 @@ class LoopKernel final : public Kernel {
     const std::int64_t partials_of_total =
         plan.tiles.chunks() == 1 ? 0 : plan.tiles.chunks() * plan.totals[0].size();
     const Scratch<double> partials(partials_of_total * std::ssize(plan.totals));
-    parallel_for(plan.tiles.task_count(), plan.work, [&](std::int64_t first, std::int64_t last) {
-      TaskRunner(plan, origins.data()).run_tasks(first, last, partials.data());
+    // Taken on this thread, so that the others' caches do not grow.
+    const std::int64_t tasks = plan.tiles.task_count();
+    const std::int64_t parts = parallel_parts(tasks, plan.work);
+    const std::int64_t bytes = TaskRunner::scratch_bytes(plan);
+    const Scratch<std::byte> scratch(parts * bytes);
+    parallel_for(parts, plan.work, [&](std::int64_t first, std::int64_t last) {
+      TaskRunner(plan, origins.data(), scratch.data() + first * bytes)
+          .run_tasks(part_start(tasks, parts, first), part_start(tasks, parts, last), partials.data());
     });
     for (std::size_t i = 0; i < plan.totals.size() && partials_of_total > 0; ++i)
       plan.totals[i].finish(partials.data() + i * partials_of_total, plan.tiles.chunks(),
