@@ -27,11 +27,14 @@ class SmallHandlers {
     switch (i.form) {
       case Form::map: return is_inlined(i.element) && is_float(i.dtype) ? find_inlined(i, passed) : call_loop;
       case Form::convert: return call_loop;
-      case Form::splat: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return splat<Bits>; });
+      case Form::splat:
       case Form::collect:
-        return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return collect<Bits>; });
-      case Form::load: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return load<Bits>; });
-      case Form::store: return visit_size(size_of(i.dtype), []<class Bits>() -> Step { return store<Bits>; });
+      case Form::load:
+      case Form::store: {
+        const std::int64_t bytes = size_of(i.dtype);
+        if (bytes > 2) return bytes == 4 ? mover<std::uint32_t>(i.form) : mover<std::uint64_t>(i.form);
+        return bytes == 1 ? mover<std::uint8_t>(i.form) : mover<std::uint16_t>(i.form);
+      }
       case Form::reduce: return single ? reduce<float> : reduce<double>;
       case Form::product: return single ? product<float> : product<double>;
       case Form::stop: break;
@@ -50,6 +53,13 @@ class SmallHandlers {
   [[gnu::always_inline]] static const SmallStep* proceed(const SmallStep* i, std::byte* memory,
                                                          const SmallContext& context) {
     return run(i + 1, memory, context);
+  }
+  template <class Bits>
+  static Step mover(SmallInstruction::Form form) {
+    using Form = SmallInstruction::Form;
+    if (form == Form::splat || form == Form::collect)
+      return form == Form::splat ? splat<Bits> : collect<Bits>;
+    return form == Form::load ? load<Bits> : store<Bits>;
   }
   template <class T>
   static T* at(std::byte* memory, std::uint32_t offset) {
