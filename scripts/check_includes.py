@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # The folders whose headers each layer may include, beside its own and the public ones.
 CORE = ["tape/core"]
-ENGINE = [*CORE, "kernels/common", "tape/dispatch", "ops", "tape/autodiff"]
+ENGINE = [*CORE, "kernels/common", "tape/dispatch", "ops", "tape/batch", "tape/autodiff"]
 LAYERS = {
     "tape/core": [],
     "kernels/common": CORE,
@@ -18,6 +18,7 @@ LAYERS = {
     "kernels": [*CORE, "kernels/cpu", "kernels/cuda"],
     "tape/dispatch": [*CORE, "kernels/common"],
     "ops": [*CORE, "kernels/common", "tape/dispatch"],
+    "tape/batch": [*CORE, "kernels/common", "tape/dispatch", "ops"],
     "tape/autodiff": ENGINE,
     "tape/program": ENGINE,
     "tape/compile": [*ENGINE, "tape/program"],

@@ -55,16 +55,11 @@ class Compiled {
 
   /// Each argument is a Tensor or Tensors. F returns void, Tensor, Tensors, or a pair or tuple of them.
   template <class... Arguments>
-    requires((detail::OneTensor<Arguments> || detail::TensorVector<Arguments>) && ...) &&
-            std::invocable<F&, detail::Bundled<Arguments>...>
+    requires detail::TakesBundle<F, Arguments...>
   auto operator()(Arguments&&... arguments) const {
-    using Result = std::invoke_result_t<F&, detail::Bundled<Arguments>...>;
-    detail::Bundle given;
-    (detail::add_to_bundle(given, arguments), ...);
-    detail::Bundle results =
-        core_.call(detail::call_with_bundle<F, detail::Bundled<Arguments>...>, std::move(given));
-    if constexpr (!std::is_void_v<Result>)
-      return detail::BundleReader(results).take<detail::Bundled<Result>>();
+    return detail::call_through_bundles<F>(
+        [this](detail::BundleFunction invoke, detail::Bundle given) { return core_.call(invoke, std::move(given)); },
+        arguments...);
   }
 
   CompileStats stats() const { return core_.stats(); }

@@ -26,6 +26,7 @@ struct MaskedMatMul {
     backend.matmul(in[0], in[1], out);
     if (zeros_absorb) backend.mend_product(in[0], in[1], out);
   }
+  Tensor batch(Batch& factors) const { return batch_product(*this, factors); }
   static void transpose(Pullback& pull) {
     transpose_product(
         [](const Tensor& a, const Tensor& b, DType /*dtype*/) { return apply(MaskedMatMul{}, a, b); }, pull);

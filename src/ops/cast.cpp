@@ -17,6 +17,7 @@ struct Cast {
     return x.dtype == dtype ? std::optional<View>(x) : std::nullopt;
   }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.copy(in[0], out); }
+  static constexpr auto batch = batch_as_leading_axis;
   static void transpose(Pullback& pull) {
     const DType dtype = pull.input_spec(0).dtype;
     Tensor g = pull.take_unrounded_gradient();
@@ -31,6 +32,7 @@ struct StopGradient {
   static Structure structure() { return {OpKind::convert}; }
   static TensorSpec infer(Inputs in) { return in[0]; }
   static View view(const TensorImpl& x, const TensorSpec& /*out*/) { return x; }
+  static constexpr auto batch = batch_as_leading_axis;
 };
 
 struct Checked {
@@ -47,6 +49,7 @@ struct Checked {
     if (blames_rule) fail<GradientError>("{}", complaint);
     fail("{}", complaint);
   }
+  static constexpr auto batch = batch_as_leading_axis;
 };
 
 struct Transfer {
@@ -62,6 +65,7 @@ struct Transfer {
     backend_for(in[0].device).download(in[0], out.dtype, staged.data());
     backend.upload(staged.data(), out);
   }
+  static constexpr auto batch = batch_as_leading_axis;
   static void transpose(Pullback& pull) { pull.add(0, pull.take_gradient().to(pull.input_spec(0).device)); }
 };
 

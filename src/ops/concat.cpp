@@ -27,6 +27,11 @@ struct Concat {
 
   void compute(Backend& backend, Inputs in, const View& out) const { backend.concat(in.views(), axis, out); }
 
+  Tensor batch(Batch& pieces) const {
+    pieces.map_all();
+    return pieces.run(Concat{axis + 1, extents});
+  }
+
   // Each piece's gradient is its own part of the output's: a view, so nothing is copied.
   void transpose(Pullback& pull) const {
     const Tensor g = pull.take_unrounded_gradient();

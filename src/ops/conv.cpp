@@ -7,6 +7,36 @@ namespace tape {
 namespace detail {
 namespace {
 
+// Where the examples go in one part of a convolution: into an axis, inside each of its `groups`.
+struct Fold {
+  int axis;
+  std::int64_t groups = 1;
+
+  Tensor in(const Tensor& examples) const {
+    const Shape one = dims_from(examples.shape(), 1);
+    Dims extents = dims_of(with_extent(examples.shape(), axis + 1, one[axis] / groups));
+    extents.insert_at(axis + 1, groups);
+    return reshape(move_axes(reshape(examples, extents), 0, axis + 1), shape(one, examples.dim(0)));
+  }
+  Shape shape(const Shape& one, std::int64_t count) const {
+    return with_extent(one, axis, checked_multiply(one[axis], count));
+  }
+  Tensor out(Tensor folded, const Shape& one, std::int64_t count) const {
+    Dims extents = dims_of(with_extent(one, axis, one[axis] / groups));
+    extents.insert_at(axis, count);
+    extents.insert_at(axis, groups);
+    return reshape(move_axes(reshape(std::move(folded), extents), axis + 1, 0), joined({count}, dims_of(one)));
+  }
+};
+
+// The examples join the axis that the shared part lacks: the images, the outputs or the inputs. If no part is
+// shared, they become groups.
+Fold fold_for(ConvPart part, std::optional<ConvPart> shared, std::int64_t groups) {
+  if (!shared) return {3};
+  if (shared == ConvPart::filter) return {0};
+  return shared == ConvPart::result && part == ConvPart::filter ? Fold{2} : Fold{3, groups};
+}
+
 // Computes one part of a convolution from the other two, which it takes in the order of ConvPart. The
 // gradient of each input is the op for that part, so the three are closed under differentiation.
 template <ConvPart wanted>
@@ -30,6 +60,22 @@ struct Convolution {
     };
     backend.convolve(wanted, window, view_of(ConvPart::image), view_of(ConvPart::filter),
                      view_of(ConvPart::result));
+  }
+
+  Tensor batch(Batch& inputs) const {
+    const auto shape_of = [&](ConvPart part) -> const Shape& {
+      return part == wanted ? spec.shape : inputs.input_spec(part == first ? 0 : 1).shape;
+    };
+    const std::int64_t channels = shape_of(ConvPart::filter)[2];
+    const std::int64_t groups = channels == 0 ? 1 : std::max<std::int64_t>(shape_of(ConvPart::image)[3] / channels, 1);
+    std::optional<ConvPart> shared;
+    if (!inputs.is_mapped(0)) shared = first;
+    if (!inputs.is_mapped(1)) shared = second;
+    if (shared != first) inputs.replace(0, fold_for(first, shared, groups).in(inputs[0]));
+    if (shared != second) inputs.replace(1, fold_for(second, shared, groups).in(inputs[1]));
+    const Fold fold = fold_for(wanted, shared, groups);
+    const Convolution of_all{window, spec.with(fold.shape(spec.shape, inputs.size()))};
+    return fold.out(inputs.run(of_all), spec.shape, inputs.size());
   }
 
   void transpose(Pullback& pull) const {

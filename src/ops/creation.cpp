@@ -7,6 +7,11 @@ namespace tape {
 namespace detail {
 namespace {
 
+// With no inputs, every example gets the same.
+Tensor batch_without_inputs(Batch& batch) {
+  return broadcast_to(batch.run_same_op()[0], batch.shape_of_all(batch.output_spec().shape));
+}
+
 struct Fill {
   static constexpr const char* name = "full";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
@@ -18,6 +23,7 @@ struct Fill {
   void compute(Backend& backend, Inputs /*in*/, const View& out) const {
     backend.copy(impl_of(scalar(value, out.dtype, out.device)), out);
   }
+  static constexpr auto batch = batch_without_inputs;
 };
 
 struct Ramp {
@@ -31,6 +37,7 @@ struct Ramp {
   }
   TensorSpec infer(Inputs /*in*/) const { return {{count}, DType::int64, device}; }
   void compute(Backend& backend, Inputs /*in*/, const View& out) const { backend.ramp(start, step, out); }
+  static constexpr auto batch = batch_without_inputs;
 };
 
 Tensor fill_new(const char* name, const Shape& shape, Number value, DType dtype) {

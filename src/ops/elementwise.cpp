@@ -54,6 +54,19 @@ TensorSpec infer_elementwise(ElementOp kernel, Inputs in) {
   return spec;
 }
 
+TensorList batch_elementwise(Batch& batch) {
+  const TensorSpec& output = batch.output_spec();
+  // A kernel takes only one float32 beside 16-bit floats, and not one for each example.
+  bool widens = false;
+  for (std::size_t i = 0; i < batch.input_count(); ++i) {
+    widens = widens || (is_half(output.dtype) && batch.is_mapped(i) && is_wide_number(batch.input_spec(i)));
+    batch.raise_rank(i, output.rank());
+  }
+  if (!widens) return batch.run_same_op();
+  for (std::size_t i = 0; i < batch.input_count(); ++i) batch.replace(i, widened(batch[i]));
+  return listed(narrowed(std::move(batch.run_same_op()[0]), output.dtype));
+}
+
 Tensor call_elementwise(OpRef op, Operand& x) {
   const Call call(op.type->name, x);
   return call.result(apply(op, std::move(x)));

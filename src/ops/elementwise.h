@@ -5,6 +5,7 @@
 namespace tape::detail {
 
 TensorSpec infer_elementwise(ElementOp kernel, Inputs in);
+TensorList batch_elementwise(Batch& batch);
 
 // An op that is one ElementOp. What is left to write is `saves` and `times_partial`.
 template <ElementOp kernel>
@@ -19,6 +20,7 @@ struct Elementwise {
   static void compute(Backend& backend, Inputs in, const View& out) {
     backend.elementwise(kernel, in.views(), out);
   }
+  static constexpr auto batch = batch_elementwise;
 };
 
 // Flat between its steps, so the derivative is 0.

@@ -18,6 +18,14 @@ struct Gather {
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.gather(in[0], in[1], indexing, out);
   }
+  Tensor batch(Batch& inputs) const {
+    if (indexing.kind == Indexing::Kind::elements) inputs.map_all();
+    if (indexing.kind == Indexing::Kind::elements || !inputs.is_mapped(1))
+      return inputs.run(Gather{of_each_example(indexing)});
+    if (!inputs.is_mapped(0)) return move_axes(inputs.run(*this), indexing.axis, 0);
+    const IndicesOfExamples indices(inputs[1], indexing);
+    return indices.picked_out(gather_by(by_coordinates, indices.source_in(inputs[0]), indices.coordinates()));
+  }
   void transpose(Pullback& pull) const {
     pull.add_at_indices(0, indexing, pull.input(1), pull.take_unrounded_gradient());
   }
@@ -28,12 +36,12 @@ struct Gather {
 Shape picked_shape(const Shape& shape, const TensorSpec& indices, Indexing indexing) {
   require_index(indices.dtype);
   if (indexing.kind == Indexing::Kind::coordinates) {
-    if (indices.rank() == 0 || indices.shape[-1] > rank_of(shape)) {
+    if (indices.rank() == 0 || indices.shape[-1] > rank_of(shape) - indexing.axis) {
       fail("indices of shape {} must be [..., depth], with a depth of at most {} for shape {}", indices.shape,
            shape.size(), shape);
     }
-    return joined(dims_of(indices.shape, 0, indices.rank() - 1),
-                  dims_from(shape, static_cast<int>(indices.shape[-1])));
+    return joined(joined(dims_of(shape, 0, indexing.axis), dims_of(indices.shape, 0, indices.rank() - 1)),
+                  dims_from(shape, indexing.axis + static_cast<int>(indices.shape[-1])));
   }
   const int axis = resolve_axis(indexing.axis, shape);
   if (indexing.kind == Indexing::Kind::slices)
@@ -42,6 +50,16 @@ Shape picked_shape(const Shape& shape, const TensorSpec& indices, Indexing index
     fail("indices of shape {} may differ from shape {} only on axis {}", indices.shape, shape, axis);
   }
   return indices.shape;
+}
+
+IndicesOfExamples::IndicesOfExamples(const Tensor& indices, Indexing indexing) : first_(indexing.axis + 1) {
+  Tensor own = narrowed(indices, DType::int64);
+  if (indexing.kind == Indexing::Kind::slices) own = expand_dims(own, -1);
+  depth_ = static_cast<int>(own.dim(-1));
+  Dims extents(own.rank(), 1);
+  extents[0] = own.dim(0);
+  const Tensor examples = reshape(counting(own.dim(0), own.device()), extents);
+  coordinates_ = concat({broadcast_to(examples, with_extent(own.shape(), own.rank() - 1, 1)), own}, -1);
 }
 
 Tensor gather_by(Indexing indexing, const Tensor& x, const Tensor& indices) {

@@ -11,6 +11,27 @@ inline constexpr Indexing by_coordinates{Indexing::Kind::coordinates, 0};
 // The shape of what `indices` pick from `shape`: a gather's result, or a scatter's updates.
 Shape picked_shape(const Shape& shape, const TensorSpec& indices, Indexing indexing);
 
+// For indices that differ between the examples of a vmap. Each becomes coordinates whose first is its example,
+// so the kernel checks it against the bounds of that example alone.
+class IndicesOfExamples {
+ public:
+  // Not for Indexing::Kind::elements, which needs only one more axis.
+  IndicesOfExamples(const Tensor& indices, Indexing indexing);
+
+  const Tensor& coordinates() const { return coordinates_; }
+  // The coordinates address the leading axes. These put the indexed axes, or those of the indices, there.
+  Tensor source_in(const Tensor& x) const { return move_axes(x, first_, 1, depth_); }
+  Tensor source_out(Tensor x) const { return move_axes(std::move(x), 1, first_, depth_); }
+  Tensor picked_in(const Tensor& x) const { return move_axes(x, first_, 1, coordinates_.rank() - 2); }
+  Tensor picked_out(Tensor x) const { return move_axes(std::move(x), 1, first_, coordinates_.rank() - 2); }
+  bool moves_axes() const { return first_ > 1; }
+
+ private:
+  Tensor coordinates_;
+  int first_, depth_;  // the indexed axes
+};
+inline Indexing of_each_example(Indexing indexing) { return {indexing.kind, indexing.axis + 1}; }
+
 Tensor gather_by(Indexing indexing, const Tensor& x, const Tensor& indices);
 // If base can be reused, it costs only the size of the updates, and so does its gradient.
 Tensor scatter(Combine combine, Indexing indexing, Operand base, const Tensor& indices,

@@ -53,6 +53,7 @@ struct SigmoidCrossEntropy : Elementwise<ElementOp::sigmoid_cross_entropy> {
     require_same_shape(in[0].shape, in[1].shape);
     return Elementwise::infer(in);
   }
+  static constexpr auto batch = batch_as_leading_axis;
   static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
     if (input == 1) return -chain(std::move(g), v.input(0));
     return in_compute_dtype(by_logits, std::move(g), v.input(0), v.input(1));

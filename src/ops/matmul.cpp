@@ -38,6 +38,7 @@ struct MatMul {
   static Structure structure() { return {OpKind::product}; }
   TensorSpec infer(Inputs in) const { return {product_shape(in[0], in[1]), dtype, in[0].device}; }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.matmul(in[0], in[1], out); }
+  Tensor batch(Batch& factors) const { return batch_product(*this, factors); }
   static void transpose(Pullback& pull) { transpose_product(matrix_product, pull); }
 };
 
@@ -90,6 +91,22 @@ Tensor factor_gradient(MatrixProduct product, const Tensor& a, const Tensor& b, 
 }
 
 }  // namespace
+
+// Beside a shared matrix, the examples make one large product.
+Tensor batch_product(OpRef op, Batch& factors) {
+  constexpr std::int64_t thin_columns = 16;
+  const Shape shape = factors.shape_of_all(factors.output_spec().shape);
+  const auto is_shared_matrix = [&](std::size_t i) { return !factors.is_mapped(i) && factors[i].rank() == 2; };
+  const auto as_rows = [](const Tensor& x) { return reshape(x, {extent_product(x.shape(), 0, x.rank() - 1), x.dim(-1)}); };
+  if (is_shared_matrix(1)) return reshape(apply(op, as_rows(factors[0]), factors[1]), shape);
+  if (is_shared_matrix(0) && shape[-1] < thin_columns) {
+    const Tensor columns = swap_axes(factors[1], -1, -2);
+    return swap_axes(reshape(apply(op, as_rows(columns), swap_axes(factors[0], 0, 1)),
+                             with_extent(columns.shape(), columns.rank() - 1, shape[-2])), -1, -2);
+  }
+  for (const std::size_t i : {0, 1}) factors.raise_rank(i, rank_of(shape) - 1);
+  return factors.run(op);
+}
 
 void transpose_product(MatrixProduct product, Pullback& pull) {
   const Tensor g = pull.take_gradient();

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "tape/api/trace_error.h"
 #include "tape/core/dense_input.h"
 
 namespace tape::detail {
@@ -38,6 +39,13 @@ struct OptimizerStep {
       step.second_correction = 1 - std::pow(step.second_decay, count);
     }
     backend.update(step, *gradient, *out[0], out.subspan(1));
+  }
+  static TensorList batch(Batch& inputs) {
+    const std::size_t rate = inputs.input_count() - 2;
+    if (inputs.is_mapped(rate) || inputs.is_mapped(rate + 1))
+      fail<TraceError>("the examples of a vmap must share an optimizer's learning rate and step count");
+    for (std::size_t i = 0; i < rate; ++i) inputs.map(i);
+    return inputs.run_same_op();
   }
 };
 

@@ -17,6 +17,8 @@ struct PadWidths {
     return x.with(std::move(extents));
   }
 
+  PadWidths of_each_example() const { return {joined({0}, before), joined({0}, after)}; }
+
   // Takes the border off a padded tensor, one axis at a time, and returns the interior. Each side of the
   // border is shown to visit(interior, side, whole), which may change the interior.
   template <class Visitor>
@@ -48,6 +50,16 @@ struct PadConstant {
   }
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.pad(in[0], widths.before, Border::constant, &in[1], out);
+  }
+  // The kernel has one fill value, so those of the examples are chosen afterwards.
+  Tensor batch(Batch& inputs) const {
+    inputs.map(0);
+    const PadConstant of_all{widths.of_each_example()};
+    if (!inputs.is_mapped(1)) return inputs.run(of_all);
+    const TensorSpec flags = inputs.input_spec(0).with(DType::boolean);
+    const Tensor inside = apply(*this, constant(1, flags), constant(0, flags.with(Shape{})));
+    inputs.raise_rank(1, flags.rank());
+    return where(inside, apply(of_all, inputs[0], constant(0, inputs.input_spec(1))), inputs[1]);
   }
   // The border is summed on its own: taking the interior from the total would let inf and rounding in.
   void transpose(Pullback& pull) const {
@@ -88,6 +100,7 @@ struct PadFromEdges {
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.pad(in[0], widths.before, border, nullptr, out);
   }
+  Tensor batch(Batch& x) const { return x.run(PadFromEdges{widths.of_each_example(), border}); }
   // Each border element's gradient goes back to the element that it copied.
   void transpose(Pullback& pull) const {
     Tensor total = widths.peel(

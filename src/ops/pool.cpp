@@ -18,6 +18,16 @@ struct PoolKernel {
   }
 };
 
+// The examples join the images.
+template <class Op>
+Tensor batch_pooling(Op op, Batch& inputs) {
+  const std::int64_t images = op.shape[0];
+  inputs.map_all();
+  for (std::size_t i = 0; i < inputs.input_count(); ++i) inputs.replace(i, join_batch(inputs[i]));
+  op.shape = with_extent(op.shape, 0, inputs[0].dim(0));
+  return split_batch(inputs.run(op), inputs.size(), images);
+}
+
 // One of two linear kernels that are each other's transposes.
 template <PoolOp kernel, PoolOp transposed>
 struct LinearPool : PoolKernel<kernel> {
@@ -28,6 +38,7 @@ struct LinearPool : PoolKernel<kernel> {
   static constexpr RuleClass rule_class = RuleClass::linear;
   static constexpr Saves saves{.inputs = input_bit(1)};  // the choices, where there are any
 
+  Tensor batch(Batch& inputs) const { return batch_pooling(*this, inputs); }
   void transpose(Pullback& pull) const {
     const LinearPool<transposed, kernel> op{{this->window, pull.input_spec(0).shape}};
     const Tensor g = pull.take_gradient();
@@ -41,6 +52,8 @@ using UnpickChoices = LinearPool<PoolOp::unpick, PoolOp::pick>;
 struct ChooseMaximum : PoolKernel<PoolOp::choose_maximum> {
   static constexpr const char* name = "max_pool2d_choices";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+
+  Tensor batch(Batch& images) const { return batch_pooling(*this, images); }
 };
 
 // The rules find the winners again, so that inference does not pay for them.
@@ -49,6 +62,7 @@ struct MaxPool : PoolKernel<PoolOp::maximum> {
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_inputs;
 
+  Tensor batch(Batch& images) const { return batch_pooling(*this, images); }
   Tensor choices(const SavedValues& v) const { return apply(ChooseMaximum{{window, shape}}, v.input(0)); }
   void vjp(Pullback& pull) const {
     pull.add(0,

@@ -5,20 +5,18 @@
 #include <cmath>
 
 #include "kernels/common/philox.h"
+#include "tape/core/dense_input.h"
 
 namespace tape {
 namespace detail {
 namespace {
 
-TensorSpec position_spec() { return {{2}, DType::int64, Device::cpu()}; }
-RngState position_in(const View& x) {
-  return {x.as<std::uint64_t>()[0], x.as<std::uint64_t>()[x.strides[0]]};
-}
-void write_position(RngState position, const View& out) { backend_for(out.device).upload(&position, out); }
+// Positions are dense, with a key and a count of draws along their last axis. In a vmap there are many.
+std::span<RngState> positions_in(const View& x) { return {x.as<RngState>(), static_cast<std::size_t>(x.size / 2)}; }
 
-void write_next_position(const View& position, const View& out) {
-  const RngState now = position_in(position);
-  write_position({now.key, now.draws + 1}, out);
+void write_next_positions(const View& now, const View& out) {
+  std::ranges::transform(positions_in(now), positions_in(out).begin(),
+                         [](RngState position) { return RngState{position.key, position.draws + 1}; });
 }
 
 struct Random {
@@ -32,36 +30,54 @@ struct Random {
     list.choice("kind", distribution.kind, {"uniform", "normal", "integers"});
     list("low", distribution.low)("high", distribution.high)(spec);
   }
-  Specs infer(Inputs /*in*/) const { return {spec, position_spec()}; }
+  Specs infer(Inputs in) const { return {spec, in[0]}; }
   void compute(Backend& backend, Inputs in, Views out) const {
-    RngState position = position_in(in[0]);
+    const DenseInput now(in[0]);
     if (spec.device == Device::cpu()) {
-      backend.random(distribution, View(in[0], &position), *out[0]);
+      backend.random(distribution, *now, *out[0]);
     } else {
-      backend.random(distribution, impl_of(upload(&position, {in[0].shape, DType::int64, spec.device})),
-                     *out[0]);
+      backend.random(distribution, impl_of(upload(now->data, {now->shape, DType::int64, spec.device})), *out[0]);
     }
-    write_next_position(in[0], *out[1]);
+    write_next_positions(*now, *out[1]);
+  }
+  TensorList batch(Batch& positions) const {
+    const Random of_all{distribution, spec.with(positions.shape_of_all(spec.shape))};
+    return apply_several(of_all, InputList({&positions[0], 1}).inputs());
   }
 };
 
+// Gives the positions of new generators.
 struct SplitGenerator {
   static constexpr const char* name = "split_generator";
   static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  Shape children{};  // of each generator
 
-  static Specs infer(Inputs /*in*/) { return {position_spec(), position_spec()}; }
-  static void compute(Backend& /*backend*/, Inputs in, Views out) {
-    const auto words = philox(position_in(in[0]), 0);
-    write_position({join_words(words[0], words[1]), 0}, *out[0]);
-    write_next_position(in[0], *out[1]);
+  void attributes(AttributeList& list) const { list("children", children); }
+  Specs infer(Inputs in) const {
+    const Dims parents = dims_of(in[0].shape, 0, in[0].rank() - 1);
+    return {in[0].with(joined(joined(parents, dims_of(children)), {2})), in[0]};
   }
+  void compute(Backend& /*backend*/, Inputs in, Views out) const {
+    const DenseInput now(in[0]);
+    const std::int64_t count = element_count(children);
+    auto* child = out[0]->as<RngState>();
+    for (const RngState parent : positions_in(*now)) {
+      for (std::int64_t i = 0; i < count; ++i) {
+        const auto words = philox(parent, i);
+        *child++ = {join_words(words[0], words[1]), 0};
+      }
+    }
+    write_next_positions(*now, *out[1]);
+  }
+  static constexpr auto batch = batch_as_leading_axis;
 };
 
-Draw draw_by(OpRef op, const Rng& rng) {
-  const Tensor position = read_state(Access::position(rng));
+Draw draw_at(OpRef op, const Tensor& position) {
   TensorList outputs = apply_several(op, InputList({&position, 1}).inputs());
   return {std::move(outputs[0]), std::move(outputs[1])};
 }
+
+Draw draw_by(OpRef op, const Rng& rng) { return draw_at(op, read_state(Access::position(rng))); }
 
 Draw draw_fractions(const Rng& rng, const TensorSpec& spec) {
   return draw_by(Random{{Distribution::Kind::uniform, 0, 1}, spec}, rng);
@@ -87,10 +103,12 @@ Draw draw_classes(const Rng& rng, const Tensor& logits, std::int64_t count) {
 
 Tensor seeded_position(std::uint64_t seed) {
   const RngState position{seed, 0};
-  return upload(&position, position_spec());
+  return upload(&position, {{2}, DType::int64, Device::cpu()});
 }
 
 }  // namespace
+
+Draw draw_generators(const Tensor& position, std::int64_t count) { return draw_at(SplitGenerator{{count}}, position); }
 
 Draw draw_dropout(const Tensor& x, double rate, const Rng& rng) {
   require_float(x.dtype());

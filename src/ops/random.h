@@ -16,6 +16,8 @@ struct Draw {
   }
 };
 
+// The positions of `count` new generators, of shape [count, 2].
+Draw draw_generators(const Tensor& position, std::int64_t count);
 Draw draw_dropout(const Tensor& x, double rate, const Rng& rng);
 
 }  // namespace tape::detail

@@ -30,6 +30,7 @@ struct Sum : Reduce<Reduction::sum> {
   static constexpr const char* name = "sum";
   static constexpr RuleClass rule_class = RuleClass::linear;
 
+  Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   void transpose(Pullback& pull) const {
     const Shape& shape = pull.input_spec(0).shape;
     pull.add(0, broadcast_to(aligned(pull.take_unrounded_gradient(), shape), shape));
@@ -40,6 +41,7 @@ struct Mean : Reduce<Reduction::mean> {
   static constexpr const char* name = "mean";
   static constexpr RuleClass rule_class = RuleClass::linear;
 
+  Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   void transpose(Pullback& pull) const {
     const TensorSpec& x = pull.input_spec(0);
     const std::int64_t count = std::max<std::int64_t>(reduced_count(x.shape, axes), 1);
@@ -53,6 +55,7 @@ struct Prod : Reduce<Reduction::product> {
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_inputs;
 
+  Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   void vjp(Pullback& pull) const {
     if (axes.empty()) return pull.add(0, pull.take_gradient());
     const TensorSpec& x = pull.input_spec(0);
@@ -74,6 +77,7 @@ struct ReduceExtreme : Reduce<reduction> {
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_everything;
 
+  Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   Tensor shares(const SavedValues& v) const {
     const Tensor wins =
         extreme_mask(v.input(0), this->aligned(stop_gradient(v.output()), v.input(0).shape()));

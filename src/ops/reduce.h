@@ -17,6 +17,12 @@ struct ReducedAxes {
   }
 };
 
+template <std::derived_from<ReducedAxes> Op>
+Tensor batch_reduction(Op op, Batch& x) {
+  op.axes.shift_by_one();
+  return x.run(op);
+}
+
 // For each element, the product of those before it along the last axis.
 Tensor product_before(const Tensor& x);
 

@@ -32,6 +32,7 @@ struct Reshape {
   static void compute(Backend& backend, Inputs in, const View& out) {
     backend.copy(in[0], View(in[0], out.data));
   }
+  static Tensor batch(Batch& x) { return x.run(Reshape{x.shape_of_all(x.output_spec().shape)}); }
   static void transpose(Pullback& pull) {
     pull.add(0, reshape(pull.take_unrounded_gradient(), pull.input_spec(0).shape));
   }
@@ -52,6 +53,11 @@ struct Permute {
     return in[0].with(std::move(extents));
   }
   View view(const TensorImpl& x, const TensorSpec& /*out*/) const { return x.permuted(order); }
+  Tensor batch(Batch& x) const {
+    Dims shifted = {0};
+    for (const std::int64_t axis : order) shifted.push_back(axis + 1);
+    return x.run(Permute{std::move(shifted)});
+  }
   void transpose(Pullback& pull) const {
     pull.add(0, apply(Permute{inverse_permutation(order)}, pull.take_unrounded_gradient()));
   }
@@ -70,6 +76,10 @@ struct Broadcast {
     return in[0].with(shape);
   }
   View view(const TensorImpl& x, const TensorSpec& /*out*/) const { return x.broadcast(shape); }
+  Tensor batch(Batch& x) const {
+    x.raise_rank(0, rank_of(shape));
+    return x.run(Broadcast{x.shape_of_all(shape)});
+  }
   static void transpose(Pullback& pull) {
     pull.add(0, sum_to_shape(pull.take_unrounded_gradient(), pull.input_spec(0).shape));
   }
@@ -81,6 +91,17 @@ Tensor swap_axes(Operand x, int first, int second) {
   const Shape& shape = tensor_of(x).shape();
   Dims order = resolve_axes(Axes::all(), shape);
   std::swap(order[resolve_axis(first, shape)], order[resolve_axis(second, shape)]);
+  return apply(Permute{std::move(order)}, std::move(x));
+}
+
+Tensor move_axes(Operand x, int from, int to, int count) {
+  Dims order = resolve_axes(Axes::all(), tensor_of(x).shape());
+  std::int64_t* const axes = order.begin();
+  if (from < to) {
+    std::rotate(axes + from, axes + from + count, axes + to + count);
+  } else {
+    std::rotate(axes + to, axes + from, axes + from + count);
+  }
   return apply(Permute{std::move(order)}, std::move(x));
 }
 

@@ -18,6 +18,7 @@ struct Rowwise {
   static void compute(Backend& backend, Inputs in, const View& out) {
     backend.rowwise(kernel, in.views(), 0, out);
   }
+  static constexpr auto batch = batch_as_leading_axis;
 };
 
 inline Tensor row_sum(Operand x) { return sum(std::move(x), -1, true); }

@@ -12,6 +12,7 @@ struct ScanKernel {
     return in[0];
   }
   static void compute(Backend& backend, Inputs in, const View& out) { backend.scan(scan, in.views(), out); }
+  static constexpr auto batch = batch_as_leading_axis;
 };
 
 // Moves every element one place on, and puts `first` in front.

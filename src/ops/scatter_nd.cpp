@@ -50,6 +50,22 @@ struct ScatterKernel {
   }
 };
 
+template <std::derived_from<ScatterKernel> Op>
+Tensor batch_scatter(Op op, Batch& inputs) {
+  inputs.map(0);
+  inputs.map(2);
+  if (op.indexing.kind == Indexing::Kind::elements) inputs.map(1);
+  if (op.indexing.kind == Indexing::Kind::elements || !inputs.is_mapped(1)) {
+    op.indexing = of_each_example(op.indexing);
+    return inputs.run(op);
+  }
+  const IndicesOfExamples indices(inputs[1], std::exchange(op.indexing, by_coordinates));
+  inputs.replace(1, indices.coordinates());
+  if (!indices.moves_axes()) return inputs.run(op);
+  return indices.source_out(
+      apply(op, indices.source_in(inputs[0]), inputs[1], indices.picked_in(inputs[2])));
+}
+
 // For each index, the flat position of the last one that equals it.
 struct LastDuplicates {
   static constexpr const char* name = "last_duplicates";
@@ -65,6 +81,17 @@ struct LastDuplicates {
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.last_duplicates(shape, in[0], indexing, out);
   }
+  // Each example's positions count from its own first index.
+  Tensor batch(Batch& indices) const {
+    Tensor last;
+    if (indexing.kind == Indexing::Kind::elements) {
+      last = indices.run(LastDuplicates{indices.shape_of_all(shape), of_each_example(indexing)});
+    } else {
+      const Shape indexed = indices.shape_of_all(dims_from(shape, indexing.axis));
+      last = apply(LastDuplicates{indexed, by_coordinates}, IndicesOfExamples(indices[0], indexing).coordinates());
+    }
+    return mod(std::move(last), std::max<std::int64_t>(element_count(indices.output_spec().shape), 1));
+  }
 };
 
 // Update, add and subtract. The rule passes the output's gradient on in place, and saves only the indices.
@@ -73,6 +100,7 @@ struct Scatter : ScatterKernel {
   static constexpr RuleClass rule_class = RuleClass::linear;
   static constexpr Saves saves{.inputs = input_bit(1)};
 
+  Tensor batch(Batch& inputs) const { return batch_scatter(*this, inputs); }
   void transpose(Pullback& pull) const {
     Tensor g = pull.take_unrounded_gradient();
     const Tensor& indices = pull.input(1);
@@ -95,7 +123,7 @@ struct Scatter : ScatterKernel {
     const Tensor last = apply(LastDuplicates{shape, indexing}, indices);
     if (last.size() <= 1) return picked;
     Dims extents = dims_of(last.shape());
-    extents.resize(picked.rank() - (indexing.kind == Indexing::Kind::slices ? indexing.axis : 0), 1);
+    extents.resize(picked.rank() - (indexing.kind == Indexing::Kind::elements ? 0 : indexing.axis), 1);
     const Tensor wins = equal(reshape(last, extents), reshape(counting(last.size(), last.device()), extents));
     return where(wins, std::move(picked), 0);
   }
@@ -113,6 +141,7 @@ struct ScatterExtreme : ScatterKernel {
     ScatterKernel::attributes(list);
     list("base_takes_part", base_takes_part);
   }
+  Tensor batch(Batch& inputs) const { return batch_scatter(*this, inputs); }
   void vjp(Pullback& pull) const {
     const Tensor& indices = pull.input(1);
     const DType dtype = pull.output().dtype();

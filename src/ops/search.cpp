@@ -24,6 +24,14 @@ struct SearchSorted {
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.search_sorted(in[0], in[1], after_equals, out);
   }
+  Tensor batch(Batch& inputs) const {
+    const bool one_row = inputs.input_spec(0).rank() == 1;
+    if (one_row && !inputs.is_mapped(0)) return inputs.run(*this);
+    inputs.map_all();
+    const Shape& values = inputs.input_spec(1).shape;
+    if (one_row) inputs.replace(1, reshape(inputs[1], {inputs.size(), element_count(values)}));
+    return reshape(inputs.run(*this), inputs.shape_of_all(values));
+  }
 };
 
 // Every position is written, and only a true one is kept: there is no branch to mispredict.

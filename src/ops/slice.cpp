@@ -33,6 +33,10 @@ struct UpdateRegion {
     if (!adds) return backend.copy(in[1], part);
     backend.elementwise(ElementOp::add, std::array<const View*, 2>{&part, &in[1]}, part);
   }
+  Tensor batch(Batch& inputs) const {
+    inputs.map_all();
+    return inputs.run(UpdateRegion{region.of_each_example(), adds});
+  }
   void transpose(Pullback& pull) const {
     Tensor g = pull.take_unrounded_gradient();
     if (pull.needs(1)) pull.add(1, apply(region, g));
@@ -102,6 +106,8 @@ std::optional<View> Slice::view(const TensorImpl& x, const TensorSpec& /*out*/) 
   return view_unless_in_the_way(x, of(x));
 }
 
+Tensor Slice::batch(Batch& x) const { return x.run(of_each_example()); }
+
 void Slice::transpose(Pullback& pull) const {
   pull.add_at_region(0, {{*this}}, pull.take_unrounded_gradient());
 }
@@ -124,6 +130,14 @@ Shape Region::shape_in(const Shape& whole) const {
   for (const Slice& slice : slices) cut(extents, slice);
   return extents;
 }
+
+Region Region::of_each_example() const {
+  Region shifted;
+  for (const Slice& slice : slices) shifted.slices.push_back(slice.of_each_example());
+  return shifted;
+}
+
+Tensor Region::batch(Batch& x) const { return x.run(of_each_example()); }
 
 std::optional<View> Region::view(const TensorImpl& x, const TensorSpec& /*out*/) const {
   return view_unless_in_the_way(x, of(x));

@@ -23,10 +23,12 @@ struct Slice {
   // One position, which counts from the end if it is negative, without its axis.
   static Slice at(int axis, const Shape& shape, std::int64_t index);
   View of(const View& x) const;
+  Slice of_each_example() const { return {axis + 1, start, count, step, drops_axis}; }
 
   TensorSpec infer(Inputs in) const;
   std::optional<View> view(const TensorImpl& x, const TensorSpec& out) const;
   void compute(Backend& backend, Inputs in, const View& out) const { backend.copy(of(in[0]), out); }
+  Tensor batch(Batch& x) const;
   void transpose(Pullback& pull) const;
 };
 
@@ -42,10 +44,12 @@ struct Region {
   Structure structure() const;
   View of(const View& x) const;
   Shape shape_in(const Shape& whole) const;
+  Region of_each_example() const;
 
   TensorSpec infer(Inputs in) const { return in[0].with(shape_in(in[0].shape)); }
   std::optional<View> view(const TensorImpl& x, const TensorSpec& out) const;
   void compute(Backend& backend, Inputs in, const View& out) const { backend.copy(of(in[0]), out); }
+  Tensor batch(Batch& x) const;
   void transpose(Pullback& pull) const { pull.add_at_region(0, *this, pull.take_unrounded_gradient()); }
 };
 

@@ -21,6 +21,7 @@ struct RankElements {
   void compute(Backend& backend, Inputs in, const View& out) const {
     backend.rank_elements(ordering, in[0], out);
   }
+  static constexpr auto batch = batch_as_leading_axis;
 };
 
 Tensor rank_along(const Tensor& x, int axis, const RankElements& op) {

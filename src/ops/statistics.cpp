@@ -11,8 +11,15 @@ struct Norm : ReducedAxes {
   static constexpr const char* name = "norm";
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_everything;
-  Axes listed;  // `axes` again, as ops take them
 
+  // `axes`, as ops take them.
+  Axes axes_of(const Tensor& x) const {
+    Dims some;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (axes.contains(axis)) some.push_back(axis);
+    }
+    return some;
+  }
   TensorSpec infer(Inputs in) const {
     require_float(in[0].dtype);
     return reduced(in[0]);
@@ -20,10 +27,11 @@ struct Norm : ReducedAxes {
   // The largest magnitude is divided out, so that the squares neither overflow nor vanish.
   Tensor evaluate(Inputs in) const {
     const Tensor x = in.tensor(0);
-    const Tensor largest = max(abs(x), listed, true);
+    const Tensor largest = max(abs(x), axes_of(x), true);
     const Tensor scale = where(logical_and(largest > 0, is_finite(largest)), largest, 1);
-    return reshape(scale * sqrt(sum(square(x / scale), listed, true)), reduced(in[0]).shape);
+    return reshape(scale * sqrt(sum(square(x / scale), axes_of(x), true)), reduced(in[0]).shape);
   }
+  Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   // Dividing by infinity where the norm is 0 makes every derivative 0 there.
   Tensor times_direction(Tensor factor, const SavedValues& v) const {
     const Tensor length = aligned(v.output(), v.input(0).shape());
@@ -34,7 +42,7 @@ struct Norm : ReducedAxes {
     pull.add(0, times_direction(aligned(pull.take_gradient(), pull.input(0).shape()), pull));
   }
   Tensor jvp(Tensor tangent, const SavedValues& v) const {
-    return sum(times_direction(std::move(tangent), v), listed, keep_dims);
+    return sum(times_direction(std::move(tangent), v), axes_of(v.input(0)), keep_dims);
   }
 };
 
@@ -46,7 +54,7 @@ Tensor norm(Operand x, const Axes& axes, bool keep_dims) {
   const Call call(Norm::name, x);
   const Tensor& input = tensor_of(x);
   return call.result(
-      narrowed(apply(Norm{{AxisSet(axes, input.shape()), keep_dims}, axes}, widened(input)), input.dtype()));
+      narrowed(apply(Norm{{AxisSet(axes, input.shape()), keep_dims}}, widened(input)), input.dtype()));
 }
 
 Tensor variance(Operand x, const Axes& axes, bool keep_dims) {

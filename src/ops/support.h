@@ -9,6 +9,7 @@
 #include "tape/api/ops.h"
 #include "tape/core/fail.h"
 #include "tape/dispatch/apply.h"
+#include "tape/dispatch/batch.h"
 #include "tape/dispatch/call.h"
 
 namespace tape::detail {
@@ -67,6 +68,8 @@ Tensor identity(Operand x);
 Tensor sum_to_shape(Tensor x, const Shape& shape);
 // Swaps two axes, as a view.
 Tensor swap_axes(Operand x, int first, int second);
+// Makes `count` axes that start at `from` start at `to`, as a view.
+Tensor move_axes(Operand x, int from, int to, int count = 1);
 // Moves `axes` to the end, and makes one axis of them.
 Tensor flatten_to_end(const Tensor& x, AxisSet axes);
 // 1 where x is the maximum or minimum `extreme`. NaN always is.

@@ -16,10 +16,15 @@ struct Doubling {
 struct ClassOnly : Doubling {
   [[maybe_unused]] static constexpr RuleClass rule_class = RuleClass::linear;
 };
+struct Unbatched : ClassOnly {
+  static void transpose(Pullback& /*pull*/) {}
+};
 struct Complete : ClassOnly {
+  static constexpr auto batch = batch_as_leading_axis;
   static void transpose(Pullback& pull) { pull.add(0, apply(Complete{}, pull.take_gradient())); }
 };
 struct WrongShape : ClassOnly {
+  static constexpr auto batch = batch_as_leading_axis;
   static void transpose(Pullback& pull) { pull.add(0, sum(pull.take_gradient())); }
 };
 
@@ -32,9 +37,11 @@ struct WithListedMember : WithHiddenMember {
 struct NotInTheList {
   [[maybe_unused]] static constexpr const char* name = "stranger";
   [[maybe_unused]] static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  [[maybe_unused]] static constexpr auto batch = batch_as_leading_axis;
 };
 
 static_assert(!OpDescriptor<Doubling> && !OpDescriptor<ClassOnly> && OpDescriptor<Complete>);
+static_assert(HasRule<Unbatched> && !OpDescriptor<Unbatched>);
 static_assert(!OpDescriptor<WithHiddenMember> && OpDescriptor<WithListedMember> && !Recordable<NotInTheList>);
 
 // Each output's derivative is read off the other.
@@ -45,6 +52,7 @@ struct SinAndCos {
   static constexpr Saves saves = saves_output;
   static constexpr InputMask reusable = every_input;
 
+  static constexpr auto batch = batch_as_leading_axis;
   static Specs infer(Inputs in) { return {in[0], in[0]}; }
   static void compute(Backend& backend, Inputs in, Views out) {
     backend.elementwise(ElementOp::cos, in.views(), *out[1]);

@@ -1,6 +1,7 @@
 // The arguments or the results of a user's function, as one flat list.
 #pragma once
 
+#include <concepts>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -76,6 +77,20 @@ Bundle call_with_bundle(void* function, Bundle arguments) {
     add_to_bundle(results, std::apply(*static_cast<F*>(function), std::move(values)));
   }
   return results;
+}
+
+template <class F, class... Arguments>
+concept TakesBundle =
+    ((OneTensor<Arguments> || TensorVector<Arguments>) && ...) && std::invocable<F&, Bundled<Arguments>...>;
+
+// What F would give, from a `transform` that takes F's erased call and the bundled arguments.
+template <class F, class Transform, class... Arguments>
+auto call_through_bundles(const Transform& transform, const Arguments&... arguments) {
+  using Result = std::invoke_result_t<F&, Bundled<Arguments>...>;
+  Bundle given;
+  (add_to_bundle(given, arguments), ...);
+  Bundle results = transform(call_with_bundle<F, Bundled<Arguments>...>, std::move(given));
+  if constexpr (!std::is_void_v<Result>) return BundleReader(results).take<Bundled<Result>>();
 }
 
 }  // namespace tape::detail

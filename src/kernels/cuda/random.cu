@@ -4,25 +4,34 @@
 namespace tape::detail::cuda {
 namespace {
 
+// Each generator gives `count` elements.
 template <class Sampler>
-__global__ void random_kernel(const Sampler sampler, const std::uint64_t* state, std::int64_t count,
-                              bool packed, std::byte* out) {
+__global__ void random_kernel(const Sampler sampler, const RngState* states, std::int64_t generators,
+                              std::int64_t count, bool packed, std::byte* out) {
   using Element = typename Sampler::Element;
   using Elements = Pack<Element, Sampler::per_block>;
-  const RngState words{state[0], state[1]};
-  for (const std::int64_t block : thread_share(divide_up(count, Sampler::per_block))) {
-    Elements{sampler(philox(words, block))}.store(out + block * sizeof(Elements), sizeof(Element),
-                                                  count - block * Sampler::per_block, packed);
+  const std::int64_t blocks = divide_up(count, Sampler::per_block);
+  for (const std::int64_t position : thread_share(generators * blocks)) {
+    const std::int64_t row = generators == 1 ? 0 : position / blocks;
+    const std::int64_t block = position - row * blocks;
+    const std::int64_t first = block * Sampler::per_block;
+    Elements{sampler(philox(states[row], block))}.store(out + (row * count + first) * sizeof(Element),
+                                                        sizeof(Element), count - first, packed);
   }
 }
 
 }  // namespace
 
 void CudaBackend::random(const Distribution& distribution, const View& state, const View& out) {
+  if (out.size == 0) return;
   const Queue queue(gpu_);
+  const std::int64_t generators = state.size / 2;
+  const std::int64_t count = out.size / generators;
   visit_sampler(distribution, out.dtype, [&]<class Sampler>(const Sampler& sampler) {
-    queue.launch(random_kernel<Sampler>, grid_for(divide_up(out.size, Sampler::per_block)), sampler,
-                 state.as<std::uint64_t>(), out.size, Alignment(out.data).bytes() == widest_access, out.data);
+    const bool packed =
+        Alignment(out.data).bytes() == widest_access && (generators == 1 || count % Sampler::per_block == 0);
+    queue.launch(random_kernel<Sampler>, grid_for(generators * divide_up(count, Sampler::per_block)), sampler,
+                 state.as<const RngState>(), generators, count, packed, out.data);
   });
 }
 

@@ -25,14 +25,25 @@ class Recorder::BackwardPass : Pinned {
     tape_.in_backward_pass_ = false;
   }
 
-  TensorList run() {
-    check_seeds(request_.targets, request_.seeds);
-    find_slots();
-    prepare_backprop(targets_, sources_, plan_);
-    for (std::size_t i = 0; i < sources_.size(); ++i) {
-      if (request_.unconnected == Unconnected::error && !connected(i)) fail_unconnected(i);
+  PassSurvey survey() {
+    prepare();
+    PassSurvey found;
+    for (const Slot* slot : plan_.reached) {
+      if (!slot->wanted) continue;
+      found.gradient_bytes += element_count(slot->spec.shape) * size_of(slot->spec.dtype);
+      found.highest_rank = std::max(found.highest_rank, slot->spec.rank());
     }
-    // Up to here a refusal leaves the tape as it was.
+    for (Entry* entry : plan_.entries) {
+      const OpType& type = *entry->type;
+      found.calls_functions = found.calls_functions || type.batch == nullptr;
+      found.has_effects = found.has_effects || (type.compute == nullptr && type.structure != nullptr &&
+                                                type.structure(entry->attributes()).kind == OpKind::effect);
+    }
+    return found;
+  }
+
+  TensorList run() {
+    prepare();
     ends_tape_ = !tape_.options_.persistent;
     const bool last = ends_tape_ && !request_.more_follow;
     initial_gradients(request_.targets, targets_, request_.seeds);
@@ -46,6 +57,16 @@ class Recorder::BackwardPass : Pinned {
   }
 
  private:
+  // A refusal here leaves the tape as it was.
+  void prepare() {
+    check_seeds(request_.targets, request_.seeds);
+    find_slots();
+    prepare_backprop(targets_, sources_, plan_);
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      if (request_.unconnected == Unconnected::error && !connected(i)) fail_unconnected(i);
+    }
+  }
+
   // A target that the tape does not know gets a slot for this pass, because it may be a source too.
   void find_slots() {
     for (const Source& target : request_.targets) {
@@ -109,14 +130,23 @@ class Recorder::BackwardPass : Pinned {
   bool ends_tape_ = false;
 };
 
-TensorList Recorder::gradients(const GradientRequest& request) {
+void Recorder::prepare_to_answer() {
   require_idle();
   if (used_up_) {
     fail<GradientError>(
         "this tape has answered once, and is used up; make it with {{.persistent = true}} to ask again");
   }
   collect_remote_releases();
+}
+
+TensorList Recorder::gradients(const GradientRequest& request) {
+  prepare_to_answer();
   return BackwardPass(*this, request).run();
+}
+
+PassSurvey Recorder::survey(const GradientRequest& request) {
+  prepare_to_answer();
+  return BackwardPass(*this, request).survey();
 }
 
 }  // namespace tape::detail

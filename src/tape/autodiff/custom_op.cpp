@@ -7,10 +7,13 @@
 #include "tape/api/gradient_tape.h"
 #include "tape/api/trace_error.h"
 #include "tape/api/transforms.h"
+#include "tape/batch/boundary.h"
+#include "tape/batch/example_loop.h"
 #include "tape/core/fork.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/observer.h"
 #include "tape/dispatch/tracing.h"
+#include "tape/functional.h"
 
 namespace tape {
 namespace detail {
@@ -60,6 +63,7 @@ struct UserRule {
   std::string name;
   Backward backward;
   CustomOpOptions options;
+  std::size_t output_count = 0;
 };
 
 // Ties the gradients of a first_order_only op to what they came from, so that differentiating them is
@@ -70,11 +74,40 @@ struct FirstOrderGradients {
   std::shared_ptr<const UserRule> rule;
 
   void attributes(AttributeList& list) const { list.identity(rule.get()); }
+  FirstOrderGradients batch(const Boundary& /*boundary*/) const { return *this; }
   [[noreturn]] void vjp(Pullback& /*pull*/) const {
     fail<GradientError>("'{}' is first_order_only, so it has neither higher derivatives nor forward mode",
                         rule->name);
   }
 };
+
+// What a backward function is given, as one list: the outputs' gradients, the inputs and the outputs.
+Tensors in_one_list(Tensors all, const Tensors& inputs, const Tensors& outputs) {
+  for (const Tensors* more : {&inputs, &outputs}) all.insert(all.end(), more->begin(), more->end());
+  return all;
+}
+
+Tensors call_backward(const UserRule& rule, const Tensors& all) {
+  const auto count = static_cast<std::ptrdiff_t>(rule.output_count);
+  const Tensors inputs(all.begin() + count, all.end() - count);
+  const Tensors gradients = run_unchecked([&] {
+    return rule.backward({all.begin(), all.begin() + count}, inputs, {all.end() - count, all.end()});
+  });
+  if (gradients.size() != inputs.size()) {
+    fail<GradientError>("the backward function of '{}' gave {} gradients for {} inputs", rule.name,
+                        gradients.size(), inputs.size());
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const TensorSpec& wanted = spec_of(inputs[i]);
+    if (!gradients[i].defined() || !is_float(wanted.dtype)) continue;
+    if (const TensorSpec& given = spec_of(gradients[i]); given != wanted) {
+      fail<GradientError>("the backward function of '{}' gave {} {} on {} for input {}, which is {} {} on {}",
+                          rule.name, given.dtype, given.shape, given.device, i, wanted.dtype, wanted.shape,
+                          wanted.device);
+    }
+  }
+  return gradients;
+}
 
 struct CustomOp {
   static constexpr const char* name = "custom_op";
@@ -84,54 +117,88 @@ struct CustomOp {
 
   void attributes(AttributeList& list) const { list.identity(rule.get()); }
 
-  Tensors run_backward(const Tensors& output_gradients, const Tensors& inputs, const Tensors& outputs) const {
+  CustomOp with_rule(Backward backward, std::size_t outputs) const {
+    return {std::make_shared<const UserRule>(UserRule{rule->name, std::move(backward), {}, outputs})};
+  }
+
+  CustomOp batch(const Boundary& boundary) const {
+    const MultiFunction of_all =
+        boundary.between(rule->output_count, rule->output_count).around([op = *this](const Tensors& all) {
+          return op.gradients_of(all);
+        });
+    const auto backward = [boundary, of_all](const Tensors& g, const Tensors& inputs, const Tensors& outputs) {
+      Tensors gradients = of_all(in_one_list(g, inputs, outputs));
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!boundary.maps(i) && gradients[i].defined() && is_float(inputs[i].dtype()))
+          gradients[i] = sum(gradients[i], 0);
+      }
+      return gradients;
+    };
+    return with_rule(backward, rule->output_count);
+  }
+
+  Tensors run_backward(const Tensors& all) const {
     std::optional<NoRecording> unrecorded;
     std::optional<HostReadGuard> guard;
     if (rule->options.first_order_only) {
+      note_opaque_rule();
       unrecorded.emplace();
     } else if (checks_strictly()) {
       guard.emplace(rule->name);
     }
-    return run_unchecked([&] { return rule->backward(output_gradients, inputs, outputs); });
+    if (this_thread.mapper == nullptr) return call_backward(*rule, all);
+    ExampleLoop loop;
+    Tensors gradients = loop.call([&](const Tensors& in) { return call_backward(*rule, in); }, all);
+    for (std::size_t i = 0; loop.has_looped() && i < gradients.size(); ++i) {
+      const PausedObservers others([&](const Observer& observer) { return !loop.is_hidden_from(observer, i); });
+      if (gradients[i].defined() && std::ranges::any_of(all, is_tracked)) observe_looped(all, i, gradients[i]);
+    }
+    return gradients;
   }
 
-  Tensors gradients_of(const Tensors& output_gradients, const Tensors& inputs, const Tensors& outputs) const {
+  // To the tapes inside a vmap, a gradient that a loop has made is the result of one more custom op.
+  void observe_looped(const Tensors& all, std::size_t i, Tensor& gradient) const {
+    const auto backward = [own = rule, i](const Tensors& g, const Tensors& inputs, const Tensors& outputs) {
+      const auto function = [&](const Tensors& in) {
+        const Tensor result = call_backward(*own, in)[i];
+        return Tensors{result.defined() ? result : zeros_like(outputs[0])};
+      };
+      return vjps(function, inputs, g).second;
+    };
+    Tensors outputs = {std::move(gradient)};
+    observe_call(with_rule(backward, 1), all, outputs);
+    gradient = std::move(outputs[0]);
+  }
+
+  Tensors gradients_of(const Tensors& all) const {
     std::optional<Tensors> traced;
-    if (this_thread.tracer != nullptr) traced = call_on_every_run(output_gradients, inputs, outputs);
-    Tensors gradients = traced ? std::move(*traced) : run_backward(output_gradients, inputs, outputs);
-    if (rule->options.first_order_only) tie_to_origins(gradients, {&output_gradients, &inputs, &outputs});
+    if (this_thread.tracer != nullptr) traced = call_on_every_run(all);
+    Tensors gradients = traced ? std::move(*traced) : run_backward(all);
+    if (rule->options.first_order_only) tie_to_origins(gradients, all);
     return gradients;
   }
 
   // Nothing, where the backward function has to be traced as ops: if a higher derivative needs to see them,
   // or if it captures a traced tensor.
-  std::optional<Tensors> call_on_every_run(const Tensors& output_gradients, const Tensors& inputs,
-                                           const Tensors& outputs) const {
-    Tensors all = output_gradients;
-    for (const Tensors* more : {&inputs, &outputs}) all.insert(all.end(), more->begin(), more->end());
+  std::optional<Tensors> call_on_every_run(const Tensors& all) const {
     if (!rule->options.first_order_only && std::ranges::any_of(all, is_tracked)) return std::nullopt;
-    const auto backward = [op = *this, count = std::ssize(outputs)](const Tensors& in) {
-      return op.gradients_of({in.begin(), in.begin() + count}, {in.begin() + count, in.end() - count},
-                             {in.end() - count, in.end()});
-    };
     try {
-      return this_thread.tracer->call(backward, all);
+      return call_in_program([op = *this](const Tensors& in) { return op.gradients_of(in); }, all);
     } catch (const TraceError&) {
       return std::nullopt;
     }
   }
 
-  void tie_to_origins(Tensors& gradients, std::initializer_list<const Tensors*> origins) const {
-    InputList list;
-    for (const Tensors* group : origins) {
-      for (const Tensor& origin : *group) list.add(origin);
+  void tie_to_origins(Tensors& gradients, const Tensors& origins) const {
+    Tensors given;
+    for (const Tensor& gradient : gradients) {
+      if (gradient.defined()) given.push_back(detached(gradient));
     }
-    TensorList given;
+    observe_call(FirstOrderGradients{rule}, origins, given);
+    auto next = given.begin();
     for (Tensor& gradient : gradients) {
-      if (gradient.defined()) given.push_back(gradient = detached(gradient));
+      if (gradient.defined()) gradient = std::move(*next++);
     }
-    const FirstOrderGradients op{rule};
-    observe_op({&op_type<FirstOrderGradients>, &op}, list.inputs(), span_of(given));
   }
 
   void vjp(Pullback& pull) const {
@@ -144,24 +211,20 @@ struct CustomOp {
       Tensor g = pull.take_gradient(i);
       output_gradients.push_back(g.defined() ? std::move(g) : constant(0, pull.output_spec(i)));
     }
-    Tensors gradients = gradients_of(output_gradients, inputs, outputs);
-    if (gradients.size() != inputs.size()) {
-      fail<GradientError>("the backward function of '{}' gave {} gradients for {} inputs", rule->name,
-                          gradients.size(), inputs.size());
-    }
+    Tensors gradients = gradients_of(in_one_list(std::move(output_gradients), inputs, outputs));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (!gradients[i].defined()) continue;
-      const TensorSpec& given = spec_of(gradients[i]);
-      const TensorSpec& wanted = spec_of(inputs[i]);
-      if (is_float(wanted.dtype) && given != wanted) {
-        fail<GradientError>(
-            "the backward function of '{}' gave {} {} on {} for input {}, which is {} {} on {}", rule->name,
-            given.dtype, given.shape, given.device, i, wanted.dtype, wanted.shape, wanted.device);
-      }
-      if (pull.needs(i)) pull.add(i, std::move(gradients[i]));
+      if (!gradients[i].defined() || !pull.needs(i)) continue;
+      // It ignores the outputs' gradients.
+      if (this_thread.mapper != nullptr && !Batcher::innermost()->maps(gradients[i])) note_opaque_rule();
+      pull.add(i, std::move(gradients[i]));
     }
   }
 };
+
+Tensors run_forward(const MultiFunction& forward, const Tensors& inputs) {
+  return run_unchecked(
+      [&] { return this_thread.mapper != nullptr ? ExampleLoop().call(forward, inputs) : forward(inputs); });
+}
 
 }  // namespace
 }  // namespace detail
@@ -176,21 +239,20 @@ Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunct
   using namespace detail;
   const Call call(lasting_name(name), inputs, where);
   if (!forward || !backward) fail("needs both a forward and a backward function");
-  const InputList list(inputs);
-  const CustomOp op{
-      std::make_shared<const UserRule>(UserRule{std::string(name), std::move(backward), options})};
+  if (!std::ranges::all_of(inputs, &Tensor::defined)) fail_undefined();
+  const auto rule = std::make_shared<UserRule>(UserRule{std::string(name), std::move(backward), options});
   Tensors outputs;
   if (this_thread.tracer != nullptr) {
-    const auto whole_op = [forward, rule = op.rule, where](const Tensors& in) {
+    const auto whole_op = [forward, rule, where](const Tensors& in) {
       return custom_op(rule->name, in, forward, rule->backward, rule->options, where);
     };
-    outputs = this_thread.tracer->call(whole_op, inputs);
+    outputs = call_in_program(whole_op, inputs);
   } else {
     const NoRecording unrecorded;
-    for (const Tensor& result : run_unchecked([&] { return forward(inputs); }))
-      outputs.push_back(call.result(detached(result)));
+    for (const Tensor& result : run_forward(forward, inputs)) outputs.push_back(call.result(detached(result)));
   }
-  observe_op({&op_type<CustomOp>, &op}, list.inputs(), outputs);
+  rule->output_count = outputs.size();
+  observe_call(CustomOp{rule}, inputs, outputs);
   return outputs;
 }
 

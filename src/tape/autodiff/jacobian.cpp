@@ -1,47 +1,165 @@
+// A Jacobian's rows are a backward pass, mapped over unit seeds. That pass is linear in its seed, so if there
+// are fewer columns it is recorded once, and the columns are the rows of its own Jacobian. Neither way calls
+// the user's function again.
 #include "tape/autodiff/jacobian.h"
 
-#include "ops/support.h"
+#include "ops/slice.h"
+#include "tape/batch/batcher.h"
+#include "tape/core/thresholds.h"
 
 namespace tape {
+namespace detail {
+namespace {
 
-Tensor detail::jacobian_by_rows(Recorder& tape, const Tensor& target, const Source& source, bool batched,
-                                Unconnected unconnected) {
+// The backward passes from one target to one source. Without `batched`, each is one example.
+class Passes {
+ public:
+  Passes(Recorder& tape, const Tensor& target, Source source, bool batched, Unconnected unconnected)
+      : tape_(tape),
+        target_(target),
+        source_(std::move(source)),
+        batch_axes_(batched ? 1 : 0),
+        unconnected_(unconnected),
+        survey_(tape.survey({{&target_, 1}, {&source_, 1}, {}, unconnected})) {}
+
+  std::int64_t examples() const { return extent_product(target().shape, 0, batch_axes_); }
+  std::int64_t rows() const { return extent_product(target().shape, batch_axes_, target().rank()); }
+  std::int64_t columns() const { return extent_product(source().shape, batch_axes_, source().rank()); }
+
+  Tensor gradient(const Tensor& seed, bool more_follow) const {
+    return tape_.gradients({{&target_, 1}, {&source_, 1}, {&seed, 1}, unconnected_, more_follow})[0];
+  }
+
+  // [rows, examples, columns]
+  Tensor all_rows() const {
+    // What a user's function holds is known only once it has run.
+    std::int64_t chunk = survey_.calls_functions ? 2 : std::max<std::int64_t>(rows_within(survey_.gradient_bytes), 2);
+    Tensor whole;
+    for (std::int64_t first = 0; first < rows();) {
+      const auto level = std::make_shared<MapLevel>(may_map() ? std::min(chunk, rows() - first) : 1);
+      Tensor part = some_rows(first, level, first + level->size < rows());
+      if (level->size == rows()) return part;
+      if (first == 0) whole = filled(spec_of(part).with(with_extent(part.shape(), 0, rows())), 0);
+      whole = set_region(std::move(whole), {{Slice{0, first, level->size}}}, part);
+      first += level->size;
+      if (level->size > 1) chunk = rows_within(level->peak_bytes);
+    }
+    return whole;
+  }
+
+  bool columns_are_cheaper() const {
+    constexpr std::int64_t extra_passes = 2;
+    if (columns() + extra_passes >= rows() || !may_map() || !is_float(target().dtype)) return false;
+    if (!survey_.calls_functions) return true;
+    // Users' rules are tried first. A trace cannot see into them.
+    if (this_thread.tracer != nullptr) return false;
+    const Trial trial;
+    const auto level = std::make_shared<MapLevel>(2);
+    some_rows(0, level, true);
+    return !level->has_opaque_rule;
+  }
+
+  // [columns, examples, rows]
+  Tensor all_columns() const {
+    GradientTape transposer({.watch_accessed_variables = false});
+    const Tensor seed = constant(0, target());
+    transposer.watch(seed);
+    const Tensor pulled = gradient(seed, false);
+    return Passes(recorder_of(transposer), pulled, seed, batch_axes_ > 0, Unconnected::zero).all_rows();
+  }
+
+  // One pass from the even examples must leave the odd ones alone, but for rounding.
+  void refuse_shared_source() const {
+    if (examples() < 2 || survey_.has_effects || !is_float(target().dtype)) return;
+    const Trial trial;
+    const Tensor positions = reshape(counting(examples() * rows(), target().device), {examples(), rows()});
+    const Tensor weights = where(mod(floor_divide(positions, rows()), 2) == 0, mod(positions * 7, 11) + 1, 0);
+    const Tensor seed = reshape(cast(cast(weights, DType::float32) / 16, target().dtype), target().shape);
+    const Tensor sizes = abs(widened(gradient(seed, true)));
+    const Tensor own = max(slice(sizes, 0, 0, INT64_MAX, 2));
+    const Tensor holds = !(max(slice(sizes, 0, 1, INT64_MAX, 2)) > own * (is_half(source().dtype) ? 0.05 : 1e-3));
+    checked(holds, holds,
+            "one example's target depends on another's part of the source, so the examples share the source or "
+            "affect each other; use jacobian, or vmap of grad for the gradient of each example");
+  }
+
+ private:
+  // A pass that is only looked at: no tape records it, and what users' rules assign is put back.
+  struct Trial {
+    Trial() = default;
+    NoRecording unrecorded;
+    Transaction uncommitted;
+  };
+
+  const TensorSpec& target() const { return spec_of(target_); }
+  const TensorSpec& source() const { return spec_of(source_); }
+
+  // Rules need some axes to spare. Ranks with other shapes must still agree on each collective.
+  bool may_map() const {
+    constexpr int spare_axes = 4;
+    return survey_.highest_rank + spare_axes <= static_cast<int>(max_rank) && !survey_.has_effects;
+  }
+
+  std::int64_t rows_within(std::int64_t bytes_of_one) const {
+    std::int64_t budget =
+        target().device == Device::cpu() ? thresholds.jacobian_chunk_bytes : thresholds.device_jacobian_chunk_bytes;
+    for (const Mapper* mapper = this_thread.mapper; mapper != nullptr; mapper = mapper->outer())
+      budget /= std::max<std::int64_t>(mapper->level()->size, 1);
+    return std::max<std::int64_t>(budget / std::max<std::int64_t>(bytes_of_one, 1), 1);
+  }
+
+  Tensor some_rows(std::int64_t first, const std::shared_ptr<MapLevel>& level, bool more_follow) const {
+    Tensor units = one_hot(counting(level->size, target().device) + first, rows(), target().dtype);
+    const auto row_for = [&](Tensor unit) {
+      unit = broadcast_to(reshape(std::move(unit), dims_from(target().shape, batch_axes_)), target().shape);
+      return reshape(gradient(unit, more_follow), {examples(), columns()});
+    };
+    if (level->size == 1) return expand_dims(row_for(std::move(units)), 0);
+    Tensor row;
+    {
+      const Batcher inside(level);
+      row = row_for(mapped_tensor(level, std::move(units)));
+    }
+    return examples_of(*level, row);
+  }
+
+  Recorder& tape_;
+  Source target_, source_;
+  int batch_axes_;
+  Unconnected unconnected_;
+  PassSurvey survey_;
+};
+
+}  // namespace
+
+Tensor jacobian_on(Recorder& tape, const Tensor& target, const Source& source, bool batched,
+                   Unconnected unconnected) {
   const TensorSpec& x = spec_of(source);
-  const int batch_axes = batched ? 1 : 0;
   if (batched && (target.rank() == 0 || x.rank() == 0 || target.dim(0) != x.shape[0])) {
     fail("shapes {} and {} must start with the same count of examples", target.shape(), x.shape);
   }
-  const Shape shape = joined(dims_of(target.shape()), dims_from(x.shape, batch_axes));
-  const Shape example = dims_from(target.shape(), batch_axes);
-  const std::int64_t count = element_count(shape) == 0 ? 0 : element_count(example);
-  const Source end(target);
-  GradientRequest request{.targets = {&end, 1}, .sources = {&source, 1}, .unconnected = unconnected};
-  if (count == 0) {
-    tape.gradients(request);
+  const Shape shape = joined(dims_of(target.shape()), dims_from(x.shape, batched ? 1 : 0));
+  const Passes passes(tape, target, source, batched, unconnected);
+  if (element_count(shape) == 0) {
+    passes.gradient({}, false);
     return filled(x.with(shape), 0);
   }
-
-  const Tensor positions = reshape(counting(count, target.device()), example);
-  const Shape flat =
-      batched ? Shape{x.shape[0], -1} : Shape{-1};  // so that stacking cannot pass the highest rank
-  Tensors rows;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const Tensor seed = broadcast_to(cast(equal(positions, i), target.dtype()), target.shape());
-    request.seeds = {&seed, 1};
-    request.more_follow = i + 1 < count;
-    rows.push_back(reshape(tape.gradients(request)[0], flat));
-  }
-  return reshape(stack(rows, batch_axes), shape);
+  if (batched) passes.refuse_shared_source();
+  return reshape(passes.columns_are_cheaper() ? move_axes(passes.all_columns(), 0, 2)
+                                              : move_axes(passes.all_rows(), 0, 1),
+                 shape);
 }
+
+}  // namespace detail
 
 Tensor GradientTape::jacobian(const Tensor& target, const detail::Source& source) {
   const detail::Call call("jacobian");
-  return detail::jacobian_by_rows(detail::recorder_of(*this), target, source, false, Unconnected::error);
+  return detail::jacobian_on(detail::recorder_of(*this), target, source, false, Unconnected::error);
 }
 
 Tensor GradientTape::batch_jacobian(const Tensor& target, const detail::Source& source) {
   const detail::Call call("batch_jacobian");
-  return detail::jacobian_by_rows(detail::recorder_of(*this), target, source, true, Unconnected::error);
+  return detail::jacobian_on(detail::recorder_of(*this), target, source, true, Unconnected::error);
 }
 
 }  // namespace tape

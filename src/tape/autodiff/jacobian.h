@@ -4,8 +4,8 @@
 
 namespace tape::detail {
 
-// One backward pass for each element of the target, or of one example if `batched`.
-Tensor jacobian_by_rows(Recorder& tape, const Tensor& target, const Source& source, bool batched,
-                        Unconnected unconnected);
+// Of the recorded target. If `batched`, there is one for each example along axis 0.
+Tensor jacobian_on(Recorder& tape, const Tensor& target, const Source& source, bool batched,
+                   Unconnected unconnected);
 
 }  // namespace tape::detail

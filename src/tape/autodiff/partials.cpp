@@ -2,6 +2,7 @@
 
 #include "ops/support.h"
 #include "tape/api/gradient_tape.h"
+#include "tape/core/mapped.h"
 
 namespace tape::detail {
 
@@ -22,7 +23,7 @@ Tensor wide_times_partial(OpRef op, std::size_t input, Tensor factor, const Save
 void refuse_hidden_infinity(OpRef op, std::size_t input, const Tensor& factor, const SavedValues& saved) {
   const NoRecording unrecorded;
   const Tensor slope = wide_times_partial(op, input, constant(1, spec_of(factor)), saved);
-  if (!slope.defined() || !any((factor == 0) & (abs(slope) == unbounded)).item<bool>()) return;
+  if (!slope.defined() || !any(all_examples((factor == 0) & (abs(slope) == unbounded))).item<bool>()) return;
   fail<NumericsError>(
       "a gradient or tangent of 0 meets an infinite slope, in shape {}. The product is taken as 0, which "
       "need not be "

@@ -5,6 +5,7 @@
 #include "ops/support.h"
 #include "tape/api/transforms.h"
 #include "tape/autodiff/recorder.h"
+#include "tape/batch/boundary.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/state.h"
 #include "tape/dispatch/tracing.h"
@@ -17,7 +18,9 @@ struct Journal {
   MultiFunction function;
   Device device = default_device();
   Variables reads;
-  Tensors checksums;  // one for each result
+  // One for each result.
+  Specs specs;
+  Tensors checksums;
 };
 
 // If something that the function captured by reference has changed, the second run computes other values, and
@@ -37,6 +40,10 @@ void check_checksums(const Tensor& first, const Tensor& second) {
 }
 
 Tensor hidden_from_tapes(const Tensor& x) {
+  if (impl_of(x).mapped) {
+    const MappedStorage& mapping = mapping_of(impl_of(x));
+    return mapped_tensor(mapping.level, hidden_from_tapes(mapping.examples));
+  }
   return this_thread.tracer != nullptr ? this_thread.tracer->hide(x) : detached(x);
 }
 
@@ -117,13 +124,31 @@ class SecondRun final : public Sandbox {
   std::uint64_t first_identity_ = new_identity();
 };
 
+// `values` are the function's inputs, and then what it read.
+Tensors run_again(const Journal& journal, const Tensors& values) {
+  const auto first_read = values.end() - std::ssize(journal.reads);
+  const DeviceScope scope(journal.device);
+  Tensors outputs = SecondRun(journal, {first_read, values.end()}).run({values.begin(), first_read});
+  if (outputs.size() != journal.specs.size()) fail_to_repeat("gave another count of results");
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (spec_of(outputs[i]) != journal.specs[i]) fail_to_repeat("gave another shape or dtype");
+    check_checksums(journal.checksums[i], checksum_of(outputs[i]));
+  }
+  return outputs;
+}
+
 struct Recompute {
   static constexpr const char* name = "recompute";
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_inputs;
-  std::shared_ptr<const Journal> journal;
+  std::shared_ptr<const MultiFunction> second_run;
 
-  void attributes(AttributeList& list) const { list.identity(journal.get()); }
+  void attributes(AttributeList& list) const { list.identity(second_run.get()); }
+  // The tape is then outside the vmap, so shared weights get one gradient, and not one for each example.
+  Recompute batch(const Boundary& boundary) const {
+    const auto run = [inner = second_run](const Tensors& values) { return (*inner)(values); };
+    return {std::make_shared<const MultiFunction>(boundary.around(run))};
+  }
   void vjp(Pullback& pull) const {
     GradientTape tape({.watch_accessed_variables = false});
     Tensors values;
@@ -134,16 +159,11 @@ struct Recompute {
       sources.push_back(values.back());
       tape.watch(values.back());
     }
-    const auto first_read = values.end() - std::ssize(journal->reads);
-    const DeviceScope scope(journal->device);
-    const Tensors outputs = SecondRun(*journal, {first_read, values.end()}).run({values.begin(), first_read});
-    if (outputs.size() != pull.output_count()) fail_to_repeat("gave another count of results");
+    const Tensors outputs = (*second_run)(values);
 
     SmallVector<Source, 4> targets;
     TensorList seeds;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (spec_of(outputs[i]) != pull.output_spec(i)) fail_to_repeat("gave another shape or dtype");
-      check_checksums(journal->checksums[i], checksum_of(outputs[i]));
       Tensor g = pull.take_gradient(i);
       if (!g.defined()) continue;
       targets.push_back(outputs[i]);
@@ -177,10 +197,13 @@ Tensors recompute(MultiFunction function, const Tensors& inputs, detail::Locatio
       fail<GradientError>(
           "a result depends on a watched tensor that the function captures; pass it in the inputs");
     output = hidden_from_tapes(output);
-    if (recorded) journal->checksums.push_back(checksum_of(output));
+    if (!recorded) continue;
+    journal->specs.push_back(spec_of(output));
+    journal->checksums.push_back(checksum_of(output));
   }
-  const Recompute op{std::move(journal)};
-  observe_op({&op_type<Recompute>, &op}, InputList(op_inputs).inputs(), outputs);
+  if (!recorded) return outputs;
+  const auto second_run = [journal](const Tensors& values) { return run_again(*journal, values); };
+  observe_call(Recompute{std::make_shared<const MultiFunction>(second_run)}, op_inputs, outputs);
   return outputs;
 }
 

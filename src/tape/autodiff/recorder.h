@@ -13,6 +13,14 @@ struct GradientRequest {
   bool more_follow = false;  // keeps a one-shot tape for another request
 };
 
+// What a backward pass would meet.
+struct PassSurvey {
+  std::int64_t gradient_bytes = 0;  // of all, whether or not they would be alive together
+  int highest_rank = 0;
+  bool calls_functions = false;  // of a custom_op or a recompute
+  bool has_effects = false;
+};
+
 class Recorder final : public Observer {
  public:
   explicit Recorder(TapeOptions options) : Observer(false), options_(options) {}
@@ -20,6 +28,7 @@ class Recorder final : public Observer {
   void watch(const Source& source);
   // One result for each source.
   TensorList gradients(const GradientRequest& request);
+  PassSurvey survey(const GradientRequest& request);
   void stop();
   void reset();
   Variables watched_variables() const { return {variables_.begin(), variables_.end()}; }
@@ -43,6 +52,7 @@ class Recorder final : public Observer {
   void discard(Record* record) noexcept override;
   void discard_all() noexcept override;
   void require_idle() const;
+  void prepare_to_answer();
 
   TapeOptions options_;
   OpTape ops_;

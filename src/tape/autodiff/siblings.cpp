@@ -4,7 +4,7 @@ namespace tape::detail {
 namespace {
 
 Tensor twin_of(const Tensor& tensor) {
-  Tensor twin = detached(tensor);
+  Tensor twin = alias(impl_of(tensor), impl_of(tensor));
   impl_of(twin).identity = impl_of(tensor).identity;
   return twin;
 }

@@ -1,11 +1,14 @@
 #include "tape/autodiff/tensor_tape.h"
 
 #include "tape/core/fail.h"
+#include "tape/dispatch/mapping.h"
 
 namespace tape::detail {
 
 Slot* TensorTape::find(const Source& source) const {
-  return source.variable ? find(Access::cell(*source.variable)) : find(impl_of(source.tensor));
+  if (source.variable) return find(Access::cell(*source.variable));
+  require_inside_vmap(owner_, impl_of(source.tensor));
+  return find(impl_of(source.tensor));
 }
 
 Slot& TensorTape::watch(const Source& source) {

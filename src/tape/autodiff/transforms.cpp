@@ -65,7 +65,7 @@ std::pair<Tensor, Tensor> jvp(const Function& function, const Tensor& x, const T
 Tensor jacobian(const Function& function, const Tensor& x) {
   const detail::RecordedCall run("jacobian", function, x);
   const detail::Call call("jacobian");
-  return detail::jacobian_by_rows(detail::recorder_of(run.tape), run.value, run.argument, false,
+  return detail::jacobian_on(detail::recorder_of(run.tape), run.value, run.argument, false,
                                   Unconnected::zero);
 }
 

@@ -14,6 +14,8 @@ bool is_observed() {
   return observed;
 }
 
+bool is_inside_transform() { return this_thread.tracer != nullptr || this_thread.mapper != nullptr; }
+
 template <class Body>
 auto all_or_nothing(const Body& body) {
   Transaction transaction;
@@ -33,7 +35,7 @@ class CompiledCall {
     if (this_thread.numerics_checks > 0 ||
         (this_thread.interceptor != nullptr && this_thread.interceptor->lists_layers()))
       return call_function();
-    if (this_thread.tracer != nullptr) return join_outer_trace();
+    if (is_inside_transform()) return join_outer_transform();
     for (const Tensor& argument : arguments_.tensors) {
       if (argument.defined()) require_elements(impl_of(argument));
     }
@@ -71,17 +73,19 @@ class CompiledCall {
   Bundle replay(const CachedProgram& known) {
     if (needs_function(known)) return call_function();
     const std::span<const Tensor> arguments = span_of(arguments_.tensors);
-    if (known.way == Way::executable && this_thread.tracer == nullptr && !is_observed())
+    if (known.way == Way::executable && !is_inside_transform() && !is_observed())
       return finish(known, known.executable_for(arguments)->run(arguments));
     return finish(known, all_or_nothing([&] { return Interpreter(known.program, arguments).finish(); }));
   }
 
-  // It is not traced apart, because it may capture tensors of that trace.
-  Bundle join_outer_trace() {
+  // It is not traced apart, because it may capture tensors of that trace or vmap.
+  Bundle join_outer_transform() {
     const std::shared_ptr<const CachedProgram> known = cache_.find(arguments_);
     if (known == nullptr || known->way == Way::new_trace) return call_function();
-    for (const Program::Setting& setting : known->program->settings)
-      this_thread.tracer->note_setting(setting.address, setting.owner, setting.unchanged);
+    if (this_thread.tracer != nullptr) {
+      for (const Program::Setting& setting : known->program->settings)
+        this_thread.tracer->note_setting(setting.address, setting.owner, setting.unchanged);
+    }
     return replay(*known);
   }
 

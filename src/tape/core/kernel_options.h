@@ -33,7 +33,7 @@ constexpr std::int64_t border_source(Border border, std::int64_t position, std::
 struct Indexing {
   enum class Kind : std::uint8_t {
     slices,       // each index picks a slice across `axis`
-    coordinates,  // the last axis of the indices holds coordinates in the leading axes
+    coordinates,  // the last axis of the indices holds coordinates in the axes from `axis` on
     elements      // each index picks along `axis`, and its own position gives the other coordinates
   };
   Kind kind = Kind::slices;

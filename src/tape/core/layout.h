@@ -44,6 +44,7 @@ class AxisSet {
   bool contains(int axis) const { return ((bits_ >> axis) & 1U) != 0; }
   bool empty() const { return bits_ == 0; }
   void insert(int axis) { bits_ |= 1U << axis; }
+  void shift_by_one() { bits_ <<= 1; }
 
  private:
   std::uint32_t bits_ = 0;

@@ -1,5 +1,6 @@
 #include "tape/core/backend.h"
 #include "tape/core/fail.h"
+#include "tape/core/mapped.h"
 #include "tape/core/tensor_impl.h"
 #include "tape/core/thread_cache.h"
 #include "tape/core/thresholds.h"
@@ -108,6 +109,8 @@ Tensor alias(const TensorImpl& owner, const View& view) { return new_alias(owner
 
 Tensor detached(const Tensor& tensor) {
   const TensorImpl& impl = impl_of(tensor);
+  if (impl.mapped) [[unlikely]]
+    return mapped_tensor(mapping_of(impl).level, detached(mapping_of(impl).examples));
   return new_alias(impl, impl, impl.small_key);
 }
 

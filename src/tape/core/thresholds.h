@@ -68,7 +68,11 @@ struct Thresholds {
   // Values that have outgrown the caches, and may be cheaper to make again than to keep.
   std::int64_t least_repeated_bytes = 1 << 20;
 
+  // The gradients that a Jacobian holds at once, unless those of one row are more.
+  std::int64_t jacobian_chunk_bytes = 16 << 20;
+
   // CUDA.
+  std::int64_t device_jacobian_chunk_bytes = 256 << 20;
   std::int64_t device_patch_bytes = 64 << 20;
   std::int64_t device_running_sum = 8192;
   std::int64_t device_widened_elements = 1 << 24;

@@ -5,7 +5,12 @@
 
 namespace tape::detail {
 
-void fail_traced() {
+void fail_traced(const View& view) {
+  if (view.mapped) {
+    fail<TraceError>(
+        "this tensor stands for each example of a vmap, and is used outside it. Return it from the mapped "
+        "function");
+  }
   fail<TraceError>(
       "this tensor was made while a compiled function was traced, and has no elements. Return it from the "
       "function, or assign it to a Variable; if a custom_op captures it, pass it in the inputs");

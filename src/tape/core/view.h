@@ -39,15 +39,16 @@ struct View : TensorSpec {
   View broadcast(const Shape& to) const;
 
   bool dense = true;    // row-major with no gaps
-  bool traced = false;  // it stands for a value of a trace, and has no elements
+  bool traced = false;  // it has no elements, and stands for a value of a trace or for a mapped one
+  bool mapped = false;  // see mapped.h
   std::int64_t size;
   std::byte* data;
   Strides strides;
 };
 
-[[noreturn]] void fail_traced();
+[[noreturn]] void fail_traced(const View& view);
 inline void require_elements(const View& view) {
-  if (view.traced) fail_traced();
+  if (view.traced) fail_traced(view);
 }
 
 using Views = std::span<const View* const>;

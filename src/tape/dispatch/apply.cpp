@@ -1,6 +1,7 @@
 #include "tape/dispatch/apply.h"
 
 #include "tape/core/fail.h"
+#include "tape/dispatch/mapping.h"
 #include "tape/dispatch/observer.h"
 #include "tape/dispatch/tracing.h"
 
@@ -17,9 +18,9 @@ class Observation : Pinned {
     }
   }
 
-  [[gnu::always_inline]] void begin(const OpCall& call) {
+  [[gnu::always_inline]] void begin(const OpCall& call, std::uint64_t born_after = 0) {
     for_each_observer([&](Observer& observer) {
-      if (!observer.listening()) return;
+      if (!observer.listening() || observer.birth() <= born_after) return;
       interests_.reserve(interests_.size() + 1);
       if (Record* record = observer.begin_op(call))
         interests_.push_back({&observer, record, observer.runs_ops()});
@@ -62,12 +63,27 @@ class Observation : Pinned {
   return static_cast<Observer*>(tracker);
 }
 
-[[gnu::always_inline]] inline void check_inputs(OpRef op, const Inputs& inputs, Device device) {
+// Says whether any is mapped.
+[[gnu::always_inline]] inline bool check_inputs(OpRef op, const Inputs& inputs, Device device) {
+  bool mapped = false;
   for (const View* input : inputs.views()) {
     if (input->device != device && !op.type->crosses_devices)
       fail<DeviceError>("tensors on {} and {} do not mix; move one with to()", device, input->device);
-    if (input->traced && this_thread.runner == nullptr) fail_traced();
+    if (!input->traced) continue;
+    if (!input->mapped && this_thread.runner == nullptr) fail_traced(*input);
+    mapped = mapped || input->mapped;
   }
+  return mapped;
+}
+
+[[gnu::noinline]] TensorList hand_to_mapper(OpRef op, const Inputs& inputs,
+                                            std::span<const TensorSpec> specs) {
+  Mapper& mapper = mapper_of(inputs.views());
+  Observation observation;
+  observation.begin({op, inputs, specs}, mapper.newest_outer_birth());
+  TensorList outputs = mapper.run(op, inputs, specs);
+  observation.finish(op, span_of(outputs));
+  return outputs;
 }
 
 [[gnu::noinline]] TensorList hand_to_runner(OpRef op, const Inputs& inputs,
@@ -81,7 +97,7 @@ class Observation : Pinned {
 
 [[gnu::noinline]] Tensor infer_and_run(OpRef op, const Inputs& inputs) {
   const TensorSpec spec = op.type->infer(op.attributes, inputs);
-  check_inputs(op, inputs, spec.device);
+  if (check_inputs(op, inputs, spec.device)) return std::move(hand_to_mapper(op, inputs, {&spec, 1})[0]);
   if (this_thread.runner != nullptr) return std::move(hand_to_runner(op, inputs, {&spec, 1})[0]);
   if (next_listener(this_thread.trackers) == nullptr) return op.type->run(op.attributes, inputs, spec);
   Observation observation;
@@ -126,6 +142,12 @@ Tensor apply_small(OpRef op, const Inputs& inputs) {
 
 }  // namespace
 
+TensorList listed(Tensor&& output) {
+  TensorList outputs;
+  outputs.push_back(std::move(output));
+  return outputs;
+}
+
 Tensor apply_op(OpRef op, const Inputs& inputs) {
   if (op.type->element_op && inputs[0].small_key != 0 && this_thread.runner == nullptr) {
     if (inputs.size() == 1) return apply_small<1>(op, inputs);
@@ -135,9 +157,9 @@ Tensor apply_op(OpRef op, const Inputs& inputs) {
 }
 
 TensorList apply_several(OpRef op, const Inputs& inputs) {
-  if (op.type->infer_several == nullptr) return {apply_op(op, inputs)};
+  if (op.type->infer_several == nullptr) return listed(apply_op(op, inputs));
   const Specs specs = op.type->infer_several(op.attributes, inputs);
-  check_inputs(op, inputs, specs[0].device);
+  if (check_inputs(op, inputs, specs[0].device)) return hand_to_mapper(op, inputs, span_of(specs));
   if (this_thread.runner != nullptr) return hand_to_runner(op, inputs, span_of(specs));
   if (next_listener(this_thread.trackers) == nullptr)
     return op.type->run_several(op.attributes, inputs, specs);
@@ -148,11 +170,11 @@ TensorList apply_several(OpRef op, const Inputs& inputs) {
   return outputs;
 }
 
-void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs) {
+void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs, std::uint64_t born_after) {
   Specs specs;
   for (const Tensor& output : outputs) specs.push_back(spec_of(output));
   Observation observation;
-  observation.begin({op, inputs, span_of(specs)});
+  observation.begin({op, inputs, span_of(specs)}, born_after);
   observation.finish(op, outputs);
 }
 

@@ -11,8 +11,9 @@ namespace tape::detail {
 TensorList apply_several(OpRef op, const Inputs& inputs);
 // The short way for an op with one output, which apply_several() also takes.
 Tensor apply_op(OpRef op, const Inputs& inputs);
-// For an op whose outputs a user's function has made. They must be new tensors with no other handle.
-void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs);
+// For an op whose outputs a user's function has made. They must be new tensors with no other handle. Rules
+// call observe_call(), which knows of vmap.
+void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs, std::uint64_t born_after);
 
 void make_default_scalar(Operand& number);
 // The operand's tensor. A number that has no dtype yet becomes float32.

@@ -5,12 +5,14 @@
 
 #include "tape/core/backend.h"
 #include "tape/core/fail.h"
+#include "tape/core/mapped.h"
 
 namespace tape::detail {
 
 bool all_finite(const Tensor& tensor) {
-  if (!tensor.defined() || !is_float(tensor.dtype()) || tensor.size() == 0) return true;
-  const TensorImpl& x = impl_of(tensor);
+  if (!tensor.defined() || !is_float(tensor.dtype())) return true;
+  const TensorImpl& x = impl_of(all_examples(tensor));
+  if (x.size == 0) return true;
   const Tensor extreme = allocate(x.with(Shape{}));
   return std::ranges::all_of(std::array{Reduction::maximum, Reduction::minimum}, [&](Reduction reduction) {
     backend_for(x.device).reduce(reduction, x, AxisSet(Axes::all(), x.shape), impl_of(extreme));

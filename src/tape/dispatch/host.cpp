@@ -12,12 +12,12 @@ namespace detail {
 
 HostElements host_elements(const Tensor& tensor, DType dtype, Location where) {
   const Call call("elements", where);
-  const TensorImpl& x = impl_of(tensor);
-  if (x.dtype != dtype)
-    fail("the tensor is {}, not {}; convert with cast, or take a copy with to_vector", x.dtype, dtype);
-  note_host_read(tensor);
+  if (tensor.dtype() != dtype)
+    fail("the tensor is {}, not {}; convert with cast, or take a copy with to_vector", tensor.dtype(), dtype);
+  const Tensor shown = readable_on_host(tensor);
+  const TensorImpl& x = impl_of(shown);
   const bool in_place = x.dense && x.device == Device::cpu();
-  Tensor keeper = in_place ? detached(tensor) : allocate({x.shape, dtype, Device::cpu()});
+  Tensor keeper = in_place ? detached(shown) : allocate({x.shape, dtype, Device::cpu()});
   void* first = impl_of(keeper).data;
   if (!in_place) backend_for(x.device).download(x, dtype, first);
   return {std::move(keeper), first, static_cast<std::size_t>(x.size)};
@@ -35,8 +35,7 @@ HostElements zeroed_host_elements(const Shape& shape, DType dtype, Location wher
 
 void Tensor::read(void* destination, DType dtype) const {
   detail::Backend& backend = detail::backend_for(device());
-  detail::note_host_read(*this);
-  backend.download(*impl_, dtype, destination);
+  backend.download(detail::impl_of(detail::readable_on_host(*this)), dtype, destination);
 }
 
 void Tensor::read_item(void* destination, DType dtype) const {

@@ -1,5 +1,6 @@
 #include "tape/dispatch/interceptor.h"
 
+#include "tape/dispatch/mapping.h"
 #include "tape/dispatch/observer.h"
 
 namespace tape::detail {
@@ -28,6 +29,14 @@ Tensor& Transaction::claim(const Variable& state) {
   Tensor& handle = Interceptor::claim(state);
   before_.try_emplace(&handle, Access::shared_cell(state), handle);
   return handle;
+}
+
+Tensor readable_on_host(const Tensor& tensor) {
+  const View* view = &impl_of(tensor);
+  const Tensor shown = view->mapped ? mapper_of({&view, 1}).example_for_host(tensor) : tensor;
+  if (this_thread.interceptor != nullptr) this_thread.interceptor->read_on_host(shown);
+  require_elements(impl_of(shown));
+  return shown;
 }
 
 }  // namespace tape::detail

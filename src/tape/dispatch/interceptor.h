@@ -42,6 +42,7 @@ class Interceptor : Pinned {
       : outer_(chain == Chain::continues ? this_thread.interceptor : nullptr) {}
   ~Interceptor() = default;
 
+  Interceptor* next_in_chain() const { return outer_; }
   // The observers that were born up to this are outside the function.
   std::uint64_t newest_outside() const { return newest_outside_; }
   // A for_rules_of() that hides this interceptor from accumulators outside.
@@ -84,9 +85,7 @@ class Transaction final : public Interceptor {
   std::unordered_map<Tensor*, std::pair<std::weak_ptr<VariableCell>, Tensor>> before_;
 };
 
-inline void note_host_read(const Tensor& tensor) {
-  if (this_thread.interceptor != nullptr) this_thread.interceptor->read_on_host(tensor);
-  require_elements(impl_of(tensor));
-}
+// The tensor whose elements C++ code is to see. In a vmap that may be one example of it.
+Tensor readable_on_host(const Tensor& tensor);
 
 }  // namespace tape::detail

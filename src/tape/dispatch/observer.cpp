@@ -1,6 +1,7 @@
 #include "tape/dispatch/observer.h"
 
 #include "tape/api/gradient_tape.h"
+#include "tape/core/mapped.h"
 
 namespace tape {
 namespace detail {
@@ -10,7 +11,13 @@ bool is_tracked(const Tensor& tensor) {
   for_each_observer([&](const Observer& observer) {
     found = found || (observer.listening() && observer.tracks(impl_of(tensor)));
   });
-  return found;
+  return found || (impl_of(tensor).mapped && is_tracked(mapping_of(impl_of(tensor)).examples));
+}
+
+PausedObservers::~PausedObservers() {
+  for_each_observer([&](Observer& observer) {
+    if (std::ranges::count(births_, observer.birth()) > 0) observer.resume();
+  });
 }
 
 void tag_variable_read(const Variable& variable, const Tensor& read, std::uint64_t born_after) {

@@ -51,6 +51,24 @@ void for_each_observer(Body body) {
     body(static_cast<Observer&>(*tracker));
 }
 
+// Pauses some of the observers that the thread has now.
+class PausedObservers : Pinned {
+ public:
+  template <class Predicate>
+  explicit PausedObservers(Predicate pauses) {
+    for_each_observer([&](const Observer& observer) {
+      if (pauses(observer)) births_.push_back(observer.birth());
+    });
+    for_each_observer([&](Observer& observer) {
+      if (std::ranges::count(births_, observer.birth()) > 0) observer.pause();
+    });
+  }
+  ~PausedObservers();
+
+ private:
+  SmallVector<std::uint64_t, 4> births_;
+};
+
 // Whether an op on this tensor would be recorded now.
 bool is_tracked(const Tensor& tensor);
 

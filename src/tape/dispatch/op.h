@@ -6,6 +6,7 @@
 //   compute      calls a kernel. Or `view`, to share the input's buffer; both, if `view` may decline; or
 //                `evaluate`, to run other ops unrecorded
 //   rule_class   with the rule that the class asks for. Without them the op does not compile
+//   batch        the op on many examples at once, for vmap: see batch.h. Without it the op does not compile
 //   saves        what the rule reads: a Saves, or a function of the inputs that need gradients
 //   reusable     optional: the inputs whose buffer `compute` can also write
 //   element_op   optional: the ElementOp that is all there is to do, when the inputs are floats of one spec
@@ -28,6 +29,9 @@
 #include "tape/dispatch/structure.h"
 
 namespace tape::detail {
+
+class Batch;
+class Boundary;  // in batch/boundary.h
 
 enum class RuleClass : std::uint8_t {
   not_differentiable,
@@ -56,6 +60,14 @@ concept HasRule =
     (Op::rule_class == RuleClass::general && HasVjp<Op>);
 
 template <class Op>
+concept BatchesInputs = requires(const Op op, Batch& batch) { op.batch(batch); };
+// An op whose outputs come from a user's function gives the op that stands for it outside the vmap.
+template <class Op>
+concept BatchesRule = requires(const Op op, const Boundary& boundary) {
+  { op.batch(boundary) } -> std::same_as<Op>;
+};
+
+template <class Op>
 concept Computes =
     requires(const Op op, Backend& backend, Inputs in, const View& out) { op.compute(backend, in, out); };
 template <class Op>
@@ -80,10 +92,10 @@ concept ListsAttributes = requires(const Op op, AttributeList& list) { op.attrib
 
 // Only a test's op is `unlisted`.
 template <class Op>
-concept Recordable = HasRule<Op> && (std::is_empty_v<Op> || ListsAttributes<Op>) &&
+concept Recordable = HasRule<Op> && (BatchesInputs<Op> || BatchesRule<Op>) && (std::is_empty_v<Op> || ListsAttributes<Op>) &&
                      (is_primitive(Op::name) || requires { Op::unlisted; });
 template <class Op>
-concept OpDescriptor = Recordable<Op> && (HasOneOutput<Op> || HasSeveralOutputs<Op>);
+concept OpDescriptor = Recordable<Op> && BatchesInputs<Op> && (HasOneOutput<Op> || HasSeveralOutputs<Op>);
 
 // An op's struct with its type erased, so that apply() and the tapes are compiled once. An OpType and a copy
 // of the attributes are enough to run the op again.
@@ -107,6 +119,7 @@ struct OpType {
   Tensor (*run)(const void* op, const Inputs& in, const TensorSpec& spec) = nullptr;
   // Into outputs that the caller has placed. Null for an op that has no `compute`.
   void (*compute)(const void* op, Backend& backend, const Inputs& in, Views out) = nullptr;
+  TensorList (*batch)(const void* op, Batch& batch) = nullptr;
   Structure (*structure)(const void* op) = nullptr;  // null if it is opaque
   InputMask reusable = 0;
   bool crosses_devices = false;
@@ -136,6 +149,9 @@ Tensor run_op(const Op& op, const Inputs& in, const TensorSpec& spec) {
     return out.finish(requires { Op::updates_piecewise; });
   }
 }
+
+TensorList listed(Tensor&& output);
+inline TensorList listed(TensorList&& outputs) { return std::move(outputs); }
 
 template <Recordable Op>
 consteval OpType describe_op() {
@@ -193,6 +209,11 @@ consteval OpType describe_op() {
   } else if constexpr (Computes<Op>) {
     type.compute = [](const void* op, Backend& backend, const Inputs& in, Views out) {
       static_cast<const Op*>(op)->compute(backend, in, *out[0]);
+    };
+  }
+  if constexpr (BatchesInputs<Op>) {
+    type.batch = [](const void* op, Batch& batch) -> TensorList {
+      return listed(static_cast<const Op*>(op)->batch(batch));
     };
   }
   if constexpr (requires(const Op op) { op.structure(); }) {

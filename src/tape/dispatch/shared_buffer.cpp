@@ -59,8 +59,7 @@ View borrowed_view(const BufferLayout& layout) {
 LentBuffer lend_buffer(const Tensor& tensor) {
   const CallSite site{"to_dlpack", {}};
   const ScopedValue named(this_thread.call, &site);
-  Tensor keeper = detached(tensor);
-  note_host_read(tensor);
+  Tensor keeper = detached(readable_on_host(tensor));
   const View& view = impl_of(keeper);
   synchronize(view.device);
   return {std::move(keeper),

@@ -1,7 +1,7 @@
 #include "tape/dispatch/state.h"
 
 #include "tape/core/fail.h"
-#include "tape/dispatch/apply.h"
+#include "tape/dispatch/batch.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/observer.h"
 #include "tape/dispatch/tracing.h"
@@ -16,6 +16,7 @@ struct Copy {
 
   static Structure structure() { return {OpKind::convert}; }
   static TensorSpec infer(Inputs in) { return in[0]; }
+  static constexpr auto batch = batch_as_leading_axis;
   static void compute(Backend& backend, Inputs in, const View& out) { backend.copy(in[0], out); }
 };
 

@@ -88,6 +88,12 @@ struct Collective {
     return ranks.rank() == root ? total : zeros_like(total);
   }
 
+  // One exchange for all the examples. The axis of the ranks stays in front of them.
+  Tensor batch(Batch& x) const {
+    if (kind == Exchange::reduce_scatter) x.replace(0, swap_axes(x[0], 0, 1));
+    return kind == Exchange::all_gather ? swap_axes(x.run(*this), 0, 1) : x.run(*this);
+  }
+
   void transpose(Pullback& pull) const {
     const Collective transposed{world, describe(kind).transposed, root, communicator()->rounds(), round};
     pull.add(0, apply(transposed, pull.take_gradient()));

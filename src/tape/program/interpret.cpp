@@ -196,7 +196,7 @@ Tensors call_again(const Program::Function& function, const Tensors& inputs,
     } else if (traced[i] == nullptr || *traced[i] != spec_of(outputs[i])) {
       fail<TraceError>("result {} is {} {}, which it was not in the trace; {}", i, outputs[i].dtype(),
                        outputs[i].shape(), rule);
-    } else if (this_thread.tracer == nullptr) {
+    } else if (this_thread.tracer == nullptr && this_thread.mapper == nullptr) {
       require_elements(impl_of(outputs[i]));
     }
   }

@@ -53,8 +53,9 @@ Tensor TracedValues::placeholder(NodeId id) {
 }
 
 NodeId TracedValues::node_of_placeholder(const TensorImpl& x) const {
+  if (x.mapped) fail_traced(x);
   const auto& storage = static_cast<const PlaceholderStorage&>(*x.storage);
-  if (storage.trace != first_identity_) fail_traced();
+  if (storage.trace != first_identity_) fail_traced(x);
   return storage.node;
 }
 
