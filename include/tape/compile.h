@@ -58,7 +58,9 @@ class Compiled {
     requires detail::TakesBundle<F, Arguments...>
   auto operator()(Arguments&&... arguments) const {
     return detail::call_through_bundles<F>(
-        [this](detail::BundleFunction invoke, detail::Bundle given) { return core_.call(invoke, std::move(given)); },
+        [this](detail::BundleFunction invoke, detail::Bundle given) {
+          return core_.call(invoke, std::move(given));
+        },
         arguments...);
   }
 

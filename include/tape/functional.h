@@ -60,8 +60,8 @@ auto vmap(F function, VmapOptions options = {}, detail::Location where = detail:
   return detail::Mapped<F>(std::move(function), std::move(options), where);
 }
 
-// These three pass arguments that are not floats on unchanged. The derivative of such an argument or result is
-// an undefined tensor, and an undefined tangent or cotangent stands for zeros.
+// These three pass arguments that are not floats on unchanged. The derivative of such an argument or result
+// is an undefined tensor, and an undefined tangent or cotangent stands for zeros.
 
 /// The value, and one gradient for each argument.
 std::pair<Tensor, Tensors> value_and_gradients(const std::function<Tensor(const Tensors&)>& scalar_valued,

@@ -25,7 +25,8 @@ struct Fold {
     Dims extents = dims_of(with_extent(one, axis, one[axis] / groups));
     extents.insert_at(axis, count);
     extents.insert_at(axis, groups);
-    return reshape(move_axes(reshape(std::move(folded), extents), axis + 1, 0), joined({count}, dims_of(one)));
+    return reshape(move_axes(reshape(std::move(folded), extents), axis + 1, 0),
+                   joined({count}, dims_of(one)));
   }
 };
 
@@ -67,7 +68,8 @@ struct Convolution {
       return part == wanted ? spec.shape : inputs.input_spec(part == first ? 0 : 1).shape;
     };
     const std::int64_t channels = shape_of(ConvPart::filter)[2];
-    const std::int64_t groups = channels == 0 ? 1 : std::max<std::int64_t>(shape_of(ConvPart::image)[3] / channels, 1);
+    const std::int64_t groups =
+        channels == 0 ? 1 : std::max<std::int64_t>(shape_of(ConvPart::image)[3] / channels, 1);
     std::optional<ConvPart> shared;
     if (!inputs.is_mapped(0)) shared = first;
     if (!inputs.is_mapped(1)) shared = second;

@@ -11,8 +11,8 @@ inline constexpr Indexing by_coordinates{Indexing::Kind::coordinates, 0};
 // The shape of what `indices` pick from `shape`: a gather's result, or a scatter's updates.
 Shape picked_shape(const Shape& shape, const TensorSpec& indices, Indexing indexing);
 
-// For indices that differ between the examples of a vmap. Each becomes coordinates whose first is its example,
-// so the kernel checks it against the bounds of that example alone.
+// For indices that differ between the examples of a vmap. Each becomes coordinates whose first is its
+// example, so the kernel checks it against the bounds of that example alone.
 class IndicesOfExamples {
  public:
   // Not for Indexing::Kind::elements, which needs only one more axis.

@@ -96,13 +96,18 @@ Tensor factor_gradient(MatrixProduct product, const Tensor& a, const Tensor& b, 
 Tensor batch_product(OpRef op, Batch& factors) {
   constexpr std::int64_t thin_columns = 16;
   const Shape shape = factors.shape_of_all(factors.output_spec().shape);
-  const auto is_shared_matrix = [&](std::size_t i) { return !factors.is_mapped(i) && factors[i].rank() == 2; };
-  const auto as_rows = [](const Tensor& x) { return reshape(x, {extent_product(x.shape(), 0, x.rank() - 1), x.dim(-1)}); };
+  const auto is_shared_matrix = [&](std::size_t i) {
+    return !factors.is_mapped(i) && factors[i].rank() == 2;
+  };
+  const auto as_rows = [](const Tensor& x) {
+    return reshape(x, {extent_product(x.shape(), 0, x.rank() - 1), x.dim(-1)});
+  };
   if (is_shared_matrix(1)) return reshape(apply(op, as_rows(factors[0]), factors[1]), shape);
   if (is_shared_matrix(0) && shape[-1] < thin_columns) {
     const Tensor columns = swap_axes(factors[1], -1, -2);
     return swap_axes(reshape(apply(op, as_rows(columns), swap_axes(factors[0], 0, 1)),
-                             with_extent(columns.shape(), columns.rank() - 1, shape[-2])), -1, -2);
+                             with_extent(columns.shape(), columns.rank() - 1, shape[-2])),
+                     -1, -2);
   }
   for (const std::size_t i : {0, 1}) factors.raise_rank(i, rank_of(shape) - 1);
   return factors.run(op);

@@ -12,7 +12,9 @@ namespace detail {
 namespace {
 
 // Positions are dense, with a key and a count of draws along their last axis. In a vmap there are many.
-std::span<RngState> positions_in(const View& x) { return {x.as<RngState>(), static_cast<std::size_t>(x.size / 2)}; }
+std::span<RngState> positions_in(const View& x) {
+  return {x.as<RngState>(), static_cast<std::size_t>(x.size / 2)};
+}
 
 void write_next_positions(const View& now, const View& out) {
   std::ranges::transform(positions_in(now), positions_in(out).begin(),
@@ -36,7 +38,8 @@ struct Random {
     if (spec.device == Device::cpu()) {
       backend.random(distribution, *now, *out[0]);
     } else {
-      backend.random(distribution, impl_of(upload(now->data, {now->shape, DType::int64, spec.device})), *out[0]);
+      backend.random(distribution, impl_of(upload(now->data, {now->shape, DType::int64, spec.device})),
+                     *out[0]);
     }
     write_next_positions(*now, *out[1]);
   }
@@ -108,7 +111,9 @@ Tensor seeded_position(std::uint64_t seed) {
 
 }  // namespace
 
-Draw draw_generators(const Tensor& position, std::int64_t count) { return draw_at(SplitGenerator{{count}}, position); }
+Draw draw_generators(const Tensor& position, std::int64_t count) {
+  return draw_at(SplitGenerator{{count}}, position);
+}
 
 Draw draw_dropout(const Tensor& x, double rate, const Rng& rng) {
   require_float(x.dtype());

@@ -62,8 +62,7 @@ Tensor batch_scatter(Op op, Batch& inputs) {
   const IndicesOfExamples indices(inputs[1], std::exchange(op.indexing, by_coordinates));
   inputs.replace(1, indices.coordinates());
   if (!indices.moves_axes()) return inputs.run(op);
-  return indices.source_out(
-      apply(op, indices.source_in(inputs[0]), inputs[1], indices.picked_in(inputs[2])));
+  return indices.source_out(apply(op, indices.source_in(inputs[0]), inputs[1], indices.picked_in(inputs[2])));
 }
 
 // For each index, the flat position of the last one that equals it.
@@ -88,7 +87,8 @@ struct LastDuplicates {
       last = indices.run(LastDuplicates{indices.shape_of_all(shape), of_each_example(indexing)});
     } else {
       const Shape indexed = indices.shape_of_all(dims_from(shape, indexing.axis));
-      last = apply(LastDuplicates{indexed, by_coordinates}, IndicesOfExamples(indices[0], indexing).coordinates());
+      last = apply(LastDuplicates{indexed, by_coordinates},
+                   IndicesOfExamples(indices[0], indexing).coordinates());
     }
     return mod(std::move(last), std::max<std::int64_t>(element_count(indices.output_spec().shape), 1));
   }

@@ -126,7 +126,8 @@ struct CustomOp {
         boundary.between(rule->output_count, rule->output_count).around([op = *this](const Tensors& all) {
           return op.gradients_of(all);
         });
-    const auto backward = [boundary, of_all](const Tensors& g, const Tensors& inputs, const Tensors& outputs) {
+    const auto backward = [boundary, of_all](const Tensors& g, const Tensors& inputs,
+                                             const Tensors& outputs) {
       Tensors gradients = of_all(in_one_list(g, inputs, outputs));
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (!boundary.maps(i) && gradients[i].defined() && is_float(inputs[i].dtype()))
@@ -150,8 +151,10 @@ struct CustomOp {
     ExampleLoop loop;
     Tensors gradients = loop.call([&](const Tensors& in) { return call_backward(*rule, in); }, all);
     for (std::size_t i = 0; loop.has_looped() && i < gradients.size(); ++i) {
-      const PausedObservers others([&](const Observer& observer) { return !loop.is_hidden_from(observer, i); });
-      if (gradients[i].defined() && std::ranges::any_of(all, is_tracked)) observe_looped(all, i, gradients[i]);
+      const PausedObservers others(
+          [&](const Observer& observer) { return !loop.is_hidden_from(observer, i); });
+      if (gradients[i].defined() && std::ranges::any_of(all, is_tracked))
+        observe_looped(all, i, gradients[i]);
     }
     return gradients;
   }
@@ -222,8 +225,8 @@ struct CustomOp {
 };
 
 Tensors run_forward(const MultiFunction& forward, const Tensors& inputs) {
-  return run_unchecked(
-      [&] { return this_thread.mapper != nullptr ? ExampleLoop().call(forward, inputs) : forward(inputs); });
+  const auto run = [&](const Tensors& in) { return run_unchecked([&] { return forward(in); }); };
+  return this_thread.mapper != nullptr ? ExampleLoop().call(run, inputs) : run(inputs);
 }
 
 }  // namespace
@@ -249,7 +252,8 @@ Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunct
     outputs = call_in_program(whole_op, inputs);
   } else {
     const NoRecording unrecorded;
-    for (const Tensor& result : run_forward(forward, inputs)) outputs.push_back(call.result(detached(result)));
+    for (const Tensor& result : run_forward(forward, inputs))
+      outputs.push_back(call.result(detached(result)));
   }
   rule->output_count = outputs.size();
   observe_call(CustomOp{rule}, inputs, outputs);

@@ -33,7 +33,8 @@ class Passes {
   // [rows, examples, columns]
   Tensor all_rows() const {
     // What a user's function holds is known only once it has run.
-    std::int64_t chunk = survey_.calls_functions ? 2 : std::max<std::int64_t>(rows_within(survey_.gradient_bytes), 2);
+    std::int64_t chunk =
+        survey_.calls_functions ? 2 : std::max<std::int64_t>(rows_within(survey_.gradient_bytes), 2);
     Tensor whole;
     for (std::int64_t first = 0; first < rows();) {
       const auto level = std::make_shared<MapLevel>(may_map() ? std::min(chunk, rows() - first) : 1);
@@ -77,10 +78,12 @@ class Passes {
     const Tensor seed = reshape(cast(cast(weights, DType::float32) / 16, target().dtype), target().shape);
     const Tensor sizes = abs(widened(gradient(seed, true)));
     const Tensor own = max(slice(sizes, 0, 0, INT64_MAX, 2));
-    const Tensor holds = !(max(slice(sizes, 0, 1, INT64_MAX, 2)) > own * (is_half(source().dtype) ? 0.05 : 1e-3));
-    checked(holds, holds,
-            "one example's target depends on another's part of the source, so the examples share the source or "
-            "affect each other; use jacobian, or vmap of grad for the gradient of each example");
+    const Tensor holds =
+        !(max(slice(sizes, 0, 1, INT64_MAX, 2)) > own * (is_half(source().dtype) ? 0.05 : 1e-3));
+    checked(
+        holds, holds,
+        "one example's target depends on another's part of the source, so the examples share the source or "
+        "affect each other; use jacobian, or vmap of grad for the gradient of each example");
   }
 
  private:
@@ -101,8 +104,8 @@ class Passes {
   }
 
   std::int64_t rows_within(std::int64_t bytes_of_one) const {
-    std::int64_t budget =
-        target().device == Device::cpu() ? thresholds.jacobian_chunk_bytes : thresholds.device_jacobian_chunk_bytes;
+    std::int64_t budget = target().device == Device::cpu() ? thresholds.jacobian_chunk_bytes
+                                                           : thresholds.device_jacobian_chunk_bytes;
     for (const Mapper* mapper = this_thread.mapper; mapper != nullptr; mapper = mapper->outer())
       budget /= std::max<std::int64_t>(mapper->level()->size, 1);
     return std::max<std::int64_t>(budget / std::max<std::int64_t>(bytes_of_one, 1), 1);

@@ -66,7 +66,7 @@ Tensor jacobian(const Function& function, const Tensor& x) {
   const detail::RecordedCall run("jacobian", function, x);
   const detail::Call call("jacobian");
   return detail::jacobian_on(detail::recorder_of(run.tape), run.value, run.argument, false,
-                                  Unconnected::zero);
+                             Unconnected::zero);
 }
 
 Tensor hessian(const Function& scalar_valued, const Tensor& x) { return jacobian(grad(scalar_valued), x); }

@@ -1,6 +1,6 @@
 #include "tape/batch/batcher.h"
 
-#include "ops/random.h"
+#include "ops/support.h"
 #include "tape/api/trace_error.h"
 #include "tape/batch/example_loop.h"
 
@@ -44,16 +44,18 @@ class Donations : Pinned {
   SmallVector<Tensor*, 3> donors_;
 };
 
-std::string place_of(const MapLevel& level) {
-  return level.where.file != nullptr ? fmt::format(" at {}:{}", level.where.file, level.where.line) : "";
-}
-
 }  // namespace
+
+std::string Batcher::function_text() const {
+  const Location where = level()->where;
+  return where.file != nullptr ? fmt::format("the function of the vmap at {}:{}", where.file, where.line)
+                               : "a mapped function";
+}
 
 Batcher::Outside::Outside(const Batcher& batcher)
     : inner_([&](const Observer& observer) { return observer.birth() > batcher.newest_outer_birth(); }),
       mapper_(this_thread.mapper, batcher.outer()),
-      interceptor_(this_thread.interceptor, batcher.next_in_chain()) {}
+      interceptor_(this_thread.interceptor, batcher.state_.next_in_chain()) {}
 
 Tensor Batcher::seen_from_outside(const TensorImpl& x) const {
   if (!is_mapped_by(*level(), x)) return share(const_cast<TensorImpl&>(x));
@@ -92,61 +94,12 @@ TensorList Batcher::run_on_example(OpRef op, const Inputs& inputs) const {
 Tensor Batcher::example_for_host(const Tensor& mapped) {
   if (loop_ == nullptr) {
     fail<TraceError>(
-        "the function of the vmap{} reads on the host a value that differs between the examples. Choose with "
+        "{} reads on the host a value that differs between the examples. Choose with "
         "where(), return the tensor and read it outside, or read it in a custom_op",
-        place_of(*level()));
+        function_text());
   }
   loop_->begin();
   return identity(mapped);
-}
-
-// A loop takes its examples in turn, so they can share the generator itself.
-bool Batcher::is_split(const Variable& state) const {
-  return Access::cell(state).kind == StateKind::generator && is_outer(state) && !example_;
-}
-
-Tensor Batcher::children_of(const Variable& generator, Reading reading) {
-  return mapped_tensor(level(), draw_generators(Interceptor::read(generator, reading), level()->size).values);
-}
-
-Batcher::Children& Batcher::kept_children(const Variable& generator) {
-  const std::uint64_t identity = Access::cell(generator).identity;
-  if (!children_.contains(identity)) children_.emplace(identity, Children{children_of(generator, Reading::use)});
-  return children_.at(identity);
-}
-
-Tensor Batcher::read(const Variable& state, Reading reading) {
-  if (!is_split(state)) return Interceptor::read(state, reading);
-  if (reading == Reading::snapshot && !children_.contains(Access::cell(state).identity))
-    return children_of(state, reading);
-  return detached(kept_children(state).positions);
-}
-
-Tensor& Batcher::claim(const Variable& state) {
-  if (is_split(state)) {
-    Children& children = kept_children(state);
-    if (!children.parent_moved) {
-      Tensor next = draw_generators(Interceptor::read(state, Reading::use), 0).next_position;
-      Interceptor::claim(state) = std::move(next);
-      children.parent_moved = true;
-    }
-    return children.positions;
-  }
-  if (!is_outer(state)) {
-    if (loop_ != nullptr) loop_->note_inner_write(state);
-    return Interceptor::claim(state);
-  }
-  if (loop_ == nullptr) {
-    const std::string& name = Access::cell(state).name;
-    fail<TraceError>(
-        "the function of the vmap{} assigns {}, which all the examples share. Return the new values, and "
-        "assign their sum or mean outside",
-        place_of(*level()), name.empty() ? "a variable" : fmt::format("the variable '{}'", name));
-  }
-  loop_->begin();
-  Tensor& handle = Interceptor::claim(state);
-  loop_->note_outer_write(state, handle);
-  return handle;
 }
 
 Tensor examples_of(const MapLevel& level, const Tensor& x) {

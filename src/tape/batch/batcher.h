@@ -1,18 +1,16 @@
-// While one lives, its thread is inside a level: each op on mapped tensors runs at once, by its batching rule.
+// While one lives, its thread is inside a level: each op on mapped tensors runs at once, by its batching
+// rule.
 #pragma once
 
 #include <optional>
-#include <unordered_map>
 
-#include "tape/dispatch/interceptor.h"
+#include "tape/batch/mapped_state.h"
 #include "tape/dispatch/mapping.h"
 #include "tape/dispatch/observer.h"
 
 namespace tape::detail {
 
-class ExampleLoop;
-
-class Batcher final : public Mapper, Interceptor {
+class Batcher final : public Mapper {
  public:
   explicit Batcher(std::shared_ptr<MapLevel> level) : Mapper(std::move(level)) {}
 
@@ -23,6 +21,10 @@ class Batcher final : public Mapper, Interceptor {
   bool maps(const Tensor& x) const { return x.defined() && is_mapped_by(*level(), impl_of(x)); }
   // Whether an ExampleLoop has narrowed the level to one example.
   bool is_at_example() const { return example_.has_value(); }
+  // Of the user's function that is running, if any.
+  ExampleLoop* loop() const { return loop_; }
+  // "the function of the vmap at train.cpp:12"
+  std::string function_text() const;
 
   // While one lives, the thread is outside the level, and what was made inside is deaf.
   class Outside {
@@ -40,29 +42,14 @@ class Batcher final : public Mapper, Interceptor {
  private:
   friend class ExampleLoop;
 
-  // Each example draws from a child of a generator, which itself moves on by one draw.
-  struct Children {
-    Tensor positions;
-    bool parent_moved = false;
-  };
-
   TensorList run(OpRef op, const Inputs& inputs, std::span<const TensorSpec> outputs) override;
   TensorList run_on_example(OpRef op, const Inputs& inputs) const;
   Tensor example_for_host(const Tensor& mapped) override;
 
-  Tensor read(const Variable& state, Reading reading) override;
-  Tensor& claim(const Variable& state) override;
-  Interceptor* for_rules_of(std::uint64_t birth) override { return unless_outside(birth); }
-  bool is_outer(const Variable& state) const { return Access::cell(state).identity < first_identity_; }
-  bool is_split(const Variable& state) const;
-  Tensor children_of(const Variable& generator, Reading reading);
-  Children& kept_children(const Variable& generator);
-
-  std::uint64_t first_identity_ = highest_identity();
   int outer_unrecorded_ = this_thread.unrecorded;
-  std::unordered_map<std::uint64_t, Children> children_;  // by the generator's identity
   ExampleLoop* loop_ = nullptr;
   std::optional<std::int64_t> example_;
+  MappedState state_{*this};
 };
 
 // The examples of x along axis 0, which are all the same if the level does not map it.

@@ -11,7 +11,8 @@ void narrow_to_example(Tensor& x) {
   if (x.defined() && impl_of(x).mapped) x = identity(x);
 }
 
-constexpr const char* like_results = "in a vmap, the results of a custom op must be alike for all the examples";
+constexpr const char* like_results =
+    "in a vmap, the results of a custom op must be alike for all the examples";
 
 }  // namespace
 
@@ -65,10 +66,12 @@ Tensors ExampleLoop::call(const MultiFunction& function, const Tensors& inputs) 
   for (std::int64_t example = 1;; ++example) {
     for (Tensor& result : results.back()) narrow_to_example(result);
     if (results.back().size() != results[0].size())
-      fail<TraceError>("it gave {} results, and then {}; {}", results[0].size(), results.back().size(), like_results);
+      fail<TraceError>("it gave {} results, and then {}; {}", results[0].size(), results.back().size(),
+                       like_results);
     if (wrote_inner_state_) {
       fail<TraceError>(
-          "a custom op that runs once for each example cannot change a variable or a generator that the mapped "
+          "a custom op that runs once for each example cannot change a variable or a generator that the "
+          "mapped "
           "function has made; pass its values in the inputs");
     }
     if (example >= element_count(sizes)) break;
@@ -85,7 +88,8 @@ Tensors ExampleLoop::call(const MultiFunction& function, const Tensors& inputs) 
 }
 
 // An undefined gradient stands for zeros.
-Tensor ExampleLoop::joined_result(const std::vector<Tensors>& results, std::size_t i, const Dims& sizes) const {
+Tensor ExampleLoop::joined_result(const std::vector<Tensors>& results, std::size_t i,
+                                  const Dims& sizes) const {
   const auto given = std::ranges::find_if(results, [&](const Tensors& own) { return own[i].defined(); });
   if (given == results.end()) return {};
   const TensorSpec& spec = spec_of((*given)[i]);

@@ -1,8 +1,8 @@
 // Calls a custom op's function inside the thread's vmaps.
 //
 // The function starts on all the examples at once. If it then reads a mapped value on the host, or assigns a
-// variable, the levels narrow to their first example, and that call goes on as the first of a loop. So nothing
-// is thrown through the function, and it runs either once, or exactly once for each example.
+// variable, the levels narrow to their first example, and that call goes on as the first of a loop. So
+// nothing is thrown through the function, and it runs either once, or exactly once for each example.
 #pragma once
 
 #include <vector>
@@ -18,8 +18,8 @@ class ExampleLoop : Pinned {
   ~ExampleLoop() { widen_levels(); }
 
   Tensors call(const MultiFunction& function, const Tensors& inputs);
-  // After a loop, the results are known only to the observers outside the levels. This says whether one inside
-  // had seen how the first example got result i.
+  // After a loop, the results are known only to the observers outside the levels. This says whether one
+  // inside had seen how the first example got result i.
   bool is_hidden_from(const Observer& observer, std::size_t i) const;
   bool has_looped() const { return begun_; }
 

@@ -17,8 +17,8 @@ SmallVector<Tensor*, 4> lead_with_examples(Bundle& arguments, const VmapOptions&
     for (const Tensor* end = x + std::abs(arguments.lengths[i]); x != end; ++x) {
       if (!axis || !x->defined()) continue;
       if (*axis < -x->rank() || *axis >= x->rank()) {
-        fail("argument {} has shape {}, with no axis {} to map; give it std::nullopt in in_axes to share it", i,
-             x->shape(), *axis);
+        fail("argument {} has shape {}, with no axis {} to map; give it std::nullopt in in_axes to share it",
+             i, x->shape(), *axis);
       }
       *x = move_axes(*x, resolve_axis(*axis, x->shape()), 0);
       if (mapped.empty()) first = i;

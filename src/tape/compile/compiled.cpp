@@ -2,6 +2,7 @@
 #include "tape/compile/cache.h"
 #include "tape/core/fail.h"
 #include "tape/dispatch/observer.h"
+#include "tape/dispatch/tracing.h"
 #include "tape/program/trace.h"
 
 namespace tape::detail {

@@ -1,6 +1,6 @@
 // Inside a vmap, a tensor that differs between the examples is *mapped*. It has the shape of one example and
-// no elements. Its storage holds all the examples, along axis 0 of another tensor, which an outer vmap may map
-// in turn.
+// no elements. Its storage holds all the examples, along axis 0 of another tensor, which an outer vmap may
+// map in turn.
 #pragma once
 
 #include <atomic>

@@ -100,7 +100,8 @@ class TensorPrinter {
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (detail::impl_of(tensor).traced)
-    return out << (detail::impl_of(tensor).mapped ? "<mapped " : "<traced ") << tensor.dtype() << ' ' << tensor.shape() << '>';
+    return out << (detail::impl_of(tensor).mapped ? "<mapped " : "<traced ") << tensor.dtype() << ' '
+               << tensor.shape() << '>';
   if (tensor.size() == 0) return tensor.rank() == 1 ? out << "[]" : out << "[] of shape " << tensor.shape();
   return out << detail::TensorPrinter(detail::impl_of(tensor), out).text();
 }

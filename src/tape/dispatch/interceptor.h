@@ -34,7 +34,10 @@ class Interceptor : Pinned {
   virtual bool lists_layers() const { return outer_ != nullptr && outer_->lists_layers(); }
 
   // The chain for the rules of an accumulator that was made at `birth`.
-  virtual Interceptor* for_rules_of(std::uint64_t /*birth*/) { return this; }
+  virtual Interceptor* for_rules_of(std::uint64_t birth) {
+    Interceptor* const further = outer_ != nullptr ? outer_->for_rules_of(birth) : nullptr;
+    return further == outer_ ? this : further;
+  }
 
  protected:
   enum class Chain : std::uint8_t { continues, ends };

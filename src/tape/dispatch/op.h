@@ -92,8 +92,9 @@ concept ListsAttributes = requires(const Op op, AttributeList& list) { op.attrib
 
 // Only a test's op is `unlisted`.
 template <class Op>
-concept Recordable = HasRule<Op> && (BatchesInputs<Op> || BatchesRule<Op>) && (std::is_empty_v<Op> || ListsAttributes<Op>) &&
-                     (is_primitive(Op::name) || requires { Op::unlisted; });
+concept Recordable =
+    HasRule<Op> && (BatchesInputs<Op> || BatchesRule<Op>) && (std::is_empty_v<Op> || ListsAttributes<Op>) &&
+    (is_primitive(Op::name) || requires { Op::unlisted; });
 template <class Op>
 concept OpDescriptor = Recordable<Op> && BatchesInputs<Op> && (HasOneOutput<Op> || HasSeveralOutputs<Op>);
 

@@ -25,6 +25,11 @@ Tensor stored_as(StateKind kind, const Tensor& value) {
   return kind == StateKind::optimizer ? detached(value) : stored_form(value);
 }
 
+// A vmap keeps mapped state to itself.
+void tell_tracer_of(const Variable& state, const Tensor& value) {
+  if (this_thread.tracer != nullptr && !impl_of(value).mapped) this_thread.tracer->note_new_state(state);
+}
+
 }  // namespace
 
 VariableCell::VariableCell(StateKind of_kind, const Tensor& initial_value, VariableOptions options)
@@ -39,7 +44,7 @@ VariableCell::VariableCell(StateKind of_kind, const Tensor& initial_value, Varia
 Variable make_state(StateKind kind, const Tensor& initial_value) {
   const Variable state = Access::variable(
       std::make_shared<VariableCell>(kind, initial_value, VariableOptions{.trainable = false}));
-  if (this_thread.tracer != nullptr) this_thread.tracer->note_new_state(state);
+  tell_tracer_of(state, initial_value);
   return state;
 }
 
@@ -108,7 +113,7 @@ Variable::Variable(Tensor initial_value, VariableOptions options) {
   const detail::Call call("Variable");
   cell_ =
       std::make_shared<detail::VariableCell>(detail::StateKind::variable, initial_value, std::move(options));
-  if (detail::this_thread.tracer != nullptr) detail::this_thread.tracer->note_new_state(*this);
+  detail::tell_tracer_of(*this, initial_value);
 }
 
 Tensor Variable::value() const { return detail::read_state(*this); }

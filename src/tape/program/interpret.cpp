@@ -79,6 +79,13 @@ bool Interpreter::is_private(NodeId id) const {
   return !uses_local_cells_ && program_->states[program_->nodes[id].index].local;
 }
 
+// Later calls keep a local generator to themselves, so a recompute around this one must not count it.
+Interceptor* Interpreter::chain_for(NodeId id) const {
+  const Program::State& state = program_->states[program_->nodes[id].index];
+  return state.local && Access::cell(state.variable).kind == StateKind::generator ? nullptr
+                                                                                  : this_thread.interceptor;
+}
+
 void Interpreter::run_node(NodeId id, const std::function<bool(NodeId)>& needed_later) {
   const Program& program = *program_;
   const Node& node = program.nodes[id];
@@ -100,12 +107,13 @@ void Interpreter::run_node(NodeId id, const std::function<bool(NodeId)>& needed_
     case Role::read:
     case Role::peek:
       value(id) = is_private(id) ? detached(locals_.at(node.index))
-                                 : read_state(program.states[node.index].variable,
-                                              node.role == Role::read ? Reading::use : Reading::snapshot);
+                                 : read_through(chain_for(id), program.states[node.index].variable,
+                                                node.role == Role::read ? Reading::use : Reading::snapshot);
       break;
     case Role::write: {
       Tensor stored = stored_form(value(program.input(id, 0)));
-      (is_private(id) ? locals_[node.index] : claim_state(program.states[node.index].variable)) =
+      (is_private(id) ? locals_[node.index]
+                      : claim_through(chain_for(id), program.states[node.index].variable)) =
           std::move(stored);
       break;
     }

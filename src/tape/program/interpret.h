@@ -29,6 +29,7 @@ class Interpreter {
   void run_call(NodeId id);
   void run_segment(const Program::Segment& segment, const std::function<bool(NodeId)>& needed_later);
   bool is_private(NodeId id) const;
+  Interceptor* chain_for(NodeId id) const;
 
   std::shared_ptr<const Program> program_;
   TensorList arguments_;

@@ -19,7 +19,7 @@ constexpr std::int64_t most_plain_elements = 64;
 struct StateUse {
   std::unordered_set<std::uint64_t> read;  // by identity
   bool writes = false;
-  std::size_t accesses = 0;
+  std::size_t accesses = 0;  // also of state that they made, which a recompute counts too
 };
 
 class StateWatch final : public Interceptor {
@@ -37,9 +37,8 @@ class StateWatch final : public Interceptor {
 
  private:
   bool is_outer(const Variable& state) {
-    const bool outer = Access::cell(state).identity < first_own_;
-    use_.accesses += outer ? 1 : 0;
-    return outer;
+    ++use_.accesses;
+    return Access::cell(state).identity < first_own_;
   }
 
   StateUse& use_;
