@@ -9,6 +9,7 @@ from pathlib import Path
 
 import compiled
 import footprint
+import functional
 from measure import Program, measure
 from report import chart, cost_table, speed_table, table
 
@@ -17,6 +18,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--libtorch", metavar="DIR", help="the LibTorch install to compare with")
+    parser.add_argument("--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func workloads")
     parser.add_argument("--filter", type=re.compile, default="", metavar="REGEX", help="the workloads to run")
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda times tape alone (cpu)"
@@ -34,7 +36,7 @@ def parse_options() -> argparse.Namespace:
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above 0")
     if options.device == "cuda":
-        options.libtorch = None
+        options.libtorch = options.pytorch = None
     if options.chart and not options.libtorch:
         parser.error("--chart needs --libtorch, on the CPU")
     options.threads = sorted(set(map(int, counts)))
@@ -58,6 +60,13 @@ def report_compiled(options: argparse.Namespace, names: list[str], tape: Program
     pairs = compiled.measure(names, tape, options.threads, options.rounds, options.seconds)
     print(compiled.pair_table(pairs), "Pairs are eager / compiled.", sep="\n\n", end="\n\n")
     return {"compiled": [dataclasses.asdict(pair) | {"ratios": pair.ratios} for pair in pairs]}
+
+
+def report_functional(options: argparse.Namespace, names: list[str], tape: Program) -> dict[str, object]:
+    python = Program(options.pytorch) if options.pytorch else None
+    results = functional.measure(names, tape, python, options.threads, options.rounds, options.seconds)
+    print(functional.result_table(results), end="\n\n")
+    return {"functional": [dataclasses.asdict(result) | {"ratios": result.ratios} for result in results]}
 
 
 def report_footprint(options: argparse.Namespace) -> dict[str, object]:
@@ -91,10 +100,13 @@ def main() -> None:
         raise SystemExit("No workload matches. They are:\n" + "\n".join(workloads + others))
 
     figures: dict[str, object] = {}
-    if names := [name for name in chosen if name in workloads and not name.startswith(compiled.PREFIX)]:
+    apart = (compiled.PREFIX, functional.PREFIX)
+    if names := [name for name in chosen if name in workloads and not name.startswith(apart)]:
         figures |= report_workloads(options, names, tape)
     if names := [name for name in chosen if name.startswith(compiled.PREFIX)]:
         figures |= report_compiled(options, names, tape)
+    if names := [name for name in chosen if name.startswith(functional.PREFIX)]:
+        figures |= report_functional(options, names, tape)
     if "footprint" in chosen:
         figures |= report_footprint(options)
     if "scaling" in chosen:

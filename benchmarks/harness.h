@@ -52,6 +52,9 @@ std::vector<Workload> workloads();
 void use_threads(int count);
 std::string engine_description();
 
+// Those of tape's side whose peer is written in Python.
+std::vector<Workload> functional_workloads();
+
 struct HeapUse {
   std::int64_t allocations, peak_bytes;
 };

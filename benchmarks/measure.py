@@ -94,7 +94,7 @@ def time_round(result: Result, side: Side, program: Program, threads: list[int],
 
 def growth_of(result: Result, tape: Program, rounds: int, seconds: float) -> float:
     """Return the time at ten times the size over the plain time. Rows with a target for it repeat."""
-    repeats = min(rounds, 3) if result.name.startswith(("growth.", "tape.chain")) else 1
+    repeats = min(rounds, 3) if result.name.startswith(("growth.", "tape.chain", "func.jacobian")) else 1
     pairs = [tape.time(result.name, [result.tape.best_threads], "1|10", seconds) for _ in range(repeats)]
     return statistics.median(tenfold["real_time"] / plain["real_time"] for plain, tenfold in pairs)
 

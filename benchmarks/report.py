@@ -40,16 +40,18 @@ def target_of(result: Result) -> float | None:
     return None if result.name in (COPY_BANDWIDTH, PRODUCT_RATE) else TARGETS.get(result.name, 1)
 
 
+def speed_row(result: Result) -> list[str]:
+    row = [result.name, f"{result.tape.time:,.0f} ({result.tape.best_threads})", "", "", "", ""]
+    if result.libtorch:
+        ratio, target = statistics.median(result.ratios), target_of(result)
+        row[2] = f"{result.libtorch.time:,.0f} ({result.libtorch.best_threads})"
+        row[3:5] = f"{ratio:.2f}x", f"{min(result.ratios):.2f}-{max(result.ratios):.2f}"
+        row[5] = "" if target is None else f"{target}x {'met' if ratio >= target else 'MISSED'}"
+    return row
+
+
 def speed_table(results: list[Result]) -> str:
-    rows = []
-    for result in results:
-        row = [result.name, f"{result.tape.time:,.0f} ({result.tape.best_threads})", "", "", "", ""]
-        if result.libtorch:
-            ratio, target = statistics.median(result.ratios), target_of(result)
-            row[2] = f"{result.libtorch.time:,.0f} ({result.libtorch.best_threads})"
-            row[3:5] = f"{ratio:.2f}x", f"{min(result.ratios):.2f}-{max(result.ratios):.2f}"
-            row[5] = "" if target is None else f"{target}x {'met' if ratio >= target else 'MISSED'}"
-        rows.append(row)
+    rows = [speed_row(result) for result in results]
     return table(["Workload", "tape, us (threads)", "LibTorch", "Ratio", "Spread", "Target"], rows)
 
 

@@ -1,8 +1,10 @@
 // tape's side, in public calls alone. libtorch/workloads.cpp has the same workloads, from the same inputs.
 #include <tape/compile.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <iterator>
 #include <memory>
 
 #include "harness.h"
@@ -370,6 +372,7 @@ std::vector<Workload> workloads() {
     };
     all.push_back({"compiled." + eager.name, set_up, 0, eager.flops});
   }
+  std::ranges::copy(functional_workloads(), std::back_inserter(all));
   const char* device = std::getenv("TAPE_BENCH_DEVICE");
   if (device == nullptr || std::string(device) != "cuda") return all;
   static const DeviceScope scope(Device::cuda());
