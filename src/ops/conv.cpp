@@ -2,6 +2,7 @@
 
 #include "ops/slice.h"
 #include "ops/window.h"
+#include "tape/core/thresholds.h"
 
 namespace tape {
 namespace detail {
@@ -38,6 +39,14 @@ Fold fold_for(ConvPart part, std::optional<ConvPart> shared, std::int64_t groups
   return shared == ConvPart::result && part == ConvPart::filter ? Fold{2} : Fold{3, groups};
 }
 
+// The host's threads can each take whole convolutions where they lie. A GPU needs them in one launch.
+bool is_worth_keeping_apart(Device device, const Shape& filter, const Shape& result) {
+  const double multiplications =
+      static_cast<double>(extent_product(filter, 0, 3)) * static_cast<double>(element_count(result));
+  return device == Device::cpu() &&
+         multiplications >= static_cast<double>(thresholds.least_separate_convolution);
+}
+
 // Computes one part of a convolution from the other two, which it takes in the order of ConvPart. The
 // gradient of each input is the op for that part, so the three are closed under differentiation.
 template <ConvPart wanted>
@@ -67,6 +76,12 @@ struct Convolution {
     const auto shape_of = [&](ConvPart part) -> const Shape& {
       return part == wanted ? spec.shape : inputs.input_spec(part == first ? 0 : 1).shape;
     };
+    if (spec.rank() > 4 ||
+        (inputs.is_mapped(0) && inputs.is_mapped(1) &&
+         is_worth_keeping_apart(spec.device, shape_of(ConvPart::filter), shape_of(ConvPart::result)))) {
+      inputs.map_all();
+      return inputs.run(Convolution{window, spec.with(inputs.shape_of_all(spec.shape))});
+    }
     const std::int64_t channels = shape_of(ConvPart::filter)[2];
     const std::int64_t groups =
         channels == 0 ? 1 : std::max<std::int64_t>(shape_of(ConvPart::image)[3] / channels, 1);

@@ -1,3 +1,5 @@
+#include <tape/functional.h>
+
 #include "distributed/ranks.h"
 
 TEST_CASE("collectives give every rank the bits of the same op on one process") {
@@ -30,6 +32,20 @@ TEST_CASE("collectives take views, variables, numbers and booleans") {
   CHECK(near(world().all_reduce(1), {ranks}));
   CHECK(near(world().broadcast(tensor<bool>(world().rank() == 0)), {1}));
   CHECK(throws<InvalidArgument>([] { return world().all_reduce(tensor<bool>(true)); }, {"boolean"}));
+}
+
+TEST_CASE("collectives under vmap, and in a Jacobian, are those of a loop") {
+  const Function mixed = [](const Tensor& v) {
+    const Tensor gathered = world().all_gather(sin(v));
+    return world().all_reduce(v) * world().broadcast(v) + cumsum(gathered, 0) * (1 + world().rank());
+  };
+  const Function with_gradient = [&](const Tensor& v) { return mixed(v) + slope(mixed, v); };
+  const Tensor own = data_of(world().rank(), {2, 5});
+  const Tensor first = with_gradient(own[0]);
+  const Tensor looped = stack({first, with_gradient(own[1])});
+  CHECK(same(vmap(with_gradient)(own), looped, 1e-12));
+  const Tensor rows = jacobian(mixed, own[0]);
+  CHECK(same(sum(rows, {0, 1}), slope(mixed, own[0]), 1e-12));
 }
 
 TEST_CASE("a sum over the ranks wraps integers") {

@@ -3,6 +3,7 @@
 #include "tape.hpp"
 #else
 #include <tape/compile.h>
+#include <tape/functional.h>
 #include <tape/nn.h>
 #endif
 
@@ -23,6 +24,8 @@ int main() {
   Tensor loss;
   for (int step = 0; step < 300; ++step) loss = step < 30 ? eager() : compiled();
   std::cout << build_info() << ": trained to a loss of " << loss << '\n';
+  const auto slopes = vmap(grad([&](const Tensor& point) { return model(expand_dims(point, 0)); }));
+  if (slopes(x).shape() != x.shape()) return 1;
 
   try {
     model(zeros({1, 3}));

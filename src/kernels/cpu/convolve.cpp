@@ -5,6 +5,7 @@
 #include "kernels/common/widening.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/matmul.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/strided.h"
@@ -95,6 +96,20 @@ void convolve_dense(Backend& backend, const ConvProblem& problem) {
   convolve_on_threads(backend, problem, threads);
 }
 
+// With too few to go round, each is threaded instead.
+void convolve_each(Backend& backend, ConvPart wanted, const Window& window, const View& images,
+                   const View& filters, const View& results) {
+  const auto convolve_some = [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t i = first; i < last; ++i) {
+      const auto own = [i](const View& all) { return all.sliced(0, i, 1).without_axis(0); };
+      backend.convolve(wanted, window, own(images), own(filters), own(results));
+    }
+  };
+  const std::int64_t count = images.shape[0];
+  if (count < available_threads()) return convolve_some(0, count);
+  parallel_for(count, product_work(results.size, filters.size / count / filters.shape[-1]), convolve_some);
+}
+
 }  // namespace
 
 void CpuBackend::convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
@@ -102,6 +117,7 @@ void CpuBackend::convolve(ConvPart wanted, const Window& window, const View& ima
   const View& out = wanted == ConvPart::image ? image : wanted == ConvPart::filter ? filter : result;
   if (image.size == 0 || filter.size == 0 || result.size == 0)
     return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
+  if (out.rank() > 4) return convolve_each(*this, wanted, window, image, filter, result);
   if (is_half(image.dtype) || is_half(filter.dtype) || is_half(result.dtype))
     return convolve_widened(*this, thresholds.most_widened_elements, wanted, window, image, filter, result);
   convolve_dense(*this, {wanted, window, *DenseInput(image), *DenseInput(filter), *DenseInput(result)});

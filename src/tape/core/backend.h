@@ -68,7 +68,7 @@ class Backend : Pinned {
   // float64 only.
   virtual void mend_product(const View& a, const View& b, const View& out) = 0;
   // Writes the `wanted` part, which is dense, from the other two. The count of groups is the image's channels
-  // over the filter's I.
+  // over the filter's I. On the host, all three may have further axes in front, which count convolutions.
   virtual void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
                         const View& result) = 0;
   virtual void pool(PoolOp op, const Window& window, Views inputs, const View& out) = 0;

@@ -51,6 +51,8 @@ struct Thresholds {
   std::int64_t least_onednn_product = 1 << 27;
   std::int64_t least_onednn_convolution = 1 << 12;
   std::int64_t least_threaded_convolution = 1 << 19;
+  // In a vmap, smaller ones with nothing shared become the groups of one, which copies their operands.
+  std::int64_t least_separate_convolution = 1 << 16;
   // A block of patches stays in the cache, unless that would leave too few rows for an efficient product.
   std::int64_t patch_block_elements = 1 << 17;
   std::int64_t least_patch_block_rows = 64;
