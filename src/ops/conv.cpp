@@ -1,5 +1,6 @@
 #include "ops/conv.h"
 
+#include "ops/fold.h"
 #include "ops/slice.h"
 #include "ops/window.h"
 #include "tape/core/thresholds.h"
@@ -7,29 +8,6 @@
 namespace tape {
 namespace detail {
 namespace {
-
-// Where the examples go in one part of a convolution: into an axis, inside each of its `groups`.
-struct Fold {
-  int axis;
-  std::int64_t groups = 1;
-
-  Tensor in(const Tensor& examples) const {
-    const Shape one = dims_from(examples.shape(), 1);
-    Dims extents = dims_of(with_extent(examples.shape(), axis + 1, one[axis] / groups));
-    extents.insert_at(axis + 1, groups);
-    return reshape(move_axes(reshape(examples, extents), 0, axis + 1), shape(one, examples.dim(0)));
-  }
-  Shape shape(const Shape& one, std::int64_t count) const {
-    return with_extent(one, axis, checked_multiply(one[axis], count));
-  }
-  Tensor out(Tensor folded, const Shape& one, std::int64_t count) const {
-    Dims extents = dims_of(with_extent(one, axis, one[axis] / groups));
-    extents.insert_at(axis, count);
-    extents.insert_at(axis, groups);
-    return reshape(move_axes(reshape(std::move(folded), extents), axis + 1, 0),
-                   joined({count}, dims_of(one)));
-  }
-};
 
 // The examples join the axis that the shared part lacks: the images, the outputs or the inputs. If no part is
 // shared, they become groups.

@@ -1,3 +1,4 @@
+#include "ops/fold.h"
 #include "ops/indexing.h"
 
 namespace tape {
@@ -19,7 +20,11 @@ struct Gather {
     backend.gather(in[0], in[1], indexing, out);
   }
   Tensor batch(Batch& inputs) const {
-    if (indexing.kind == Indexing::Kind::elements) inputs.map_all();
+    if (indexing.kind == Indexing::Kind::elements && !inputs.is_mapped(0)) {
+      const Fold fold{indexing.axis};
+      return fold.out(apply(*this, inputs[0], fold.in(inputs[1])), inputs.output_spec().shape, inputs.size());
+    }
+    if (indexing.kind == Indexing::Kind::elements) inputs.map(1);
     if (indexing.kind == Indexing::Kind::elements || !inputs.is_mapped(1))
       return inputs.run(Gather{of_each_example(indexing)});
     if (!inputs.is_mapped(0)) return move_axes(inputs.run(*this), indexing.axis, 0);

@@ -1,5 +1,5 @@
 // Finding elements. The shapes that nonzero and unique give depend on the values, so both read on the host.
-#include "ops/support.h"
+#include "ops/fold.h"
 
 namespace tape {
 namespace detail {
@@ -27,8 +27,12 @@ struct SearchSorted {
   Tensor batch(Batch& inputs) const {
     const bool one_row = inputs.input_spec(0).rank() == 1;
     if (one_row && !inputs.is_mapped(0)) return inputs.run(*this);
-    inputs.map_all();
     const Shape& values = inputs.input_spec(1).shape;
+    if (!inputs.is_mapped(0)) {
+      const Fold fold{rank_of(values) - 1};
+      return fold.out(apply(*this, inputs[0], fold.in(inputs[1])), values, inputs.size());
+    }
+    inputs.map(1);
     if (one_row) inputs.replace(1, reshape(inputs[1], {inputs.size(), element_count(values)}));
     return reshape(inputs.run(*this), inputs.shape_of_all(values));
   }

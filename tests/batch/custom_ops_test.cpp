@@ -104,6 +104,56 @@ TEST_CASE("a custom op may capture mapped values, also for a tape outside", "[vm
   CHECK(near(slope([&](const Tensor& x) { return times(x, tensor({3, 4})); }, tensor({1, 2})), {3, 4}));
 }
 
+TEST_CASE("a backward function can repeat the forward one's draws from a copied generator", "[vmap]") {
+  const bool on_host = GENERATE(false, true);
+  const auto masked_by = [=](const Rng& saved, const Tensor& x) {
+    const auto drop = [saved = std::make_shared<Rng>(saved)](const Tensor& v) {
+      Rng copy = *saved;
+      return dropout(v, 0.5, copy);
+    };
+    const auto forward = [=](const Tensors& in) {
+      return Tensors{drop(on_host ? from_span(in[0].to_vector<float>(), in[0].shape()) : in[0])};
+    };
+    return custom_op("drop", {x}, forward,
+                     [=](const Tensors& g, auto&&...) { return Tensors{drop(g[0])}; })[0];
+  };
+  const Rng outer(3);
+  const Function functions[] = {[&](const Tensor& x) { return masked_by(Rng(8), x); },
+                                [&](const Tensor& x) { return masked_by(outer, x); },
+                                [&](const Tensor& x) {
+                                  const auto drop = [&](const Tensors& in, auto&&...) {
+                                    Rng copy = outer;
+                                    return Tensors{dropout(in[0], 0.5, copy)};
+                                  };
+                                  const auto forward = [&](const Tensors& in) {
+                                    return on_host ? (in[0].to_vector<float>(), drop(in)) : drop(in);
+                                  };
+                                  return custom_op("drop", {x}, forward, drop)[0];
+                                }};
+  for (const Function& function : functions) {
+    CHECK(same(sum(jacobian(function, ones({16})), 0), function(ones({16}))));
+    const auto [values, gradients] = vjp(vmap(function), ones({3, 16}), ones({3, 16}));
+    CHECK(same(gradients, values));
+  }
+}
+
+TEST_CASE("a backward function may use a tape and a variable that the mapped function made", "[vmap]") {
+  const Function sine = [](const Tensor& x) {
+    const auto tape = std::make_shared<GradientTape>(TapeOptions{.persistent = true});
+    const Tensor own = stop_gradient(x);
+    tape->watch(own);
+    const Tensor y = sin(own);
+    const auto backward = [=, calls = Variable(tensor(0))](const Tensors& g, auto&&...) mutable {
+      calls.assign_add(1);
+      return Tensors{calls * tape->gradient(y, own, {g})};
+    };
+    return custom_op("sine", {x}, [&](const Tensors&) { return Tensors{y}; }, backward)[0];
+  };
+  const Tensor x = tensor({1, 2, 3});
+  CHECK(same(slope(vmap(sine), x), cos(x), 1e-6));
+  CHECK(same(vmap(grad(sine))(x), cos(x), 1e-6));
+}
+
 TEST_CASE("a looped custom op draws and assigns in turn", "[vmap]") {
   Rng rng(1);
   Variable last(tensor(0));

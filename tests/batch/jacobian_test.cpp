@@ -112,6 +112,15 @@ TEST_CASE("a tall Jacobian is still its rows, for rules that cannot be transpose
       with_backward([](const Tensor& g) { return clip(g, -1, 1); }),
       with_backward([](const Tensor& g) { return where(g > 0, g, 0); }),
       with_backward([](const Tensor& g) { return g + 1; }),
+      with_backward([](const Tensor& g) { return where(arange(0, 16) > 3, g, 1); }),
+      with_backward([](const Tensor& g) { return pad(slice(g, 0, 0, 9), {{0, 7}}, 1); }),
+      with_backward([](const Tensor& g) { return cast(cast(g * 10.5, DType::int32), DType::float32); }),
+      with_backward([](const Tensor& g) {
+        const auto reverses = [](const Tensors& in, const Tensors&, const Tensors&) {
+          return Tensors{-in[0]};
+        };
+        return custom_op("reversal", {g}, [](const Tensors& in) { return in; }, reverses)[0];
+      }),
       with_backward([](const Tensor& g) { return g + stop_gradient(g); }),
       with_backward([](const Tensor& g) {
         const NoRecording guard;
@@ -126,6 +135,32 @@ TEST_CASE("a tall Jacobian is still its rows, for rules that cannot be transpose
   Variable seen(tensor(0));
   jacobian(with_backward([&](const Tensor& g) { return seen.assign_add(sum(g)), g; }), x);
   CHECK(near(seen.value(), {-3 * 16}));
+}
+
+TEST_CASE("a tall Jacobian takes its rows where its columns would be NaN, or overflow 16 bits",
+          "[jacobian]") {
+  const Function fit = [](const Tensor& p) {
+    return matmul(tile(tensor({{1, 0}, {1, 2}}), {3, 1}), sqrt(p));
+  };
+  CHECK(near(slice(jacobian(fit, tensor({4, 0})), 0, 0, 2), {0.25, 0, 0.25, infinity}));
+  const Function scaled = [](const Tensor& x) { return tile(x * 512 * 512 / 512 / 512, {4}); };
+  CHECK(near(jacobian(scaled, cast(tensor({0.01}), DType::float16)), Values(4, 1)));
+
+  const Variable p(tensor({4, 1}));
+  GradientTape tape;
+  const Tensor y = fit(p);
+  tape.jacobian(y, p);
+  CHECK(throws<GradientError>([&] { return tape.jacobian(y, p); }, {"used up"}));
+}
+
+TEST_CASE("a first_order_only rule gets each row of a Jacobian as a plain tensor", "[jacobian]") {
+  Tensor total = zeros({16});
+  const Tensor x = ones({2});
+  const Function keeps = [&](const Tensor& g) { return total = total + g, g; };
+  jacobian(with_backward(keeps, {.first_order_only = true}), x);
+  CHECK(near(sum(total), {-3 * 16}));
+  jacobian(with_backward([&](const Tensor& g) { return total = g, tanh(g); }), x);
+  CHECK(throws<TraceError>([&] { return sum(total); }, {"Jacobian", "first_order_only"}));
 }
 
 TEST_CASE("a Jacobian leaves generators alone, and takes the highest rank", "[jacobian]") {
@@ -156,6 +191,8 @@ TEST_CASE("batch_jacobian refuses a source that the examples share, and keeps th
                                 {"batch_jacobian", "share", "vmap"}));
   CHECK(throws<InvalidArgument>([&] { return tape.batch_jacobian(y, bias); }, {"share"}));
   CHECK(throws<InvalidArgument>([&] { return tape.batch_jacobian(centered, x); }, {"affect each other"}));
+  const Tensor running = cumsum(h, 0);
+  CHECK(throws<InvalidArgument>([&] { return tape.batch_jacobian(running, x); }));
   const Tensor found = tape.batch_jacobian(y, x);
   const Function one = [&](const Tensor& v) { return softmax(matmul(v, w) + bias); };
   CHECK(same(found + 1, vmap([&](const Tensor& v) { return jacobian(one, v); })(x) + 1, 1e-5));

@@ -193,6 +193,17 @@ TEST_CASE("a tape around vmap keeps one gradient of shared weights, also through
   }
 }
 
+TEST_CASE("a shared table is not repeated for the examples that look into it", "[vmap]") {
+  Rng rng(1);
+  const Tensor table = cumsum(rng.uniform({8, 4096}), 1);
+  const Tensor ids = rng.integers({100, 8, 1}, 0, 4096);
+  const Function picks = [&](const Tensor& t) {
+    return vmap([&](const Tensor& i) { return take_along_axis(t, i, 1); })(ids);
+  };
+  const auto finds = vmap([&](const Tensor& values) { return searchsorted(table, values); });
+  CHECK(extra_bytes([&] { slope(picks, table), finds(picks(table)); }) < 1 << 20);
+}
+
 TEST_CASE("tapes inside vmap and outside it see their own side", "[vmap]") {
   const Variable w(tensor({1, 2, 3}));
   GradientTape outer({.persistent = true});

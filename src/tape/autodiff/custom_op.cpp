@@ -142,13 +142,14 @@ struct CustomOp {
     std::optional<NoRecording> unrecorded;
     std::optional<HostReadGuard> guard;
     if (rule->options.first_order_only) {
-      note_opaque_rule();
+      if (note_opaque_rule()) return Tensors(all.size() - 2 * rule->output_count);
       unrecorded.emplace();
     } else if (checks_strictly()) {
       guard.emplace(rule->name);
     }
     if (this_thread.mapper == nullptr) return call_backward(*rule, all);
     ExampleLoop loop;
+    if (rule->options.first_order_only && loop.serves_jacobian()) loop.begin();
     Tensors gradients = loop.call([&](const Tensors& in) { return call_backward(*rule, in); }, all);
     for (std::size_t i = 0; loop.has_looped() && i < gradients.size(); ++i) {
       const PausedObservers others(
@@ -226,7 +227,10 @@ struct CustomOp {
 
 Tensors run_forward(const MultiFunction& forward, const Tensors& inputs) {
   const auto run = [&](const Tensors& in) { return run_unchecked([&] { return forward(in); }); };
-  return this_thread.mapper != nullptr ? ExampleLoop().call(run, inputs) : run(inputs);
+  if (this_thread.mapper == nullptr) return run(inputs);
+  // Inside another op's rule, this op's own rule need not be the transpose of what it does.
+  if (std::ranges::any_of(inputs, [](const Tensor& x) { return impl_of(x).mapped; })) note_opaque_rule();
+  return ExampleLoop().call(run, inputs);
 }
 
 }  // namespace

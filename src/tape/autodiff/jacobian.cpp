@@ -3,6 +3,8 @@
 // the user's function again.
 #include "tape/autodiff/jacobian.h"
 
+#include <bit>
+
 #include "ops/slice.h"
 #include "tape/batch/batcher.h"
 #include "tape/core/thresholds.h"
@@ -37,7 +39,8 @@ class Passes {
         survey_.calls_functions ? 2 : std::max<std::int64_t>(rows_within(survey_.gradient_bytes), 2);
     Tensor whole;
     for (std::int64_t first = 0; first < rows();) {
-      const auto level = std::make_shared<MapLevel>(may_map() ? std::min(chunk, rows() - first) : 1);
+      const auto level = std::make_shared<MapLevel>(MapLevel::Purpose::jacobian,
+                                                    may_map() ? std::min(chunk, rows() - first) : 1);
       Tensor part = some_rows(first, level, first + level->size < rows());
       if (level->size == rows()) return part;
       if (first == 0) whole = filled(spec_of(part).with(with_extent(part.shape(), 0, rows())), 0);
@@ -55,36 +58,50 @@ class Passes {
     // Users' rules are tried first. A trace cannot see into them.
     if (this_thread.tracer != nullptr) return false;
     const Trial trial;
-    const auto level = std::make_shared<MapLevel>(2);
+    const auto level = std::make_shared<MapLevel>(MapLevel::Purpose::trial, 2);
     some_rows(0, level, true);
     return !level->has_opaque_rule;
   }
 
-  // [columns, examples, rows]
+  // [columns, examples, rows]. Undefined if rows may do better: a product's zeros do not absorb an infinite
+  // tangent, and 16-bit tangents may overflow where the gradients would not.
   Tensor all_columns() const {
     GradientTape transposer({.watch_accessed_variables = false});
     const Tensor seed = constant(0, target());
     transposer.watch(seed);
-    const Tensor pulled = gradient(seed, false);
-    return Passes(recorder_of(transposer), pulled, seed, batch_axes_ > 0, Unconnected::zero).all_rows();
+    const Tensor pulled = gradient(seed, true);
+    Tensor columns =
+        Passes(recorder_of(transposer), pulled, seed, batch_axes_ > 0, Unconnected::zero).all_rows();
+    if (this_thread.tracer == nullptr && !all_finite(columns) && all_finite(target_.tensor) &&
+        (is_half(source().dtype) || any(is_nan(all_examples(columns))).item<bool>()))
+      return {};
+    end_tape();
+    return columns;
   }
 
-  // One pass from the even examples must leave the odd ones alone, but for rounding.
+  // A pass from about half of the examples must leave the others alone, but for rounding. The half has no
+  // period. The weights differ, or a softmax's gradient would cancel.
   void refuse_shared_source() const {
     if (examples() < 2 || survey_.has_effects || !is_float(target().dtype)) return;
     const Trial trial;
-    const Tensor positions = reshape(counting(examples() * rows(), target().device), {examples(), rows()});
-    const Tensor weights = where(mod(floor_divide(positions, rows()), 2) == 0, mod(positions * 7, 11) + 1, 0);
-    const Tensor seed = reshape(cast(cast(weights, DType::float32) / 16, target().dtype), target().shape);
-    const Tensor sizes = abs(widened(gradient(seed, true)));
-    const Tensor own = max(slice(sizes, 0, 0, INT64_MAX, 2));
-    const Tensor holds =
-        !(max(slice(sizes, 0, 1, INT64_MAX, 2)) > own * (is_half(source().dtype) ? 0.05 : 1e-3));
+    const DeviceScope scope(target().device);
+    const Tensor chosen = generate<bool>({examples(), 1}, [](std::span<bool> flags) {
+      for (std::size_t i = 0; i < flags.size(); ++i) flags[i] = std::popcount(i) % 2 == 1;
+    });
+    const Tensor weights =
+        cast(1.5 + sin(cast(counting(rows(), target().device), DType::float32)), target().dtype);
+    const Tensor pulled = gradient(reshape(where(chosen, weights, 0), target().shape), true);
+    const Tensor sizes = reshape(abs(widened(pulled)), {examples(), columns()});
+    const double rounding = is_half(source().dtype) ? 0.05 : 1e-3;
+    const Tensor holds = !(max(where(chosen, 0, sizes)) > rounding * max(sizes));
     checked(
         holds, holds,
         "one example's target depends on another's part of the source, so the examples share the source or "
         "affect each other; use jacobian, or vmap of grad for the gradient of each example");
   }
+
+  // A request for nothing uses up a tape that is not persistent.
+  void end_tape() const { tape_.gradients({}); }
 
  private:
   // A pass that is only looked at: no tape records it, and what users' rules assign is put back.
@@ -144,13 +161,12 @@ Tensor jacobian_on(Recorder& tape, const Tensor& target, const Source& source, b
   const Shape shape = joined(dims_of(target.shape()), dims_from(x.shape, batched ? 1 : 0));
   const Passes passes(tape, target, source, batched, unconnected);
   if (element_count(shape) == 0) {
-    passes.gradient({}, false);
+    passes.end_tape();
     return filled(x.with(shape), 0);
   }
   if (batched) passes.refuse_shared_source();
-  return reshape(passes.columns_are_cheaper() ? move_axes(passes.all_columns(), 0, 2)
-                                              : move_axes(passes.all_rows(), 0, 1),
-                 shape);
+  const Tensor columns = passes.columns_are_cheaper() ? passes.all_columns() : Tensor();
+  return reshape(columns.defined() ? move_axes(columns, 0, 2) : move_axes(passes.all_rows(), 0, 1), shape);
 }
 
 }  // namespace detail

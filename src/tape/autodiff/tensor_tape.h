@@ -11,7 +11,7 @@ namespace tape::detail {
 // shared between threads, so they cannot be tagged: they are kept here by identity, which holds no buffer.
 class TensorTape : Pinned {
  public:
-  TensorTape(const Tracker& owner, OpTape& ops) : owner_(owner), ops_(ops) {}
+  TensorTape(const Observer& owner, OpTape& ops) : owner_(owner), ops_(ops) {}
 
   Slot* find(const TensorImpl& tensor) const {
     for (const Tag& tag : tensor.tags) {
@@ -46,7 +46,7 @@ class TensorTape : Pinned {
     return leaves_.empty() ? nullptr : leaves_[position_of(identity)].slot;
   }
 
-  const Tracker& owner_;
+  const Observer& owner_;
   OpTape& ops_;
   SmallVector<Leaf, 8> leaves_;
   std::size_t leaf_count_ = 0;

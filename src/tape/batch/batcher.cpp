@@ -7,21 +7,30 @@
 namespace tape::detail {
 namespace {
 
+bool shared_floats_are_zero(const Batch& batch) {
+  for (std::size_t i = 0; i < batch.input_count(); ++i) {
+    if (batch.is_mapped(i) || !is_float(batch[i].dtype())) continue;
+    if (any(all_examples(batch[i]) != 0).item<bool>()) return false;
+  }
+  return true;
+}
+
 // Whether the result is linear in the mapped inputs. False where that cannot be told from the op's class.
 bool is_linear(OpRef op, const Batch& batch) {
-  if (op.type->rule_class == RuleClass::linear) return true;
+  if (!is_float(batch.output_spec().dtype)) return false;
+  if (op.type->rule_class == RuleClass::linear) return shared_floats_are_zero(batch);
   const bool one_factor = batch.input_count() == 2 && batch.is_mapped(0) != batch.is_mapped(1);
   if (op.type->rule_class == RuleClass::bilinear) return one_factor;
   if (op.type->rule_class != RuleClass::elementwise) return false;
   switch (op.type->structure(op.attributes).element) {
-    case ElementOp::negative: return true;
+    case ElementOp::negative:
     case ElementOp::add:
-    case ElementOp::subtract: return !one_factor;
+    case ElementOp::subtract:
+    case ElementOp::where: return shared_floats_are_zero(batch);
     case ElementOp::multiply:
     case ElementOp::chain: return one_factor;
     case ElementOp::divide:
     case ElementOp::chain_divide: return !batch.is_mapped(1);
-    case ElementOp::where: return !batch.is_mapped(0);
     default: return false;
   }
 }
@@ -53,7 +62,7 @@ std::string Batcher::function_text() const {
 }
 
 Batcher::Outside::Outside(const Batcher& batcher)
-    : inner_([&](const Observer& observer) { return observer.birth() > batcher.newest_outer_birth(); }),
+    : inner_([&](const Observer& observer) { return observer.is_inside(*batcher.level()); }),
       mapper_(this_thread.mapper, batcher.outer()),
       interceptor_(this_thread.interceptor, batcher.state_.next_in_chain()) {}
 
@@ -78,7 +87,8 @@ TensorList Batcher::run(OpRef op, const Inputs& inputs, std::span<const TensorSp
       batch.add_shared(inputs.tensor(i));
     }
   }
-  if (loop_ != nullptr && (this_thread.unrecorded > outer_unrecorded_ || !is_linear(op, batch)))
+  if (level()->purpose == MapLevel::Purpose::trial && loop_ != nullptr &&
+      (this_thread.unrecorded > outer_unrecorded_ || !is_linear(op, batch)))
     level()->has_opaque_rule = true;
   TensorList results = op.type->batch(op.attributes, batch);
   for (Tensor& result : results) result = mapped_tensor(level(), std::move(result));

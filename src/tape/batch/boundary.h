@@ -57,7 +57,7 @@ void observe_call(const Op& op, const Tensors& inputs, Tensors& outputs) {
     outputs = crossing.results();
   }
   observe_op({&op_type<Op>, &op}, InputList(inputs).inputs(), outputs,
-             batcher != nullptr ? batcher->newest_outer_birth() : 0);
+             batcher != nullptr ? batcher->level().get() : nullptr);
 }
 
 }  // namespace tape::detail

@@ -20,7 +20,6 @@ ExampleLoop::ExampleLoop() {
   for (Batcher* batcher = Batcher::innermost(); batcher != nullptr; batcher = batcher->outer_batcher()) {
     if (batcher->is_at_example()) continue;
     levels_.push_back({batcher, batcher->loop_});
-    newest_outer_birth_ = batcher->newest_outer_birth();
   }
   for (const Covered& level : levels_) level.batcher->loop_ = this;
 }
@@ -36,6 +35,12 @@ void ExampleLoop::begin() {
   if (std::exchange(begun_, true)) return;
   note_opaque_rule();
   go_to(0);
+}
+
+bool ExampleLoop::serves_jacobian() const {
+  return std::ranges::any_of(levels_, [](const Covered& level) {
+    return level.batcher->level()->purpose != MapLevel::Purpose::vmap;
+  });
 }
 
 void ExampleLoop::note_inner_write(const Variable& state) {
@@ -54,8 +59,14 @@ void ExampleLoop::go_to(std::int64_t example) const {
 }
 
 Tensors ExampleLoop::call(const MultiFunction& function, const Tensors& inputs) {
+  const auto call_once = [&] {
+    if (!begun_) return function(inputs);
+    Tensors own = inputs;
+    std::ranges::for_each(own, narrow_to_example);
+    return function(own);
+  };
   Transaction transaction;
-  std::vector<Tensors> results = {function(inputs)};
+  std::vector<Tensors> results = {call_once()};
   if (!begun_) {
     transaction.commit();
     return std::move(results[0]);
@@ -76,7 +87,7 @@ Tensors ExampleLoop::call(const MultiFunction& function, const Tensors& inputs) 
     }
     if (example >= element_count(sizes)) break;
     go_to(example);
-    results.push_back(function(inputs));
+    results.push_back(call_once());
   }
   widen_levels();
   first_results_ = results[0];
@@ -110,13 +121,17 @@ Tensor ExampleLoop::joined_result(const std::vector<Tensors>& results, std::size
 }
 
 bool ExampleLoop::is_hidden_from(const Observer& observer, std::size_t i) const {
-  return observer.birth() > newest_outer_birth_ && first_results_[i].defined() &&
+  return observer.is_inside(*levels_.back().batcher->level()) && first_results_[i].defined() &&
          observer.tracks(impl_of(first_results_[i]));
 }
 
-void note_opaque_rule() {
-  for (const Mapper* mapper = this_thread.mapper; mapper != nullptr; mapper = mapper->outer())
-    mapper->level()->has_opaque_rule = true;
+bool note_opaque_rule() {
+  bool on_trial = false;
+  for (const Mapper* mapper = this_thread.mapper; mapper != nullptr; mapper = mapper->outer()) {
+    if (mapper->level()->purpose == MapLevel::Purpose::trial)
+      on_trial = mapper->level()->has_opaque_rule = true;
+  }
+  return on_trial;
 }
 
 }  // namespace tape::detail

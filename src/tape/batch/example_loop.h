@@ -24,6 +24,8 @@ class ExampleLoop : Pinned {
   bool has_looped() const { return begun_; }
 
   void begin();
+  // Whether one of the levels is a Jacobian's.
+  bool serves_jacobian() const;
   void note_outer_write(const Variable& state, Tensor& handle) { written_.emplace_back(state, &handle); }
   // Of state that the mapped function has made.
   void note_inner_write(const Variable& state);
@@ -40,13 +42,13 @@ class ExampleLoop : Pinned {
 
   SmallVector<Covered, 2> levels_;  // the innermost first
   std::uint64_t first_identity_ = highest_identity();
-  std::uint64_t newest_outer_birth_ = 0;
   std::vector<std::pair<Variable, Tensor*>> written_;
   Tensors first_results_;
   bool begun_ = false, wrote_inner_state_ = false;
 };
 
-// Tells the thread's levels that a user's rule is not to be transposed.
-void note_opaque_rule();
+// Tells the thread's levels that a user's rule is not to be transposed. Says whether one of them is a trial,
+// which then has its answer.
+bool note_opaque_rule();
 
 }  // namespace tape::detail

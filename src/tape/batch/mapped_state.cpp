@@ -22,12 +22,13 @@ MappedState::~MappedState() {
 bool MappedState::is_born_mapped(const Variable& state) const { return batcher_.maps(value_in_cell(state)); }
 
 bool MappedState::is_inner(const Variable& state) const {
-  return Access::cell(state).identity > first_identity_ || is_born_mapped(state);
+  return Access::cell(state).birthplace.is_inside(*batcher_.level());
 }
 
 // A loop takes its examples in turn, so they can share the generator itself.
 bool MappedState::is_split(const Variable& state) const {
-  return Access::cell(state).kind == StateKind::generator && !is_inner(state) && !batcher_.is_at_example();
+  return Access::cell(state).kind == StateKind::generator && !is_inner(state) && !batcher_.is_at_example() &&
+         batcher_.level()->purpose == MapLevel::Purpose::vmap;
 }
 
 Tensor MappedState::children_of(const Variable& generator, Reading reading) {
@@ -69,6 +70,8 @@ Tensor MappedState::read(const Variable& state, Reading reading) {
       tag_variable_read(state, value, newest_outside());
     return value;
   }
+  // A custom op's other function may copy the generator too, and must get the same whether or not it loops.
+  if (reading == Reading::snapshot && batcher_.loop() != nullptr && is_split(state)) batcher_.loop()->begin();
   if (!is_split(state)) return Interceptor::read(state, reading);
   if (reading == Reading::snapshot && !children_.contains(cell.identity)) return children_of(state, reading);
   return detached(kept_children(state).positions);

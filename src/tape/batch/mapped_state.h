@@ -1,7 +1,9 @@
 // What a mapped function may do to state. Nothing further out in the chain ever sees a mapped value.
 //
 //   State from outside    is read as it is, and cannot be assigned, except by a custom op that is looped.
-//   A generator outside   gives each example a child to draw from, and itself moves on by one draw.
+//   A generator outside   gives each example a child to draw from, and itself moves on by one draw. In a
+//   Jacobian
+//                         it is like other state, because a rule may be repeating the function's draws.
 //   State made inside     may differ between the examples, so its value is kept here until the function ends.
 #pragma once
 
@@ -44,7 +46,6 @@ class MappedState final : public Interceptor {
   Kept& keep(const Variable& state);
 
   const Batcher& batcher_;
-  std::uint64_t first_identity_ = highest_identity();
   // Both by the state's identity.
   std::unordered_map<std::uint64_t, Children> children_;
   std::unordered_map<std::uint64_t, Kept> kept_;

@@ -37,7 +37,7 @@ Bundle call_mapped(BundleFunction invoke, void* function, Bundle arguments, cons
                    Location where) {
   const Call call("vmap", where);
   const SmallVector<Tensor*, 4> mapped = lead_with_examples(arguments, options);
-  const auto level = std::make_shared<MapLevel>(mapped[0]->dim(0), where);
+  const auto level = std::make_shared<MapLevel>(MapLevel::Purpose::vmap, mapped[0]->dim(0), where);
   for (Tensor* x : mapped) *x = mapped_tensor(level, std::move(*x));
   Transaction transaction;
   Bundle results = [&] {

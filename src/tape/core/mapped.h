@@ -12,14 +12,22 @@ namespace tape::detail {
 
 // One call of a vmap, or one chunk of a Jacobian. A rule may enter it again later, and on any thread.
 struct MapLevel : Pinned {
-  explicit MapLevel(std::int64_t examples, Location made_at = {}) : size(examples), where(made_at) {}
+  enum class Purpose : std::uint8_t {
+    vmap,
+    jacobian,
+    trial  // a Jacobian's, to find out whether users' rules can be transposed
+  };
+  MapLevel(Purpose of, std::int64_t examples, Location made_at = {})
+      : purpose(of), size(examples), where(made_at) {}
 
+  const Purpose purpose;
   const std::int64_t size;
   const Location where;
+  const std::uint64_t identity = new_identity();
   // Of one example's mapped tensors.
   std::atomic<std::int64_t> live_bytes = 0, peak_bytes = 0;
-  // A user's function has run whose results may not follow linearly, by recorded ops, from the mapped values.
-  std::atomic<bool> has_opaque_rule = false;
+  // In a trial: a rule's results may not follow linearly, by recorded ops, from the mapped values.
+  bool has_opaque_rule = false;
 };
 
 struct MappedStorage : Storage, Pooled {

@@ -8,8 +8,10 @@ namespace tape::detail {
 void fail_traced(const View& view) {
   if (view.mapped) {
     fail<TraceError>(
-        "this tensor stands for each example of a vmap, and is used outside it. Return it from the mapped "
-        "function");
+        "this tensor stands for each example of a vmap, or each row of a Jacobian, and is used outside it or "
+        "on "
+        "another thread. Return it from the mapped function. If a Jacobian's custom_op lets it out, pass "
+        "{{.first_order_only = true}}");
   }
   fail<TraceError>(
       "this tensor was made while a compiled function was traced, and has no elements. Return it from the "

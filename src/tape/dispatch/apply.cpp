@@ -18,9 +18,9 @@ class Observation : Pinned {
     }
   }
 
-  [[gnu::always_inline]] void begin(const OpCall& call, std::uint64_t born_after = 0) {
+  [[gnu::always_inline]] void begin(const OpCall& call, const MapLevel* only_inside = nullptr) {
     for_each_observer([&](Observer& observer) {
-      if (!observer.listening() || observer.birth() <= born_after) return;
+      if (!observer.listening() || (only_inside != nullptr && !observer.is_inside(*only_inside))) return;
       interests_.reserve(interests_.size() + 1);
       if (Record* record = observer.begin_op(call))
         interests_.push_back({&observer, record, observer.runs_ops()});
@@ -80,7 +80,7 @@ class Observation : Pinned {
                                             std::span<const TensorSpec> specs) {
   Mapper& mapper = mapper_of(inputs.views());
   Observation observation;
-  observation.begin({op, inputs, specs}, mapper.newest_outer_birth());
+  observation.begin({op, inputs, specs}, mapper.level().get());
   TensorList outputs = mapper.run(op, inputs, specs);
   observation.finish(op, span_of(outputs));
   return outputs;
@@ -170,11 +170,12 @@ TensorList apply_several(OpRef op, const Inputs& inputs) {
   return outputs;
 }
 
-void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs, std::uint64_t born_after) {
+void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs,
+                const MapLevel* only_inside) {
   Specs specs;
   for (const Tensor& output : outputs) specs.push_back(spec_of(output));
   Observation observation;
-  observation.begin({op, inputs, span_of(specs)}, born_after);
+  observation.begin({op, inputs, span_of(specs)}, only_inside);
   observation.finish(op, outputs);
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "tape/core/mapped.h"
 #include "tape/dispatch/op.h"
 
 namespace tape::detail {
@@ -13,7 +14,7 @@ TensorList apply_several(OpRef op, const Inputs& inputs);
 Tensor apply_op(OpRef op, const Inputs& inputs);
 // For an op whose outputs a user's function has made. They must be new tensors with no other handle. Rules
 // call observe_call(), which knows of vmap.
-void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs, std::uint64_t born_after);
+void observe_op(OpRef op, const Inputs& inputs, std::span<const Tensor> outputs, const MapLevel* only_inside);
 
 void make_default_scalar(Operand& number);
 // The operand's tensor. A number that has no dtype yet becomes float32.

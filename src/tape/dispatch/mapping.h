@@ -2,17 +2,16 @@
 #pragma once
 
 #include "tape/core/mapped.h"
-#include "tape/dispatch/op.h"
+#include "tape/dispatch/observer.h"
 
 namespace tape::detail {
 
-// A thread's stay inside one level.
+// A thread's stay inside one level. Observers that were made inside see ops on one example, and the others
+// those on all.
 class Mapper {
  public:
   const std::shared_ptr<MapLevel>& level() const { return level_; }
   Mapper* outer() const { return outer_mapper_; }
-  // The observers that were born up to this see ops on all the examples. Later ones see those on one.
-  std::uint64_t newest_outer_birth() const { return newest_outer_birth_; }
 
   virtual TensorList run(OpRef op, const Inputs& inputs, std::span<const TensorSpec> outputs) = 0;
   // Throws TraceError, unless the code that reads can be run once for each example.
@@ -25,7 +24,6 @@ class Mapper {
  private:
   std::shared_ptr<MapLevel> level_;
   Mapper* outer_mapper_ = this_thread.mapper;
-  std::uint64_t newest_outer_birth_ = Tracker::newest_birth();
   ScopedValue<Mapper*> installed_mapper_{this_thread.mapper, this};
 };
 
@@ -33,6 +31,6 @@ class Mapper {
 Mapper& mapper_of(Views tensors);
 
 // Throws TraceError if the observer cannot know x, because it is outside the vmap that maps x.
-void require_inside_vmap(const Tracker& observer, const TensorImpl& x);
+void require_inside_vmap(const Observer& observer, const TensorImpl& x);
 
 }  // namespace tape::detail

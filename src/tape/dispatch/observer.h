@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "tape/dispatch/birthplace.h"
 #include "tape/dispatch/op.h"
 
 namespace tape::detail {
@@ -36,12 +37,14 @@ class Observer : public Tracker {
 
   // Whether it answers an op with ops of its own, as an accumulator does.
   bool runs_ops() const { return runs_ops_; }
+  bool is_inside(const MapLevel& level) const { return birthplace_.is_inside(level); }
 
  protected:
   explicit Observer(bool runs_ops) : runs_ops_(runs_ops) {}
 
  private:
   bool runs_ops_;
+  Birthplace birthplace_;
 };
 
 // Oldest first, paused ones included.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "tape/dispatch/birthplace.h"
 #include "tape/dispatch/inputs.h"
 
 namespace tape::detail {
@@ -32,6 +33,7 @@ class VariableCell : Pinned {
   const StateKind kind;
   const TensorSpec spec;
   const std::uint64_t identity = new_identity();
+  const Birthplace birthplace;
   const std::string name;
   std::uint64_t small_key = 0;  // of its values
   const bool is_weight;         // it was made trainable
