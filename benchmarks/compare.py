@@ -18,7 +18,9 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--libtorch", metavar="DIR", help="the LibTorch install to compare with")
-    parser.add_argument("--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func workloads")
+    parser.add_argument(
+        "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func workloads"
+    )
     parser.add_argument("--filter", type=re.compile, default="", metavar="REGEX", help="the workloads to run")
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="cuda times tape alone (cpu)"

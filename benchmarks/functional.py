@@ -17,7 +17,9 @@ def check_agreement(results: list[Result], tape: Program, python: Program) -> No
         for result in results:
             result.distance = float(tape.run("compare", result.name, f"{folder}/{result.name}"))
             if not result.distance < AGREEMENT:
-                sys.exit(f"{result.name}: the two sides disagree, by a relative distance of {result.distance}")
+                sys.exit(
+                    f"{result.name}: the two sides disagree, by a relative distance of {result.distance}"
+                )
 
 
 def measure(
@@ -42,4 +44,6 @@ def measure(
 
 def result_table(results: list[Result]) -> str:
     rows = [[*speed_row(result), f"{result.growth:.1f}x"] for result in results]
-    return table(["Workload", "tape, us (threads)", "torch.func", "Ratio", "Spread", "Target", "At 10x size"], rows)
+    return table(
+        ["Workload", "tape, us (threads)", "torch.func", "Ratio", "Spread", "Target", "At 10x size"], rows
+    )

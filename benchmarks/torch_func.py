@@ -1,7 +1,7 @@
 """PyTorch's side of the func workloads, in eager torch.func. functional_workloads.cpp has tape's.
 
-  write FOLDER NAME...            stores each workload's results, and prints the version
-  time THREADS SECONDS NAME...    prints each workload's microseconds
+write FOLDER NAME...            stores each workload's results, and prints the version
+time THREADS SECONDS NAME...    prints each workload's microseconds
 """
 
 import math
@@ -108,7 +108,14 @@ def per_example_transformer() -> Step:
 
 WORKLOADS = {
     f"func.{make.__name__}": make
-    for make in (bundle, jacobian_tall, hessian_rosenbrock, per_example, per_example_cnn, per_example_transformer)
+    for make in (
+        bundle,
+        jacobian_tall,
+        hessian_rosenbrock,
+        per_example,
+        per_example_cnn,
+        per_example_transformer,
+    )
 }
 
 

@@ -27,6 +27,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .least_streamed_row_bytes = from(1, 80),
           .streamed_piece_bytes = std::int64_t{8} << from(0, 4),
           .tile_elements = from(4, 70),
+          .most_cramped_tile_elements = from(0, 1) == 0 ? 32 : 1,
           .copy_tile_elements = from(4, 200),
           .transposed_tile_side = from(1, 5),
           .shortest_unpacked_row = from(2, 6),

@@ -130,6 +130,23 @@ TEST_CASE("elementwise ops and casts equal plain loops", "[plain]") {
   });
 }
 
+TEST_CASE("batches of tiny matrices, which are tiled across the batch, equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    const Place extents = {1 + round.below(3), 11 + round.below(30), 1 + round.below(2), 2 + round.below(3),
+                           2 + round.below(3)};
+    const PlainArray a = round.array(extents, 100), b = round.array(round.broadcasting_to(extents), 100);
+    const Tensor x = round.laid_out(a), y = round.laid_out(b);
+    CHECK(round.gives(x, a));
+    CHECK(round.gives(fresh_copy(x) + y, {extents, [&](const Place& at) { return a(at) + b(at); }}));
+    const auto adds_to_part = [&](const Place& at) {
+      return a(at) + (at[4] > 0 ? b(with(at, 4, at[4] - 1)) : 0);
+    };
+    const Tensor part = slice(broadcast_to(y, extents), 4, 0, -1);
+    CHECK(round.gives(fresh_copy(x).at(indexing::ellipsis, indexing::Range(1)).add(part),
+                      {extents, adds_to_part}));
+  });
+}
+
 TEST_CASE("concat and pad equal plain loops", "[plain]") {
   for_each_round([](Round& round) {
     const Place extents = round.extents();

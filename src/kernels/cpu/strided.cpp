@@ -106,14 +106,22 @@ Tiling::Tiling(const View& out, Views inputs, std::int64_t tile_elements) {
   }
   while (rank_ < 2) axes_[rank_++] = {1, 1, {}};
 
+  // A batch of tiny matrices would make as many tiny tiles, so its rows are taken across the batch.
+  if (axes_[0].extent * axes_[1].extent <= thresholds.most_cramped_tile_elements) {
+    for (std::size_t i = 2; i < rank_; ++i) {
+      if (axes_[i].extent > 2 * axes_[row_axis_].extent) row_axis_ = i;
+    }
+  }
+  Axis& rows = axes_[row_axis_];
+
   // An operand that is transposed gets square tiles, so that each cache line is fetched once.
   std::int64_t widest = tile_elements;
   for (std::size_t i = 0; i < operands; ++i) {
-    if (axes_[1].steps[i] != 0 && std::abs(axes_[1].steps[i]) < std::abs(axes_[0].steps[i]))
+    if (rows.steps[i] != 0 && std::abs(rows.steps[i]) < std::abs(axes_[0].steps[i]))
       widest = std::min(thresholds.transposed_tile_side, tile_elements);
   }
   axes_[0].tile = std::min(axes_[0].extent, widest);
-  axes_[1].tile = out.size <= tile_elements ? axes_[1].extent : tile_elements / axes_[0].tile;
+  rows.tile = out.size <= tile_elements ? rows.extent : tile_elements / axes_[0].tile;
   for (std::size_t i = 0; i < rank_; ++i) {
     if (axes_[i].extent > axes_[i].tile) tile_count_ *= divide_up(axes_[i].extent, axes_[i].tile);
   }
@@ -138,11 +146,12 @@ void Tiling::advance(Position& position) const {
 Tiling::Tile Tiling::tile_at(const Position& position) const {
   Tile tile;
   tile.columns = std::min(axes_[0].tile, axes_[0].extent - position[0]);
-  tile.rows = std::min(axes_[1].tile, axes_[1].extent - position[1]);
+  tile.rows = std::min(axes_[row_axis_].tile, axes_[row_axis_].extent - position[row_axis_]);
   for (std::size_t operand = 0; operand < most_operands; ++operand) {
     std::int64_t offset = 0;
     for (std::size_t i = 0; i < rank_; ++i) offset += position[i] * axes_[i].steps[operand];
-    tile.blocks[operand] = {origins_[operand] + offset, axes_[1].steps[operand], axes_[0].steps[operand]};
+    tile.blocks[operand] = {origins_[operand] + offset, axes_[row_axis_].steps[operand],
+                            axes_[0].steps[operand]};
   }
   return tile;
 }

@@ -83,8 +83,8 @@ void for_each_prefetched(std::int64_t count, const Prefetch& prefetch, const Bod
   }
 }
 
-// Cuts an output, and inputs that broadcast to it, into tiles over their last two axes. Axes that every
-// operand walks as one are merged first. The output is operand 0, and must not be empty.
+// Cuts an output, and inputs that broadcast to it, into tiles over two axes, usually their last. Axes that
+// every operand walks as one are merged first. The output is operand 0, and must not be empty.
 class Tiling {
  public:
   static constexpr std::size_t most_operands = 4;
@@ -106,7 +106,7 @@ class Tiling {
   }
 
  private:
-  // Innermost first: axis 0 is the columns, and axis 1 the rows.
+  // Innermost first: axis 0 is the columns.
   struct Axis {
     std::int64_t extent, tile;
     std::array<std::int64_t, most_operands> steps;
@@ -120,6 +120,7 @@ class Tiling {
   std::array<std::byte*, most_operands> origins_{};
   std::array<Axis, max_rank> axes_;
   std::size_t rank_ = 0;
+  std::size_t row_axis_ = 1;
   std::int64_t tile_count_ = 1;
 };
 

@@ -19,6 +19,7 @@ struct Thresholds {
 
   // Tiles of strided operands.
   std::int64_t tile_elements = 1024;
+  std::int64_t most_cramped_tile_elements = 32;
   std::int64_t copy_tile_elements = 16384;
   std::int64_t transposed_tile_side = 32;
   std::int64_t shortest_unpacked_row = 32;
