@@ -19,6 +19,21 @@ void check_holds_one_table(const std::function<Tensor(Tensor, const Tensor&, int
   CHECK(extra_bytes([&] { return tape.gradient(loss, u); }) < table_bytes * 5 / 4);
 }
 
+// The cache starts empty, and ends with every block that either pass took.
+std::size_t bytes_per_op(Tensor start, const Function& step) {
+  release_cached_memory();
+  const std::size_t before = memory_stats().cached_bytes;
+  std::size_t ops = 0;
+  {
+    GradientTape tape;
+    tape.watch(start);
+    Tensor y = start;
+    for (; ops < 200'000; ops = tape.recorded_ops()) y = step(y);
+    tape.gradient(y, start);
+  }
+  return (memory_stats().cached_bytes - before) / ops;
+}
+
 }  // namespace
 
 TEST_CASE("a chain of a million ops runs backward, and is freed, without recursion") {
@@ -32,6 +47,30 @@ TEST_CASE("a chain of a million ops runs backward, and is freed, without recursi
   if (asked) CHECK(near(tape.gradient(y, x), {500001}, 0));
   y = Tensor();
   CHECK(tape.recorded_ops() == 0);
+}
+
+TEST_CASE("a long loop of tiny ops takes about 200 bytes for each") {
+  const Tensor one = tensor<double>(1);
+  const Tensor pair = tensor<double>({0.3, 0.1});
+  const Variable rate(one);
+  CHECK(bytes_per_op(one, [&](const Tensor& y) { return y + one; }) < 150);
+  CHECK(bytes_per_op(one, [](const Tensor& y) { return sin(y); }) < 200);
+  CHECK(bytes_per_op(one, [](const Tensor& y) { return y + 1e-6 * sin(y); }) < 200);
+  CHECK(bytes_per_op(one, [](const Tensor& y) { return tanh(y) * cos(y) + 1; }) < 200);
+  CHECK(bytes_per_op(one, [&](const Tensor& y) { return y * rate + 1; }) < 200);
+  CHECK(bytes_per_op(one, [](const Tensor& y) { return pow(y, 1.5); }) < 250);
+  CHECK(bytes_per_op(pair, [](const Tensor& y) { return y + 1e-6 * stack({y[1], -sin(y[0])}, 0); }) < 200);
+}
+
+TEST_CASE("slots keep their shapes while the ops that share them come and go") {
+  const Variable x(ones({40}));
+  GradientTape tape;
+  Tensor total = tensor(0);
+  for (int i = 0; i < 400; ++i) {
+    static_cast<void>(exp(x));
+    total += sum(reshape(slice(x, 0, 0, i % 40 + 1), {1, 1, 1, 1, -1}));
+  }
+  CHECK(near(slice(tape.gradient(total, x), 0, 0, 40, 13), {400, 270, 140, 10}));
 }
 
 TEST_CASE("ops whose results nobody holds are dropped, under nested tapes too") {

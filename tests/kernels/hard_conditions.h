@@ -58,6 +58,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .merged_product_depth = from(8, 30),
           .most_early_joined_bytes = from(0, 1) == 0 ? 1 << 20 : 1,
           .least_repeated_bytes = now_or_never(),
+          .least_packing_ops = 3 * (seed % 3),
           .jacobian_chunk_bytes = from(1, 3000),
           .device_patch_bytes = from(1, 2000),
           .device_running_sum = from(1, 12),

@@ -14,7 +14,7 @@ class Recorder::BackwardPass : Pinned {
     tape.pause();
   }
   ~BackwardPass() {
-    if (ends_tape_) plan_.reached.clear();  // its slots are about to go, marks and all
+    if (ends_tape_) plan_.abandon();
     plan_.clear();
     if (ends_tape_) {
       tape_.stop();
@@ -28,12 +28,13 @@ class Recorder::BackwardPass : Pinned {
   PassSurvey survey() {
     prepare();
     PassSurvey found;
-    for (const Slot* slot : plan_.reached) {
-      if (!slot->wanted) continue;
-      found.gradient_bytes += element_count(slot->spec.shape) * size_of(slot->spec.dtype);
-      found.highest_rank = std::max(found.highest_rank, slot->spec.rank());
-    }
-    for (Entry* entry : plan_.entries) {
+    plan_.for_each_reached_slot([&](Slot& slot) {
+      if (!slot.wanted) return;
+      slot.wanted = false;  // so that it counts once
+      found.gradient_bytes += element_count(slot.spec.shape) * size_of(slot.spec.dtype);
+      found.highest_rank = std::max(found.highest_rank, slot.spec.rank());
+    });
+    for (Entry* entry : plan_.entries()) {
       const OpType& type = *entry->type;
       found.calls_functions = found.calls_functions || type.batch == nullptr;
       found.has_effects = found.has_effects || (type.compute == nullptr && type.structure != nullptr &&
@@ -61,7 +62,7 @@ class Recorder::BackwardPass : Pinned {
   void prepare() {
     check_seeds(request_.targets, request_.seeds);
     find_slots();
-    prepare_backprop(targets_, sources_, plan_);
+    prepare_backprop(tape_.ops_, targets_, sources_, plan_);
     for (std::size_t i = 0; i < sources_.size(); ++i) {
       if (request_.unconnected == Unconnected::error && !connected(i)) fail_unconnected(i);
     }
@@ -101,11 +102,11 @@ class Recorder::BackwardPass : Pinned {
   }
 
   void release_unplanned() {
-    if (plan_.entries.size() == tape_.ops_.op_count()) return;
-    std::size_t planned = plan_.entries.size();
+    std::span<Entry* const> planned = plan_.entries();
+    if (planned.size() == tape_.ops_.op_count()) return;
     for (Entry* entry = tape_.ops_.newest(); entry != nullptr; entry = entry->older) {
-      if (planned > 0 && plan_.entries[planned - 1] == entry) {
-        --planned;
+      if (!planned.empty() && planned.front() == entry) {
+        planned = planned.subspan(1);
       } else {
         entry->release_saved();
       }

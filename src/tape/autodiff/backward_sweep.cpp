@@ -1,5 +1,6 @@
 #include "tape/autodiff/backward_sweep.h"
 #include "ops/support.h"
+#include "tape/autodiff/packed_values.h"
 #include "tape/autodiff/partials.h"
 #include "tape/autodiff/siblings.h"
 
@@ -47,13 +48,13 @@ void pull_back_elementwise(Entry& entry, Pullback& pull) {
 }
 
 // First an entry is fetched, a few steps later the tensors that it saved, and then their first elements.
-[[gnu::always_inline]] inline void prefetch_ahead(const BackpropPlan& plan, std::size_t i) {
-  if (i < 8) return;
-  prefetch_entry(plan.entries[i - 8]);
-  for (const Edge& edge : plan.entries[i - 5]->inputs()) {
+[[gnu::always_inline]] inline void prefetch_ahead(std::span<Entry* const> ahead) {
+  if (ahead.size() <= 8) return;
+  prefetch_entry(ahead[8]);
+  for (const Edge& edge : ahead[5]->inputs()) {
     if (edge.saved.defined()) prefetch(Access::impl(edge.saved), 0, sizeof(TensorImpl));
   }
-  for (const Edge& edge : plan.entries[i - 2]->inputs()) {
+  for (const Edge& edge : ahead[2]->inputs()) {
     if (!edge.saved.defined()) continue;
     __builtin_prefetch(Access::impl(edge.saved)->storage);
     __builtin_prefetch(Access::impl(edge.saved)->data);
@@ -63,18 +64,24 @@ void pull_back_elementwise(Entry& entry, Pullback& pull) {
 }  // namespace
 
 void backward_sweep(const BackpropPlan& plan, bool release) {
-  for (std::size_t i = plan.entries.size(); i-- > 0;) {
-    prefetch_ahead(plan, i);
-    Entry& entry = *plan.entries[i];
+  for (std::span<Entry* const> ahead = plan.entries(); !ahead.empty(); ahead = ahead.subspan(1)) {
+    prefetch_ahead(ahead);
+    Entry& entry = *ahead.front();
     if (has_gradient(entry)) {
-      const RuleScope scope(&entry.site);
+      const CallSite site = entry.site();
+      const RuleScope scope(&site);
+      if (entry.packed != 0) unpack_values(entry);
       if (entry.output_count > 1) {
         pull_back_several(entry);
       } else {
         pull_back(entry);
       }
     }
-    if (release) entry.release_saved();
+    if (release) {
+      entry.release_saved();
+    } else if (entry.packed != 0) {
+      drop_unpacked_values(entry);
+    }
   }
 }
 

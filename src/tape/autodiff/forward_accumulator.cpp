@@ -47,7 +47,7 @@ class TangentPropagator final : public Observer {
     if (!call.differentiable() || std::ranges::none_of(call.inputs.views(), is_known)) return nullptr;
     try {
       secure_inputs(call);
-      return &slots_.append_slots(call.outputs);
+      return &slots_.append_slots(call.outputs, call.small_key);
     } catch (...) {
       cancel_op();
       throw;
@@ -56,7 +56,7 @@ class TangentPropagator final : public Observer {
 
   void finish_op(OpRef op, Record* record, std::span<const Tensor> outputs) override {
     const Finishing finishing(*this, static_cast<Entry&>(*record).outputs());
-    if (std::ranges::none_of(input_slots_, &Slot::wanted)) return;
+    if (std::ranges::none_of(input_slots_, [](const Slot& slot) { return slot.wanted; })) return;
     for (std::size_t i = 0; i < outputs.size(); ++i) finishing.outputs[i].value = outputs[i];
     const CallSite site = this_thread.call != nullptr ? *this_thread.call : CallSite{op.type->name, {}};
     const RuleScope scope(&site);
@@ -70,11 +70,12 @@ class TangentPropagator final : public Observer {
   void cancel_op() noexcept override {
     inputs_.clear();
     input_slots_.clear();
+    input_specs_.clear();
   }
 
   Record* variable_read(const Variable& variable) override {
-    const Slot* slot = tensors_.find(variable);
-    return slot != nullptr ? slot->producer : nullptr;
+    Slot* slot = tensors_.find(variable);
+    return slot != nullptr ? &producer_of(*slot) : nullptr;
   }
   bool tracks(const TensorImpl& tensor) const override { return tensors_.find(tensor) != nullptr; }
 
@@ -111,10 +112,12 @@ class TangentPropagator final : public Observer {
   // A linear op's rule needs no float value. Its input may be reused if the tangent can be as well, because
   // the rule then has no large allocation to fail on after the input is gone.
   void secure_inputs(const OpCall& call) {
+    input_specs_.reserve(call.inputs.size());
     input_slots_.reserve(call.inputs.size());
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
       const Slot* known = tensors_.find(call.inputs[i]);
-      input_slots_.push_back(Slot(call.inputs[i], nullptr));
+      input_specs_.push_back({call.inputs[i]});
+      input_slots_.push_back(Slot(input_specs_.back()));
       Slot& slot = input_slots_.back();
       slot.wanted = known != nullptr && known->derivative.defined();
       const bool spared = call.op.type->rule_class == RuleClass::linear && slot.wanted &&
@@ -133,6 +136,7 @@ class TangentPropagator final : public Observer {
   OpTape slots_;
   TensorTape tensors_{*this, slots_};
   // Of the op in progress.
+  SmallVector<KeyedSpec, 3> input_specs_;
   SmallVector<Slot, 3> input_slots_;
   SmallVector<Edge, 3> inputs_;
 };

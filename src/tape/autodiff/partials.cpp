@@ -8,7 +8,8 @@ namespace tape::detail {
 
 Tensor wide_times_partial(OpRef op, std::size_t input, Tensor factor, const SavedValues& saved) {
   SmallVector<Edge, 3> edges(saved.edges().data(), saved.edges().data() + saved.input_count());
-  Slot output(saved.output_spec(), nullptr);
+  const KeyedSpec spec{saved.output_spec()};
+  Slot output(spec);
   output.value = saved.output();
   const auto widen = [&](Tensor& value) {
     if (!value.defined() || !is_half(value.dtype())) return;

@@ -3,23 +3,25 @@
 namespace tape::detail {
 
 void BackpropPlan::clear() noexcept {
-  for (Slot* slot : reached) {
-    slot->reached = slot->wanted = slot->is_source = producer_of(*slot).pending = false;
-    slot->derivative = Tensor();
-    if (slot->consumers == 0) slot->value = Tensor();  // a target's, lent by initial_gradients()
-  }
-  reached.clear();
-  entries.clear();
+  for_each_reached_slot([](Slot& slot) {
+    slot.reached = slot.wanted = slot.is_source = false;
+    slot.derivative = Tensor();
+    if (slot.consumers == 0) slot.value = Tensor();  // a target's, lent by initial_gradients()
+  });
+  abandon();
 }
 
 // An op's inputs are older than the op, so each direction is one pass over the tape, with no queue.
-[[gnu::flatten]] void prepare_backprop(const Slots& targets, const Slots& sources, BackpropPlan& plan) {
+[[gnu::flatten]] void prepare_backprop(const OpTape& ops, const Slots& targets, const Slots& sources,
+                                       BackpropPlan& plan) {
+  // Growing would leave as much again in the cache, and nothing may throw once a slot is marked.
+  plan.reached.reserve(ops.op_count());
+  plan.targets = targets;
   std::size_t pending = 0;
   const auto reach = [&](Slot& slot) {
     if (slot.reached) return;
-    plan.reached.push_back(&slot);
-    slot.reached = true;
     Entry& producer = producer_of(slot);
+    slot.reached = true;
     if (producer.input_count > 0 && !std::exchange(producer.pending, true)) ++pending;
   };
 
@@ -27,14 +29,13 @@ void BackpropPlan::clear() noexcept {
   for (Slot* target : targets) {
     reach(*target);
     Entry& producer = producer_of(*target);
-    if (producer.pending && (entry == nullptr || producer.sequence > entry->sequence)) entry = &producer;
+    if (producer.pending && (entry == nullptr || producer.sequence() > entry->sequence())) entry = &producer;
   }
-  SmallVector<Entry*, 16> newest_first;
   for (; entry != nullptr && pending > 0; entry = entry->older) {
     prefetch_entry(entry, -prefetch_distance);
     if (!std::exchange(entry->pending, false)) continue;
     --pending;
-    newest_first.push_back(entry);
+    plan.reached.push_back(entry);
     for (const Edge& edge : entry->inputs()) {
       if (edge.slot != nullptr) reach(*edge.slot);
     }
@@ -43,14 +44,14 @@ void BackpropPlan::clear() noexcept {
   for (Slot* source : sources) {
     if (source != nullptr && source->reached) source->wanted = source->is_source = true;
   }
-  plan.entries.reserve(newest_first.size());
-  for (; !newest_first.empty(); newest_first.pop_back()) {
-    Entry& op = *newest_first.back();
+  plan.unwanted = plan.reached.size();
+  for (std::size_t i = plan.reached.size(); i-- > 0;) {
+    Entry& op = *plan.reached[i];
     prefetch_entry(&op, prefetch_distance);
     bool wanted = false;
     for (const Edge& edge : op.inputs()) wanted = wanted || (edge.slot != nullptr && edge.slot->wanted);
     if (!wanted) continue;
-    plan.entries.push_back(&op);
+    std::swap(plan.reached[i], plan.reached[--plan.unwanted]);
     for (Slot& output : op.outputs()) output.wanted = output.reached;
   }
 }

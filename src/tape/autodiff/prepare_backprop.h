@@ -13,12 +13,32 @@ struct BackpropPlan : Pinned {
   ~BackpropPlan() { clear(); }
   void clear() noexcept;
 
-  SmallVector<Entry*, 16> entries;  // oldest first
-  Slots reached;
+  // The ops that lie between a source and a target, newest first.
+  std::span<Entry* const> entries() const { return {reached.begin() + unwanted, reached.end()}; }
+  // A slot comes once for each of its uses.
+  template <class Body>
+  void for_each_reached_slot(Body body) const {
+    for (Slot* target : targets) body(*target);
+    for (Entry* op : reached) {
+      for (const Edge& edge : op->inputs()) {
+        if (edge.slot != nullptr) body(*edge.slot);
+      }
+    }
+  }
+  // For a tape whose slots are about to go, marks and all.
+  void abandon() noexcept {
+    targets.clear();
+    reached.clear();
+    unwanted = 0;
+  }
+
+  Slots targets;
+  SmallVector<Entry*, 16> reached;
+  std::size_t unwanted = 0;  // how many of those, at the front, depend on no source
 };
 
 // Marks each slot that the targets depend on as `reached`, and those of them that also depend on a source as
 // `wanted`. Null sources are skipped. The cost is that of the stretch of the tape that the targets reach.
-void prepare_backprop(const Slots& targets, const Slots& sources, BackpropPlan& plan);
+void prepare_backprop(const OpTape& ops, const Slots& targets, const Slots& sources, BackpropPlan& plan);
 
 }  // namespace tape::detail

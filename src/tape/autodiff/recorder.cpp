@@ -1,8 +1,10 @@
 // Recording, and dropping what is no longer needed. The backward pass is in backward_pass.cpp.
 #include "tape/autodiff/recorder.h"
 
+#include "tape/autodiff/packed_values.h"
 #include "tape/autodiff/siblings.h"
 #include "tape/core/fail.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail {
 
@@ -19,19 +21,25 @@ namespace tape::detail {
   if (needs == 0) return nullptr;
 
   const Saves saves = call.op.type->saves(call.op.attributes, needs);
-  Entry& entry = ops_.append(call.op, in.size(), outputs);
-  entry.site = this_thread.call != nullptr ? *this_thread.call : CallSite{call.op.type->name, {}};
-  for (Slot& output : entry.outputs().first(outputs.size())) {
-    output.keeps_value = saves.output;
-    output.small_key = call.small_key;
-  }
+  const bool is_long = static_cast<std::int64_t>(ops_.op_count()) >= thresholds.least_packing_ops;
+  const Packing packing = is_long ? plan_packing(call, saves, serial()) : Packing();
+  Entry& entry = ops_.append(call.op, in.size(), outputs, call.small_key, packing.bytes);
+  const CallSite site = this_thread.call != nullptr ? *this_thread.call : CallSite{call.op.type->name, {}};
+  entry.called = site.op;
+  entry.file = site.where.file;
+  entry.line = site.where.line;
+  for (Slot& output : entry.outputs().first(outputs.size())) output.keeps_value = saves.output;
+  if (packing.mask != 0) pack_inputs(entry, packing, call.inputs);
+  const InputMask held = saves.inputs & ~packing.inputs();
   Edge* edges = entry.inputs().data();
   for (std::size_t i = 0; i < in.size(); ++i) {
-    if (has_input(saves.inputs, i)) edges[i].saved = in.tensor(i);
+    if (has_input(held, i)) edges[i].saved = in.tensor(i);
     Slot* slot = edges[i].slot = slots[i];
     if (slot == nullptr) continue;
-    ++slot->producer->uses;
-    if (slot->consumers++ == 0 && slot->keeps_value) slot->value = in.tensor(i);
+    Entry& producer = producer_of(*slot);
+    ++producer.uses;
+    if (slot->consumers++ > 0 || !slot->keeps_value) continue;
+    if (producer.packed == 0 || !pack_output(producer, in[i], serial())) slot->value = in.tensor(i);
   }
   return &entry;
 }
@@ -67,7 +75,7 @@ void Recorder::discard(Record* record) noexcept {
   for (const Edge& edge : entry.inputs()) {
     if (edge.slot == nullptr) continue;
     if (--edge.slot->consumers == 0) edge.slot->value = Tensor();
-    drop_use(edge.slot->producer);
+    drop_use(&producer_of(*edge.slot));
   }
   ops_.erase(entry);
 }
@@ -78,11 +86,11 @@ void Recorder::discard_all() noexcept {
 }
 
 Record* Recorder::variable_read(const Variable& variable) {
-  if (const Slot* known = tensors_.find(Access::cell(variable))) return known->producer;
+  if (Slot* known = tensors_.find(Access::cell(variable))) return &producer_of(*known);
   if (!options_.watch_accessed_variables || !variable.trainable() || !is_float(variable.dtype()))
     return nullptr;
   watch(variable);
-  return tensors_.find(Access::cell(variable))->producer;
+  return &producer_of(*tensors_.find(Access::cell(variable)));
 }
 
 void Recorder::watch(const Source& source) {

@@ -20,10 +20,10 @@ Slot& TensorTape::watch(const Source& source) {
       if (leaf.slot != nullptr) leaves_[position_of(leaf.identity)] = leaf;
     }
   }
-  // The use that the entry begins with is never dropped, so a leaf lasts as long as the tape.
-  Slot& slot = ops_.append_slots({&spec_of(source), 1}).outputs()[0];
-  slot.small_key =
+  const std::uint64_t small_key =
       source.variable ? Access::cell(*source.variable).small_key : impl_of(source.tensor).small_key;
+  // The use that the entry begins with is never dropped, so a leaf lasts as long as the tape.
+  Slot& slot = ops_.append_slots({&spec_of(source), 1}, small_key).outputs()[0];
   const std::uint64_t identity =
       source.variable ? Access::cell(*source.variable).identity : impl_of(source.tensor).identity;
   leaves_[position_of(identity)] = {identity, &slot};

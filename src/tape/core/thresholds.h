@@ -71,6 +71,11 @@ struct Thresholds {
   // Values that have outgrown the caches, and may be cheaper to make again than to keep.
   std::int64_t least_repeated_bytes = 1 << 20;
 
+  // A tape of this many ops has outgrown the caches, and packs the values up to this size that it saves.
+  // The first may be 0.
+  std::int64_t least_packing_ops = 1 << 13;
+  std::int64_t most_packed_bytes = 128;
+
   // The gradients that a Jacobian holds at once, unless those of one row are more.
   std::int64_t jacobian_chunk_bytes = 16 << 20;
 

@@ -17,8 +17,10 @@ namespace tape::detail {
 
 // What a tracker keeps for one op. Only the tracker's own thread touches it.
 struct Record {
-  std::int64_t uses = 1;
-  Record* next_unused = nullptr;
+  union {
+    std::int64_t uses = 1;
+    Record* next_unused;  // once there are none
+  };
 };
 
 struct Tag {

@@ -12,23 +12,26 @@ namespace tape::detail {
 
 class Pullback;  // it sums with ops, so it is in ops/pullback.h
 
+struct KeyedSpec : TensorSpec {
+  std::uint64_t small_key = 0;  // that of a tensor with this spec, or 0
+};
+
 // What a tape or an accumulator knows of one tensor.
 struct Slot {
-  Slot(const TensorSpec& of, Record* record) : spec(of), producer(record) {}
+  explicit Slot(const KeyedSpec& of, std::uint32_t output = 0) : spec(of), position(output) {}
 
   bool matches(const TensorImpl& tensor) const {
-    return (small_key != 0 && small_key == tensor.small_key) || spec == tensor;
+    return (spec.small_key != 0 && spec.small_key == tensor.small_key) || spec == tensor;
   }
 
-  TensorSpec spec;
-  std::uint64_t small_key = 0;  // the tensor's, or 0
-  Record* producer;
-  Tensor derivative;  // the gradient so far, or the tangent; undefined stands for zero
-  Tensor value;       // the tensor itself, while its producer's rule may need it
-  std::int64_t consumers = 0;
-  bool keeps_value = false;
+  const KeyedSpec& spec;  // shared, because it is twice the size of a slot
+  Tensor derivative;      // the gradient so far, or the tangent; undefined stands for zero
+  Tensor value;           // the tensor itself, while its producer's rule may need it
+  std::uint32_t consumers = 0;
+  std::uint32_t position : 28;  // among its op's outputs
+  bool keeps_value : 1 = false;
   // Set by prepare_backprop(), for one backward pass.
-  bool reached = false, wanted = false, is_source = false;
+  bool reached : 1 = false, wanted : 1 = false, is_source : 1 = false;
 };
 
 // One input of a recorded op.
