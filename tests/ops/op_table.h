@@ -1,5 +1,8 @@
-// The table of op cases. Every function in ops.h and creation.h needs a row; table_test.cpp does the rest.
+// The table of op cases. Every function in ops.h, creation.h and special.h needs a row; table_test.cpp does
+// the rest.
 #pragma once
+
+#include <tape/special.h>
 
 #include <cmath>
 #include <numbers>
@@ -137,6 +140,23 @@ inline Rows binary_rows() {
     {OP(logical_or, x[0], x[1]), booleans, {reals({{1}, {0}, {1}}), reals({0, 1})}, {flags({{1, 1}, {0, 1}, {1, 1}})}},
   };
 }
+
+#define SPECIAL_OP(name, ...) OP_AS(#name, #name, special::name(__VA_ARGS__))
+inline Rows special_rows() {
+  using enum Takes;
+  const Tensor around_poles = reals({-1.4, 0.7, 9.3}), mixed = reals({-2.3, -0.4, 1.7});
+  return {
+    {SPECIAL_OP(lgamma, x[0]), floats, {around_poles}, {reals({0.9780523533221772, 0.26086724653166654, 11.252022385979148})}},
+    {SPECIAL_OP(digamma, x[0]), floats, {around_poles}, {reals({1.6736665003925248, -1.2200235536979347, 2.1752885647186924})}},
+    {SPECIAL_OP(polygamma, 0, x[0]), floats, {around_poles}, {reals({1.6736665003925248, -1.2200235536979347, 2.1752885647186924})}},
+    {SPECIAL_OP(polygamma, 2, x[0]), floats, {around_poles}, {reals({22.0160314366175, -6.4349928741909235, -0.012871844943723553})}},
+    by_element(SPECIAL_OP(erfc, x[0]), floats, mixed, std::erfc),
+    {SPECIAL_OP(erfinv, x[0]), floats, {reals({-0.8, 0.1, 0.6})}, {reals({-0.9061938024368233, 0.08885599049425769, 0.5951160814499948})}},
+    by_element(SPECIAL_OP(log_ndtr, x[0]), floats, mixed, [](double v) { return std::log(std::erfc(-v / std::numbers::sqrt2) / 2); }),
+    by_element(SPECIAL_OP(xlogy, x[0], x[1]), floats, reals({{-2.3, 0}, {1.7, -0.6}, {3.2, 5.1}}), reals({0.7, 2.6}), [](double u, double v) { return u * std::log(v); }),
+  };
+}
+#undef SPECIAL_OP
 
 inline Rows reduction_rows() {
   using enum Takes;
@@ -308,8 +328,8 @@ inline Rows creation_rows() {
 
 inline Rows op_table() {
   Rows table;
-  for (const auto group : {unary_rows, binary_rows, reduction_rows, layout_rows, indexing_rows, network_rows,
-                           window_rows, creation_rows}) {
+  for (const auto group : {unary_rows, binary_rows, special_rows, reduction_rows, layout_rows, indexing_rows,
+                           network_rows, window_rows, creation_rows}) {
     for (OpCase& row : group()) table.push_back(std::move(row));
   }
   return table;

@@ -32,9 +32,11 @@ std::map<std::string, int> declarations(const std::string& header) {
 TEST_CASE("every declared op has a row in the table, and is explained", "[ops][table]") {
   const Rows table = op_table();
   const std::string reference = read_file(source_path("docs/ops.md"));
-  const std::string header = read_file(source_path("include/tape/api/ops.h"));
+  const std::string header =
+      read_file(source_path("include/tape/api/ops.h")) + read_file(source_path("include/tape/special.h"));
   std::map<std::string, int> declared = declarations("include/tape/api/ops.h");
   declared.merge(declarations("include/tape/api/creation.h"));
+  declared.merge(declarations("include/tape/special.h"));
   declared.merge(std::map<std::string, int>{{"operator()", 1}, {"at", 2}});
   for (const auto& entry : declared) {
     const std::string& name = entry.first;

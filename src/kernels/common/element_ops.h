@@ -87,6 +87,17 @@ struct ElementTraits {
   ROW(hypot,                 2, floats,   arithmetic, heavy) \
   ROW(logaddexp,             2, floats,   arithmetic, heavy) \
   ROW(sigmoid_cross_entropy, 2, floats,   arithmetic, heavy) \
+  ROW(lgamma,                1, floats,   arithmetic, heavy) \
+  ROW(digamma,               1, floats,   arithmetic, heavy) \
+  ROW(polygamma,             2, floats,   arithmetic, heavy) \
+  ROW(erfc,                  1, floats,   arithmetic, heavy) \
+  ROW(erfc_slope,            1, floats,   arithmetic, heavy) \
+  ROW(erfinv,                1, floats,   arithmetic, heavy) \
+  ROW(erfinv_slope,          1, floats,   arithmetic, heavy) \
+  ROW(log_ndtr,              1, floats,   arithmetic, heavy) \
+  ROW(log_ndtr_slope,        1, floats,   arithmetic, heavy) \
+  ROW(normal_moment_ratio,   2, floats,   arithmetic, heavy) \
+  ROW(xlogy,                 2, floats,   arithmetic, heavy) \
   ROW(chain,                 2, floats,   arithmetic, light) \
   ROW(chain_divide,          2, floats,   arithmetic, moderate) \
   ROW(chain_ratio,           3, floats,   arithmetic, light) \
@@ -230,6 +241,10 @@ TAPE_ANY_DEVICE T combine_elements(T a, T b) {
 inline constexpr double gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
 
+// In special_functions.h, which only the files that evaluate heavy ops need to read.
+template <class Math>
+struct SpecialFunctions;
+
 // `Math` gives the type (`Value`: an `Element`, or a SIMD vector of them) and the library functions. The code
 // selects, and branches only on `Math::any`, so that it serves both. `Math::by_lane` maps any scalar
 // function.
@@ -237,6 +252,7 @@ template <class Math>
 struct FloatFunctions {
   using V = typename Math::Value;
   using T = typename Math::Element;
+  using Special = SpecialFunctions<Math>;
 
   TAPE_ANY_DEVICE static V all(T value) { return value - V{}; }
 
@@ -347,6 +363,17 @@ struct FloatFunctions {
     if constexpr (op == Op::logaddexp) return larger(a, b) + softplus_excess(a == b ? V{} : a - b);
     if constexpr (op == Op::sigmoid_cross_entropy)
       return chain(b, relu(-a)) + chain(1 - b, relu(a)) + softplus_excess(a);
+    if constexpr (op == Op::lgamma) return Special::lgamma(a);
+    if constexpr (op == Op::digamma) return Special::digamma(a);
+    if constexpr (op == Op::polygamma) return Special::polygamma(a, b);
+    if constexpr (op == Op::erfc) return Special::erfc(a);
+    if constexpr (op == Op::erfc_slope) return Special::erfc_slope(a);
+    if constexpr (op == Op::erfinv) return Special::erfinv(a);
+    if constexpr (op == Op::erfinv_slope) return Special::erfinv_slope(a);
+    if constexpr (op == Op::log_ndtr) return Special::log_ndtr(a);
+    if constexpr (op == Op::log_ndtr_slope) return Special::log_ndtr_slope(a);
+    if constexpr (op == Op::normal_moment_ratio) return Special::normal_moment_ratio(a, b);
+    if constexpr (op == Op::xlogy) return (a == 0) & (b == b) ? V{} : a * Math::log(b);
     // In these, `a` is the gradient and `b` what the forward op saved.
     if constexpr (op == Op::chain) return chain(a, b);
     if constexpr (op == Op::chain_divide) return chain_divide(a, b);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/common/element_ops.h"
+#include "kernels/common/special_functions.h"
 #include "kernels/cuda/device_code.cuh"
 
 namespace tape::detail::cuda {
@@ -28,6 +29,7 @@ struct DeviceMath {
     return function(values...);
   }
   TAPE_ANY_DEVICE static bool any(int mask) { return mask != 0; }
+  TAPE_ANY_DEVICE static T multiply_add(T a, T b, T c) { return std::fma(a, b, c); }
   // CUDA's pow(3.0, 1.0) is just under 3, which a cast would make 2.
   TAPE_ANY_DEVICE static T pow(T x, T y) {
     const T power = y == 1 ? x : std::pow(x, y);

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "kernels/common/special_functions.h"
 #include "kernels/cpu/simd/vector_math.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {

@@ -42,9 +42,13 @@ struct VectorMath {
   }
 
   static bool any(Mask mask) {
+#ifdef __AVX2__
+    return _mm256_testz_si256(reinterpret_cast<__m256i>(mask), reinterpret_cast<__m256i>(mask)) == 0;
+#else
     Bits set = 0;
     for (int i = 0; i < lanes; ++i) set |= mask[i];
     return set != 0;
+#endif
   }
 
   // A short tail goes through a whole register too, so no result depends on an element's position.
@@ -90,6 +94,19 @@ struct VectorMath {
   static V by_lane(Function function, V x, Rest... rest) {
     for (int i = 0; i < lanes; ++i) x[i] = function(x[i], rest[i]...);
     return x;
+  }
+
+  // It is fused only where that is fast, so it is for approximations.
+  static V multiply_add(V a, V b, V c) {
+#if defined(__AVX2__) && defined(__FMA__)
+    if constexpr (single) {
+      return _mm256_fmadd_ps(a, b, c);
+    } else {
+      return _mm256_fmadd_pd(a, b, c);
+    }
+#else
+    return a * b + c;
+#endif
   }
 
   static V abs(V x) {
