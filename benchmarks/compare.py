@@ -10,6 +10,7 @@ from pathlib import Path
 import compiled
 import footprint
 import functional
+import science
 from measure import Program, measure
 from report import chart, cost_table, speed_table, table
 
@@ -20,6 +21,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--libtorch", metavar="DIR", help="the LibTorch install to compare with")
     parser.add_argument(
         "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func workloads"
+    )
+    parser.add_argument(
+        "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the science and linalg workloads"
     )
     parser.add_argument("--filter", type=re.compile, default="", metavar="REGEX", help="the workloads to run")
     parser.add_argument(
@@ -38,7 +42,7 @@ def parse_options() -> argparse.Namespace:
     if options.rounds < 1 or not options.seconds > 0:
         parser.error("--rounds and --seconds must be above 0")
     if options.device == "cuda":
-        options.libtorch = options.pytorch = None
+        options.libtorch = options.pytorch = options.jax = None
     if options.chart and not options.libtorch:
         parser.error("--chart needs --libtorch, on the CPU")
     options.threads = sorted(set(map(int, counts)))
@@ -71,6 +75,13 @@ def report_functional(options: argparse.Namespace, names: list[str], tape: Progr
     return {"functional": [dataclasses.asdict(result) | {"ratios": result.ratios} for result in results]}
 
 
+def report_science(options: argparse.Namespace, names: list[str], tape: Program) -> list[object]:
+    python = Program(options.jax) if options.jax else None
+    rows = science.measure(names, tape, python, options.threads, options.rounds, options.seconds)
+    print(science.row_table(rows), end="\n\n")
+    return [dataclasses.asdict(row) for row in rows]
+
+
 def report_footprint(options: argparse.Namespace) -> dict[str, object]:
     footprints = footprint.measure(
         options.programs.parent, Path(options.libtorch) if options.libtorch else None
@@ -95,20 +106,24 @@ def main() -> None:
     os.environ["TAPE_BENCH_DEVICE"] = options.device
     tape = Program(options.programs / "bench_tape")
     scaling = options.programs / "scaling/bench_scaling"
-    workloads = tape.describe()[1]
+    # A science row has both of its forms.
+    workloads = [name for name in tape.describe()[1] if not name.startswith(compiled.PREFIX + science.PREFIX)]
     others = ["footprint", *(["scaling"] if scaling.exists() else [])] if options.device == "cpu" else []
     chosen = [name for name in workloads + others if options.filter.search(name)]
     if not chosen:
         raise SystemExit("No workload matches. They are:\n" + "\n".join(workloads + others))
 
     figures: dict[str, object] = {}
-    apart = (compiled.PREFIX, functional.PREFIX)
+    apart = (compiled.PREFIX, functional.PREFIX, science.PREFIX, science.LINALG_PREFIX)
     if names := [name for name in chosen if name in workloads and not name.startswith(apart)]:
         figures |= report_workloads(options, names, tape)
     if names := [name for name in chosen if name.startswith(compiled.PREFIX)]:
         figures |= report_compiled(options, names, tape)
     if names := [name for name in chosen if name.startswith(functional.PREFIX)]:
         figures |= report_functional(options, names, tape)
+    for prefix in (science.PREFIX, science.LINALG_PREFIX):
+        if names := [name for name in chosen if name.startswith(prefix)]:
+            figures[prefix.rstrip(".")] = report_science(options, names, tape)
     if "footprint" in chosen:
         figures |= report_footprint(options)
     if "scaling" in chosen:

@@ -37,6 +37,8 @@ struct Step {
   std::function<std::vector<Floats>()> results;
   // The same step under a new compile(), if it has such a form.
   std::function<Step()> compiled{};
+  // A weighted sum of the results in float64, if the peer's is compared with it.
+  std::function<double()> checksum{};
 };
 
 struct Workload {
@@ -54,6 +56,8 @@ std::string engine_description();
 
 // Those of tape's side whose peer is written in Python.
 std::vector<Workload> functional_workloads();
+std::vector<Workload> science_workloads();
+std::vector<Workload> linalg_workloads();
 
 struct HeapUse {
   std::int64_t allocations, peak_bytes;

@@ -1,15 +1,18 @@
 // With Google Benchmark's flags, it times "NAME/threads:N/scale:N". The other uses serve compare.py:
-//   describe                  the engine, and the workloads' names
-//   heap NAME THREADS         allocations in a steady step, and the peaks of the heap and of resident memory
-//   pair NAME THREADS SCALE SECONDS   microseconds of an eager step, a compiled one, and the first compiled
-//   one write NAME FILE           stores the workload's results compare NAME FILE         prints their
-//   largest relative distance from stored ones
+//   describe                          the engine, and the workloads' names
+//   heap NAME THREADS                 allocations in a steady step, and the peak heap and resident memory
+//   pair NAME THREADS SCALE SECONDS   microseconds of an eager step, a compiled one and its first call
+//   time NAME THREADS SECONDS         the median microseconds of a step
+//   write NAME FILE                   stores the workload's results
+//   compare NAME FILE                 prints their largest relative distance from stored ones
+//   checksum NAME                     prints a weighted sum of them
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <fstream>
+#include <iomanip>
 #include <iostream>
 #include <optional>
 #include <stdexcept>
@@ -124,6 +127,15 @@ void report_pair(const std::string& name, int threads, std::int64_t scale, doubl
   std::cout << median_of(eager_times) << ' ' << median_of(compiled_times) << ' ' << first_call << '\n';
 }
 
+void report_median(const std::string& name, int threads, double seconds) {
+  use_threads(threads);
+  const Step step = set_up(name);
+  step.run();
+  std::vector<double> times;
+  for (double spent = 0; spent < 1e6 * seconds; spent += times.back()) times.push_back(microseconds_of(step));
+  std::cout << median_of(times) << '\n';
+}
+
 void write_results(const std::string& name, const std::string& path) {
   std::ofstream file(path, std::ios::binary);
   file.exceptions(std::ios::failbit | std::ios::badbit);
@@ -165,10 +177,14 @@ int main(int argc, char** argv) try {
     report_heap(argv[2], std::stoi(argv[3]));
   } else if (command == "pair" && argc == 6) {
     report_pair(argv[2], std::stoi(argv[3]), std::stoi(argv[4]), std::stod(argv[5]));
+  } else if (command == "time" && argc == 5) {
+    report_median(argv[2], std::stoi(argv[3]), std::stod(argv[4]));
   } else if (command == "write" && argc == 4) {
     write_results(argv[2], argv[3]);
   } else if (command == "compare" && argc == 4) {
     compare_results(argv[2], argv[3]);
+  } else if (command == "checksum" && argc == 3) {
+    std::cout << std::setprecision(17) << set_up(argv[2]).checksum() << '\n';
   } else {
     return run_google_benchmark(argc, argv);
   }

@@ -364,15 +364,18 @@ std::vector<Workload> every_workload() {
 
 std::vector<Workload> workloads() {
   std::vector<Workload> all;
-  for (const Workload& eager : every_workload()) {
+  std::vector<Workload> eager_ones = every_workload();
+  std::ranges::copy(science_workloads(), std::back_inserter(eager_ones));
+  for (const Workload& eager : eager_ones) {
     all.push_back(eager);
-    if (!eager.name.starts_with("tape.") && !eager.name.starts_with("train.")) continue;
+    if (eager.name.starts_with("kernel.") || eager.name.starts_with("growth.")) continue;
     const auto set_up = [eager](Inputs& in, std::int64_t scale) {
       return eager.set_up(in, scale).compiled();
     };
     all.push_back({"compiled." + eager.name, set_up, 0, eager.flops});
   }
   std::ranges::copy(functional_workloads(), std::back_inserter(all));
+  std::ranges::copy(linalg_workloads(), std::back_inserter(all));
   const char* device = std::getenv("TAPE_BENCH_DEVICE");
   if (device == nullptr || std::string(device) != "cuda") return all;
   static const DeviceScope scope(Device::cuda());

@@ -9,7 +9,7 @@ endforeach()
 # These check their own results.
 if(BUILD_TESTING)
   enable_testing()
-  foreach(name IN ITEMS graph_network heat_equation private_training)
+  foreach(name IN ITEMS curve_fit graph_network hamiltonian_monte_carlo heat_equation private_training)
     add_test(NAME example_${name} COMMAND ${name})
     set_tests_properties(example_${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
   endforeach()

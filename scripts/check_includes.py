@@ -28,7 +28,7 @@ LAYERS = {
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],
     "tape/onnx": [*ENGINE, "tape/nn", "tape/io"],
 }
-KERNEL_LIBRARIES = re.compile(r"(unsupported/)?Eigen/|oneapi/|dnnl|omp\.h|immintrin|cuda|cublas")
+KERNEL_LIBRARIES = re.compile(r"(unsupported/)?Eigen/|oneapi/|dnnl|omp\.h|immintrin|cuda|cublas|cusolver")
 BRIDGES = {"tape/eigen.h": "Eigen/Core", "tape/dlpack.h": "dlpack/dlpack.h", "tape/format.h": "fmt/format.h"}
 STANDARD_HEADER = re.compile(r"[a-z_]+")
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)

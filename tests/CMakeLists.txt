@@ -76,7 +76,7 @@ if(BUILD_SHARED_LIBS)
 endif()
 tape_add_tests(tape_tests ${sources})
 # On a processor with AVX-512, neither of those runs reaches the AVX2 products and chains.
-add_test(NAME tape_tests_avx2 COMMAND tape_tests "[product],[library],[passes]")
+add_test(NAME tape_tests_avx2 COMMAND tape_tests "[product],[library],[passes],[linalg]")
 set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;ONEDNN_MAX_CPU_ISA=AVX2;OMP_WAIT_POLICY=passive")
 
 # The op table and the random programs again, so that their small inputs reach every path. Only a static library

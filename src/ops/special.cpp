@@ -7,7 +7,7 @@ namespace tape {
 namespace detail {
 namespace {
 
-// The kernel's work grows with the order. It is right up to twice this, which leaves room for derivatives.
+// The kernel's work grows with the order. It goes on to 1900, which leaves room for derivatives.
 constexpr std::int64_t highest_polygamma_order = 1000;
 
 // The second input of an op that stands for a family of functions. It is a constant.

@@ -10,7 +10,7 @@ TEST_CASE("CUDA's libraries are not loaded until a device is asked for", "[cuda]
   CHECK(mentions(build_info(), {"; CUDA 1"}));
   const std::string loaded = read_file("/proc/self/maps");
   REQUIRE(mentions(loaded, {"tape_cuda_loading_tests"}));
-  for (const char* library : {"libcuda.so", "libcudart", "libcublas"})
+  for (const char* library : {"libcuda.so", "libcudart", "libcublas", "libcusolver"})
     CHECK(loaded.find(library) == std::string::npos);
 
   int count = 0;

@@ -51,6 +51,12 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .least_separate_convolution = now_or_never(),
           .patch_block_elements = from(1, 100),
           .least_patch_block_rows = from(1, 5),
+          .plain_triangle = from(1, 3),
+          .plain_pivot_columns = from(1, 3),
+          .most_inline_multiplications = from(1, 12),
+          .reflections_at_once = from(1, 3),
+          .sweeps_at_once = from(1, 4),
+          .rotated_columns = from(1, 2),
           .most_register_elements = from(0, 2) < 2 ? from(0, 3) : 64,
           .fused_tile_bytes = from(0, 1) == 0 ? 8 * from(1, 6) : 2048,
           .shortest_fused_row = from(1, 6),
@@ -64,7 +70,8 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .device_running_sum = from(1, 12),
           .device_widened_elements = from(2, 60),
           .device_counted_row = from(1, 8),
-          .device_warp_row = from(1, 40)};
+          .device_warp_row = from(1, 40),
+          .device_batched_side = from(1, 2)};
 }
 
 class WithThresholds : detail::ScopedValue<detail::Thresholds> {

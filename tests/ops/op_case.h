@@ -53,12 +53,13 @@ struct OpCall {
 #define OP(name, ...) OP_AS(#name, #name, tape::name(__VA_ARGS__))
 
 // The dtypes that an op takes. It must refuse the others.
-enum class Takes : std::uint8_t { floats, numbers, anything, booleans };
+enum class Takes : std::uint8_t { floats, wide_floats, numbers, anything, booleans };
 
 enum class Quirk : std::uint8_t {
   none,
-  rounds_each_step,  // 16-bit sums have the bits of the plain loop
-  blocks_gradients   // its derivative is 0, whatever finite differences say
+  rounds_each_step,   // 16-bit sums have the bits of the plain loop
+  keeps_its_extents,  // an axis must be as long as the emptied ones
+  blocks_gradients    // its derivative is 0, whatever finite differences say
 };
 
 // The float64 inputs and results take each dtype in turn; the others are indices and masks.
@@ -69,5 +70,12 @@ struct OpCase {
   Tensors expected;
   Quirk quirk = Quirk::none;
 };
+
+using Rows = std::vector<OpCase>;
+
+inline Tensor reals(const detail::Nested& values) { return tensor<double>(values); }
+inline Tensor ids(const detail::Nested& values) { return tensor<std::int64_t>(values); }
+inline Tensor flags(const detail::Nested& values) { return tensor<bool>(values); }
+inline Tensor shaped(const Shape& shape, const Values& values) { return from_span(values, shape); }
 
 }  // namespace tape::testing

@@ -1,5 +1,5 @@
-// The table of op cases. Every function in ops.h, creation.h and special.h needs a row; table_test.cpp does
-// the rest.
+// The table of op cases. Every function in ops.h, creation.h, special.h and linalg.h needs a row;
+// table_test.cpp does the rest.
 #pragma once
 
 #include <tape/special.h>
@@ -7,16 +7,10 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/linalg_rows.h"
 #include "ops/op_case.h"
 
 namespace tape::testing {
-
-using Rows = std::vector<OpCase>;
-
-inline Tensor reals(const detail::Nested& values) { return tensor<double>(values); }
-inline Tensor ids(const detail::Nested& values) { return tensor<std::int64_t>(values); }
-inline Tensor flags(const detail::Nested& values) { return tensor<bool>(values); }
-inline Tensor shaped(const Shape& shape, const Values& values) { return from_span(values, shape); }
 
 // A row whose reference is a function of each element of x, and of the element of y in the same column.
 inline OpCase by_element(OpCall call, Takes takes, const Tensor& x, const Tensor& y,
@@ -329,7 +323,7 @@ inline Rows creation_rows() {
 inline Rows op_table() {
   Rows table;
   for (const auto group : {unary_rows, binary_rows, special_rows, reduction_rows, layout_rows, indexing_rows,
-                           network_rows, window_rows, creation_rows}) {
+                           network_rows, window_rows, creation_rows, linalg_rows}) {
     for (OpCase& row : group()) table.push_back(std::move(row));
   }
   return table;

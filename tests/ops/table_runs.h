@@ -23,6 +23,7 @@ inline bool is_data(const Tensor& x) { return x.dtype() == DType::float64; }
 inline bool takes(const OpCase& row, DType dtype) {
   if (row.takes == Takes::anything) return true;
   if (row.takes == Takes::floats) return is_floating(dtype);
+  if (row.takes == Takes::wide_floats) return dtype == DType::float32 || dtype == DType::float64;
   return (row.takes == Takes::booleans) == (dtype == DType::boolean);
 }
 

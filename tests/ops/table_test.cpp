@@ -31,12 +31,14 @@ std::map<std::string, int> declarations(const std::string& header) {
 
 TEST_CASE("every declared op has a row in the table, and is explained", "[ops][table]") {
   const Rows table = op_table();
-  const std::string reference = read_file(source_path("docs/ops.md"));
+  const std::string reference =
+      read_file(source_path("docs/ops.md")) + read_file(source_path("docs/linalg.md"));
   const std::string header =
       read_file(source_path("include/tape/api/ops.h")) + read_file(source_path("include/tape/special.h"));
   std::map<std::string, int> declared = declarations("include/tape/api/ops.h");
   declared.merge(declarations("include/tape/api/creation.h"));
   declared.merge(declarations("include/tape/special.h"));
+  declared.merge(declarations("include/tape/linalg.h"));
   declared.merge(std::map<std::string, int>{{"operator()", 1}, {"at", 2}});
   for (const auto& entry : declared) {
     const std::string& name = entry.first;
@@ -112,6 +114,7 @@ TEST_CASE("derivatives agree across float dtypes", "[ops][table]") {
   for_each_row([](const OpCase& row) {
     if (!differentiable(row)) return;
     for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32}) {
+      if (!takes(row, dtype)) continue;
       INFO(dtype);
       const double tolerance = derivative_rounding_of(dtype);
       const Tensors narrow = inputs_in(row, dtype);
@@ -204,7 +207,7 @@ TEST_CASE("ops and their derivatives take empty tensors", "[ops][table]") {
     return x;
   };
   for_each_row([&](const OpCase& row) {
-    if (row.inputs.empty()) return;
+    if (row.inputs.empty() || row.quirk == Quirk::keeps_its_extents) return;
     const DType dtype = usual_dtype(row);
     const Tensors inputs = each(inputs_in(row, dtype), emptied);
     CHECK(std::ranges::any_of(inputs, [](const Tensor& x) { return x.size() == 0; }));
@@ -357,6 +360,7 @@ TEST_CASE("CheckNumerics judges an op by its result, and names it with the calle
                                        {DType::float32, -1},
                                        {DType::float32, 2e37},
                                        {DType::float16, 5e3}}) {
+      if (!takes(row, dtype)) continue;
       const Tensors inputs = each(row.inputs, [type = dtype, by = scale](const Tensor& x) {
         return is_data(x) ? cast(x * by, type) : x;
       });

@@ -11,6 +11,11 @@
 
 namespace tape::detail {
 
+// Whether its function is in this file. Their rows are together.
+constexpr bool is_special(ElementOp op) {
+  return op >= ElementOp::lgamma && op <= ElementOp::normal_moment_ratio;
+}
+
 // What needs branches or loops. Each takes any argument, since `by_lane` gives it every lane.
 struct ScalarSpecial {
   // The `Math` of one double.
@@ -28,6 +33,9 @@ struct ScalarSpecial {
   // Beyond this, 1 / gamma(x) is about to overflow.
   static constexpr double precise_from = -160;
 
+  // It bounds the loops, whatever a spare lane holds.
+  TAPE_ANY_DEVICE static bool is_order(double order) { return order >= 1 && order <= 1900; }
+
   // 1 / gamma(x) for a negative x. Near the zeros of lgamma and digamma, the reflection formulas cancel.
   [[gnu::noinline]] TAPE_ANY_DEVICE static PreciseHorner reciprocal_gamma(double x) {
     const double whole = std::round(x);
@@ -36,6 +44,7 @@ struct ScalarSpecial {
     return product;
   }
 
+  // These two are templates only because SpecialFunctions is not complete yet.
   template <class Positive = SpecialFunctions<Math>>
   [[gnu::noinline]] TAPE_ANY_DEVICE static double reflected_lgamma(double x) {
     if (!(x < 0) || x == -infinity) return x;
@@ -116,7 +125,7 @@ struct ScalarSpecial {
   }
 
   [[gnu::noinline]] TAPE_ANY_DEVICE static double polygamma(double x, double order) {
-    if (!(order >= 1 && order <= 1900) || x != x) return std::numeric_limits<double>::quiet_NaN();
+    if (!is_order(order) || x != x) return std::numeric_limits<double>::quiet_NaN();
     const int n = static_cast<int>(order);
     const double sign = n % 2 == 1 ? 1 : -1;
     if (x > 0) return sign * (x == infinity ? 0 : factorial_zeta(n, x));
@@ -134,7 +143,7 @@ struct ScalarSpecial {
   // c(k) of src/ops/special.cpp, which obeys c(k) (c(k + 1) - x) = k. That is stable upwards for positive x,
   // and downwards for negative x, where it forgets its start the faster the farther x is from 0.
   [[gnu::noinline]] TAPE_ANY_DEVICE static double normal_moment_ratio(double x, double order) {
-    if (!(order >= 1 && order <= 1000)) return std::numeric_limits<double>::quiet_NaN();
+    if (!is_order(order)) return std::numeric_limits<double>::quiet_NaN();
     const int k = static_cast<int>(order);
     if (x < -1e10) return k / -x;
     if (!(x < -0.75)) {

@@ -42,7 +42,7 @@ class BatchedMatrix {
 };
 
 bool suits_onednn(const Gemm& product) {
-  return product.dtype == DType::float32 &&
+  return product.dtype == DType::float32 && !product.subtracts &&
          product_work(product.m * product.n, product.k) >= product_work(thresholds.least_onednn_product, 1) &&
          onednn_in_use();
 }
@@ -51,7 +51,7 @@ bool suits_onednn(const Gemm& product) {
 bool sums_are_long(const Gemm& product) {
   constexpr std::int64_t blocked_side = 16;
   const std::int64_t slack = std::min(product.m, product.n) >= blocked_side ? 8 : 1;
-  return is_float(product.dtype) && product.k > slack * thresholds.longest_running_sum;
+  return is_float(product.dtype) && !product.subtracts && product.k > slack * thresholds.longest_running_sum;
 }
 
 // The product over the first half of k, plus that over the second. So the error grows only with the depth.

@@ -47,6 +47,32 @@ struct Gemm {
   const std::byte* addend = nullptr;
   std::int64_t addend_leading = 0;
   bool rectifies = false;
+  bool subtracts = false;  // for floats, with neither of those: out -= a b
+};
+
+// Replaces b with the x of t x = b, where t is lower triangular. Steps count elements, and may be negative.
+struct Substitution {
+  const void* t;
+  std::int64_t down, across, order;
+  bool unit_diagonal;
+  void* b;
+  std::int64_t b_step, columns;
+};
+using SubstitutionLoop = void (*)(const Substitution& system);
+
+// Takes rows x and y to (cosine x + sine y, cosine y - sine x).
+struct Rotation {
+  double cosine, sine;
+};
+// What orthogonal factors are made with. Rows are `row_step` apart.
+struct OrthogonalLoops {
+  double (*dot)(const double* a, const double* b, std::int64_t count);
+  // Takes each row x to x - weight (x . normal) normal.
+  void (*reflect)(const double* normal, double weight, double* x, std::int64_t rows, std::int64_t row_step,
+                  std::int64_t columns);
+  // Rotation i acts on rows i and i + 1, in that order.
+  void (*rotate)(const Rotation* rotations, std::int64_t count, double* x, std::int64_t row_step,
+                 std::int64_t columns);
 };
 
 // Each row of `out` is its row of `base`, plus rows of `source` in their order. Row i has those that are
@@ -71,6 +97,8 @@ struct SimdKernels {
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
   RowSumLoop (*row_sum_loop)(DType dtype);
+  SubstitutionLoop (*substitution_loop)(DType dtype);
+  const OrthogonalLoops& (*orthogonal_loops)();
   Handler (*chain_step)(ChainStep::Form form, ElementOp op, DType dtype);
   ChainLoop (*chain_loop)(DType dtype);
   SmallEntry (*small_entry)(const SmallInstruction& instruction, Passed passed);

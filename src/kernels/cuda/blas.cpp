@@ -20,6 +20,8 @@ struct CublasFunctions {
   TAPE_FIND(status_string, cublasGetStatusString);
   TAPE_FIND(gemm, cublasGemmEx_64);
   TAPE_FIND(batched_gemm, cublasGemmStridedBatchedEx_64);
+  TAPE_FIND(float_trsm, cublasStrsm_v2_64);
+  TAPE_FIND(double_trsm, cublasDtrsm_v2_64);
 #undef TAPE_FIND
 };
 
@@ -63,6 +65,17 @@ cublasStatus_t call_gemm(cublasHandle_t handle, const Product& product, cublasCo
                                CUBLAS_GEMM_DEFAULT);
 }
 
+// As with products, it is asked for the transpose: x' t' = b'.
+template <class T>
+cublasStatus_t call_trsm(auto trsm, cublasHandle_t handle, const TriangularSystem& system) {
+  const T one = 1;
+  return trsm(handle, CUBLAS_SIDE_RIGHT,
+              system.upper == system.column_major ? CUBLAS_FILL_MODE_UPPER : CUBLAS_FILL_MODE_LOWER,
+              system.column_major ? CUBLAS_OP_T : CUBLAS_OP_N,
+              system.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT, system.k, system.n, &one,
+              reinterpret_cast<const T*>(system.t), system.n, reinterpret_cast<T*>(system.x), system.k);
+}
+
 bool multiplies_bfloat16(int device) {
   int major = 0;
   check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "describe the device");
@@ -93,6 +106,13 @@ void Blas::multiply(const Product& product) {
   check_cublas(product.dtype == DType::float64 ? call_gemm<double>(handle_, product, CUBLAS_COMPUTE_64F)
                                                : call_gemm<float>(handle_, product, CUBLAS_COMPUTE_32F),
                "multiply");
+}
+
+void Blas::solve(const TriangularSystem& system) {
+  if (handle_ == nullptr) start();
+  check_cublas(system.dtype == DType::float64 ? call_trsm<double>(cublas().double_trsm, handle_, system)
+                                              : call_trsm<float>(cublas().float_trsm, handle_, system),
+               "solve");
 }
 
 }  // namespace tape::detail::cuda

@@ -27,6 +27,15 @@ struct Product {
   bool accumulates = false;
 };
 
+// Replaces x, which is dense and n by k, with t^-1 x. Only the named triangle of t is read.
+struct TriangularSystem {
+  DType dtype;
+  std::int64_t n, k;
+  const std::byte* t;  // dense
+  bool column_major, upper, unit_diagonal;
+  std::byte* x;
+};
+
 // cuBLAS on one stream. It starts with the first product. The device must be current.
 class Blas : Pinned {
  public:
@@ -37,6 +46,7 @@ class Blas : Pinned {
     return a == b && (out == a || out == compute_dtype(a)) && (a != DType::bfloat16 || has_bfloat16_);
   }
   void multiply(const Product& product);
+  void solve(const TriangularSystem& system);
 
  private:
   void start();

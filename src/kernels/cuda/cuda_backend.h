@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/linear_algebra.h"
 #include "kernels/cuda/queue.h"
 #include "tape/core/backend.h"
 
@@ -12,6 +13,7 @@ class CudaBackend final : public Backend {
 
   // Unlike synchronize(), it leaves a bad index unreported.
   void wait() { Queue(gpu_)->stream.wait(); }
+  LinearAlgebra& linear_algebra() { return linear_algebra_; }
 
   std::string description() override;
   Storage* allocate(std::int64_t bytes) override { return gpu_.pool.allocate(bytes, MemoryPool::Use::op); }
@@ -46,6 +48,7 @@ class CudaBackend final : public Backend {
 
  private:
   Gpu gpu_;
+  CudaLinearAlgebra linear_algebra_{gpu_};
 };
 
 }  // namespace tape::detail::cuda

@@ -70,6 +70,10 @@ Backend& backend_of(Device device) {
   return *backend;
 }
 
+LinearAlgebra& linear_algebra_of(Device device) {
+  return static_cast<CudaBackend&>(backend_of(device)).linear_algebra();
+}
+
 void wait_for(Device device) { static_cast<CudaBackend&>(backend_of(device)).wait(); }
 
 }  // namespace tape::detail::cuda

@@ -5,6 +5,7 @@
 
 #include "tape/api/errors.h"
 #include "tape/core/backend.h"
+#include "tape/core/linear_algebra.h"
 
 namespace tape::detail::cuda {
 
@@ -13,6 +14,7 @@ bool inherited_by_fork() noexcept;
 int device_count() noexcept;
 // Starts the device on first use. Throws a DeviceError that says why if it cannot be used.
 Backend& backend_of(Device device);
+LinearAlgebra& linear_algebra_of(Device device);
 void wait_for(Device device);
 // Does not load the driver.
 std::string describe_build();

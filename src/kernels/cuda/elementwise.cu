@@ -16,13 +16,13 @@ template <ElementOp op>
 constexpr bool has_integer_function = keeps_type(op) && takes_integers(op);
 template <ElementOp op>
 constexpr bool has_light_function = keeps_type(op) && traits_of(op).cost == ElementTraits::Cost::light;
-template <ElementOp op>
-constexpr bool has_heavy_function = keeps_type(op) && !has_light_function<op>;
+template <ElementOp op, bool special>
+constexpr bool has_heavy_function = keeps_type(op) && !has_light_function<op> && is_special(op) == special;
 
-template <class T>
+template <bool special, class T>
 __device__ __attribute__((noinline)) T evaluate_heavy(ElementOp chosen, T a, T b, T c) {
   return select_case<first_element_op, last_element_op>(chosen, [=]<ElementOp op>() {
-    if constexpr (has_heavy_function<op>) {
+    if constexpr (has_heavy_function<op, special>) {
       return DeviceFunctions<T>::template evaluate<op>(a, b, c);
     } else {
       return a;
@@ -30,7 +30,8 @@ __device__ __attribute__((noinline)) T evaluate_heavy(ElementOp chosen, T a, T b
   });
 }
 
-template <class T>
+// A kernel takes the registers of its neediest op, so the special functions have one to themselves.
+template <class T, bool special>
 struct HeavyArithmetic {
   static constexpr int lanes = lanes_of<T>;
   ElementOp op;
@@ -39,7 +40,7 @@ struct HeavyArithmetic {
     const auto a = at.template load_widened<T>(1);
     const auto b = at.template load_widened<T>(2);
     const auto c = at.template load_widened<T>(3);
-    at.store(Pack<T>::of([&](int i) { return convert<T>(evaluate_heavy(op, a[i], b[i], c[i])); }));
+    at.store(Pack<T>::of([&](int i) { return convert<T>(evaluate_heavy<special>(op, a[i], b[i], c[i])); }));
   }
 };
 
@@ -109,8 +110,9 @@ void CudaBackend::elementwise(ElementOp op, Views inputs, const View& out) {
   visit_stored(is_comparison(op) ? inputs[0]->dtype : out.dtype, [&]<class T>() {
     if (is_comparison(op)) return map_packs(queue, out, inputs, Comparison<T>{op});
     if constexpr (!std::integral<T>) {
+      if (is_special(op)) return map_packs(queue, out, inputs, HeavyArithmetic<T, true>{op});
       if (traits_of(op).cost != ElementTraits::Cost::light)
-        return map_packs(queue, out, inputs, HeavyArithmetic<T>{op});
+        return map_packs(queue, out, inputs, HeavyArithmetic<T, false>{op});
     }
     map_packs(queue, out, inputs, LightArithmetic<T>{op});
   });

@@ -31,7 +31,14 @@ FaultTicket IndexFaults::expect(const Shape& indices, const Dims& bounds) {
   note.in_rule = this_thread.in_rule;
   note.indices = indices;
   note.bounds = bounds;
+  note.matrix_fault.reset();
   return {record_.data<FaultTicket::Word>(), unchecked_++};
+}
+
+FaultTicket IndexFaults::expect(const Shape& batch, MatrixFault fault) {
+  const FaultTicket ticket = expect(batch, Dims());
+  notes_[ticket.call].matrix_fault = fault;
+  return ticket;
 }
 
 void IndexFaults::collect() {
@@ -51,9 +58,10 @@ void IndexFaults::collect() {
   const ScopedValue blamed(this_thread.call, &site);
   const ScopedValue in_rule(this_thread.in_rule, note.in_rule);
   try {
+    if (note.matrix_fault) fail_matrix(*note.matrix_fault, note.indices, static_cast<std::int64_t>(position));
     fail_index(note.indices, static_cast<std::int64_t>(position), static_cast<std::int64_t>(value),
                note.bounds[position % note.bounds.size()]);
-  } catch (const IndexError&) {
+  } catch (const Error&) {
     pending_ = std::current_exception();
   }
 }

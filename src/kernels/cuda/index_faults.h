@@ -1,11 +1,13 @@
-// Kernels cannot throw, and waiting for each would waste the device. So a kernel that meets a bad index
-// leaves a record on the device, and the host reads that when it has to wait anyway.
+// Kernels cannot throw, and waiting for each would waste the device. So a kernel that meets a bad index, or
+// a matrix that it cannot factor, leaves a record on the device. The host reads that when it waits anyway.
 #pragma once
 
 #include <exception>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "kernels/common/matrix_rules.h"
 #include "kernels/cuda/memory_pool.h"
 #include "kernels/cuda/stream.h"
 #include "tape/core/thread_state.h"
@@ -30,7 +32,9 @@ class IndexFaults : Pinned {
 
   // Notes the call in progress, whose kernels will check `indices` against each of `bounds` in turn.
   FaultTicket expect(const Shape& indices, const Dims& bounds);
-  // Throws the first IndexError since the last time, if there was one. Waits if it cannot know otherwise.
+  // The same for kernels that may find this fault at a position of the batch.
+  FaultTicket expect(const Shape& batch, MatrixFault fault);
+  // Throws the first error since the last time, if there was one. Waits if it cannot know otherwise.
   void raise();
 
  private:
@@ -40,6 +44,7 @@ class IndexFaults : Pinned {
     bool in_rule = false;
     Shape indices;
     Dims bounds;
+    std::optional<MatrixFault> matrix_fault;
   };
 
   void collect();

@@ -3,7 +3,9 @@
 
 namespace tape::detail::cuda {
 
-// Loads cuBLAS on first use, because linking it would cost every program time and memory. Throws DeviceError.
+// Each loads its library on first use, because linking it would cost every program time and memory. They
+// throw DeviceError.
 void* find_cublas_function(const char* name);
+void* find_cusolver_function(const char* name);
 
 }  // namespace tape::detail::cuda

@@ -6,6 +6,7 @@
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/index_faults.h"
 #include "kernels/cuda/memory_pool.h"
+#include "kernels/cuda/solver.h"
 #include "kernels/cuda/stream.h"
 
 namespace tape::detail::cuda {
@@ -21,6 +22,7 @@ struct Gpu : Pinned {
   MemoryPool pool{index, stream.handle()};
   IndexFaults faults{stream, pool};
   Blas blas{index, stream.handle(), pool};
+  Solver solver{stream.handle(), pool};
 };
 
 inline constexpr int warp_threads = 32;

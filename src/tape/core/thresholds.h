@@ -58,6 +58,16 @@ struct Thresholds {
   std::int64_t patch_block_elements = 1 << 17;
   std::int64_t least_patch_block_rows = 64;
 
+  // Factorisations. Triangles are halved down to the first order, and the columns of an LU down to the
+  // second.
+  std::int64_t plain_triangle = 16;
+  std::int64_t plain_pivot_columns = 8;
+  std::int64_t most_inline_multiplications = 128;
+  // How many reflections act as one product, and how many sweeps of rotations in one pass over the vectors.
+  std::int64_t reflections_at_once = 32;
+  std::int64_t sweeps_at_once = 64;
+  std::int64_t rotated_columns = 32;
+
   // Compiled programs. Values up to the first size live in registers, and it is at most 64. A tile's bytes
   // are those of one value, from 8 up.
   std::int64_t most_register_elements = 64;
@@ -86,6 +96,8 @@ struct Thresholds {
   std::int64_t device_widened_elements = 1 << 24;
   std::int64_t device_counted_row = 64;  // the widest that is sorted by counting
   std::int64_t device_warp_row = 1024;   // the widest that one warp takes
+  // The longest side of the matrices that are factored all at once. cuSOLVER's batches end there.
+  std::int64_t device_batched_side = 32;
 };
 
 inline constexpr Thresholds usual_thresholds;

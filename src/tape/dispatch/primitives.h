@@ -28,6 +28,9 @@ inline constexpr auto primitive_names = [] {
       "rms_normalize", "rms_normalize_grad", "softmax_cross_entropy", "cross_entropy_grad",
       // Products
       "matmul", "masked_matmul", "conv2d", "conv2d_transpose", "conv2d_filter_grad",
+      // Linear algebra
+      "cholesky", "lu", "solve", "solve_triangular", "lstsq", "det", "slogdet", "cofactors", "cofactors_grad",
+      "qr", "eigh", "svd", "expm",
       // Pooling
       "avg_pool2d", "avg_pool2d_grad", "max_pool2d", "max_pool2d_choices", "max_pool2d_pick", "max_pool2d_grad",
       // Training

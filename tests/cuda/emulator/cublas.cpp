@@ -90,6 +90,35 @@ bool supports(cudaDataType type, cublasComputeType_t compute_type) {
   return (type == CUDA_R_64F) == (compute_type == CUBLAS_COMPUTE_64F) && (type != CUDA_R_16BF || major >= 8);
 }
 
+// x op(a) = alpha b. The backend asks for no other side.
+template <class T>
+cublasStatus_t queue_trsm(cudaStream_t stream, cublasSideMode_t side, cublasFillMode_t uplo,
+                          cublasDiagType_t diag, const ColumnMajor& a, T alpha, const ColumnMajor& b) {
+  if (side != CUBLAS_SIDE_RIGHT) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (std::min(b.rows, b.columns) <= 0 || !a.is_valid(1) || !b.is_valid(1) || b.overlaps(a, 1))
+    return CUBLAS_STATUS_INVALID_VALUE;
+  const auto work = [=] {
+    const auto t = [&](std::int64_t i, std::int64_t j) {
+      return static_cast<const T*>(a.data)[a.at(0, i, j)];
+    };
+    const auto x = [&](std::int64_t i, std::int64_t j) -> T& {
+      return static_cast<T*>(const_cast<void*>(b.data))[b.at(0, i, j)];
+    };
+    const bool is_upper = (uplo == CUBLAS_FILL_MODE_UPPER) == (a.operation == CUBLAS_OP_N);
+    const auto nth = [&](std::int64_t step) { return is_upper ? step : a.rows - 1 - step; };
+    for (std::int64_t row = 0; row < b.rows; ++row) {
+      for (std::int64_t step = 0; step < a.rows; ++step) {
+        const std::int64_t j = nth(step);
+        T rest = alpha * x(row, j);
+        for (std::int64_t known = 0; known < step; ++known) rest -= x(row, nth(known)) * t(nth(known), j);
+        x(row, j) = diag == CUBLAS_DIAG_UNIT ? rest : rest / t(j, j);
+      }
+    }
+  };
+  return enqueue(stream, {a.data, b.data}, work) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
+                                                                : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
 }  // namespace
 }  // namespace tape::emulator
 
@@ -163,5 +192,21 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   };
   return enqueue(handle->stream, {a, b, c}, work) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
                                                                  : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+cublasStatus_t cublasStrsm_v2_64(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t uplo,
+                                 cublasOperation_t trans, cublasDiagType_t diag, std::int64_t m,
+                                 std::int64_t n, const float* alpha, const float* a, std::int64_t lda,
+                                 float* b, std::int64_t ldb) {
+  return tape::emulator::queue_trsm(handle->stream, side, uplo, diag, {a, CUDA_R_32F, trans, n, n, lda, 0},
+                                    *alpha, {b, CUDA_R_32F, CUBLAS_OP_N, m, n, ldb, 0});
+}
+
+cublasStatus_t cublasDtrsm_v2_64(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t uplo,
+                                 cublasOperation_t trans, cublasDiagType_t diag, std::int64_t m,
+                                 std::int64_t n, const double* alpha, const double* a, std::int64_t lda,
+                                 double* b, std::int64_t ldb) {
+  return tape::emulator::queue_trsm(handle->stream, side, uplo, diag, {a, CUDA_R_64F, trans, n, n, lda, 0},
+                                    *alpha, {b, CUDA_R_64F, CUBLAS_OP_N, m, n, ldb, 0});
 }
 // NOLINTEND(readability-identifier-naming)

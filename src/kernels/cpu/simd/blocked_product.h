@@ -38,7 +38,9 @@ class BlockedProduct {
                       std::min(most_depth, product.k - inner),
                       std::min(most_columns, product.n - column),
                       0,
-                      inner > 0,
+                      product.subtracts ? Joining::subtracts
+                      : inner > 0       ? Joining::adds
+                                        : Joining::replaces,
                       inner + most_depth < product.k ? Ending{} : ending_of(product).from(0, column)};
         if (in_place)
           panels.columns_in_place =
@@ -78,6 +80,9 @@ class BlockedProduct {
     std::int64_t row_step, column_step;
   };
 
+  // How a block's sums meet what the result holds.
+  enum class Joining : std::uint8_t { replaces, adds, subtracts };
+
   // What happens to a finished sum on its way to memory.
   struct Ending {
     Ending from(std::int64_t row, std::int64_t column) const {
@@ -98,7 +103,7 @@ class BlockedProduct {
     Matrix source;
     const T* packed;
     std::int64_t depth, columns, columns_in_place;
-    bool accumulate;
+    Joining joining;
     Ending ending;
   };
 
@@ -106,7 +111,7 @@ class BlockedProduct {
   struct Tile {
     T* data;
     std::int64_t leading, last_lanes;
-    bool accumulate;
+    Joining joining;
     Ending ending;
   };
 
@@ -238,9 +243,9 @@ class BlockedProduct {
       const T* b =
           in_place ? panels.source.data + column : panels.packed + (column - panels.columns_in_place) * depth;
       const std::int64_t b_step = in_place ? panels.source.row_step : vectors * lanes;
-      tiles[vectors - 1](a, b, b_step, depth,
-                         {out + column, leading, columns - (vectors - 1) * lanes, panels.accumulate,
-                          ending.from(0, column)});
+      tiles[vectors - 1](
+          a, b, b_step, depth,
+          {out + column, leading, columns - (vectors - 1) * lanes, panels.joining, ending.from(0, column)});
     }
   }
 
@@ -276,7 +281,10 @@ class BlockedProduct {
               Eigen::internal::padd(load(terms + row * leading + v * lanes, count(v)), sums[row][v]);
         });
       };
-      const std::array<const T*, 2> terms = {out.accumulate ? out.data : nullptr, out.ending.addend};
+      if (out.joining == Joining::subtracts)
+        each_sum([&](int row, int v) { sums[row][v] = Eigen::internal::psub(zeros(), sums[row][v]); });
+      const std::array<const T*, 2> terms = {out.joining != Joining::replaces ? out.data : nullptr,
+                                             out.ending.addend};
 #pragma GCC unroll 1
       for (int i = 0; i < 2; ++i) {
         if (terms[i] != nullptr) add(terms[i], i == 0 ? out.leading : out.ending.leading);

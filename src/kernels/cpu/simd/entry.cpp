@@ -28,6 +28,13 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .row_loop = loops::find_row_loop,
       .update_loop = loops::find_update_loop,
       .row_sum_loop = loops::find_row_sum_loop,
+#ifndef TAPE_WITHOUT_LINALG
+      .substitution_loop = loops::find_substitution_loop,
+      .orthogonal_loops = loops::find_orthogonal_loops,
+#else
+      .substitution_loop = nullptr,
+      .orthogonal_loops = nullptr,
+#endif
       .chain_step = loops::find_chain_step,
       .chain_loop = loops::find_chain_loop,
       .small_entry = loops::find_small_entry,

@@ -8,13 +8,18 @@ namespace {
 
 template <class T, int order>
 void matrix_times_vector(const MatrixOperand& matrix, std::int64_t rows, std::int64_t columns,
-                         const std::byte* x, std::byte* out) {
+                         const std::byte* x, std::byte* out, bool subtracts) {
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, order>;
   using Vector = Eigen::Matrix<T, Eigen::Dynamic, 1>;
   const Eigen::Map<const Matrix, 0, Eigen::OuterStride<>> left(reinterpret_cast<const T*>(matrix.data), rows,
                                                                columns, matrix.leading);
-  Eigen::Map<Vector>(reinterpret_cast<T*>(out), rows).noalias() =
-      left * Eigen::Map<const Vector>(reinterpret_cast<const T*>(x), columns);
+  const Eigen::Map<const Vector> right(reinterpret_cast<const T*>(x), columns);
+  Eigen::Map<Vector> result(reinterpret_cast<T*>(out), rows);
+  if (subtracts) {
+    result.noalias() -= left * right;
+  } else {
+    result.noalias() = left * right;
+  }
 }
 
 bool has_one_dense_row(const Gemm& product) {
@@ -26,13 +31,14 @@ bool has_one_dense_column(const Gemm& product) {
 
 template <class T>
 void float_gemm(const Gemm& product, std::byte* workspace) {
-  const auto& [dtype, m, n, k, a, b, out, out_leading, addend, addend_leading, rectifies] = product;
+  const auto& [dtype, m, n, k, a, b, out, out_leading, addend, addend_leading, rectifies, subtracts] =
+      product;
   constexpr auto by_rows = matrix_times_vector<T, Eigen::RowMajor>;
   constexpr auto by_columns = matrix_times_vector<T, Eigen::ColMajor>;
   if (has_one_dense_row(product)) {
-    (b.transposed || (n == 1 && b.leading == 1) ? by_rows : by_columns)(b, n, k, a.data, out);
+    (b.transposed || (n == 1 && b.leading == 1) ? by_rows : by_columns)(b, n, k, a.data, out, subtracts);
   } else if (has_one_dense_column(product)) {
-    (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out);
+    (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out, subtracts);
   } else {
     return BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
   }

@@ -21,6 +21,8 @@ ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);
 RowLoop find_row_loop(RowOp op, DType dtype);
 UpdateLoop find_update_loop(UpdateStep::Rule rule, DType dtype);
 RowSumLoop find_row_sum_loop(DType dtype);
+SubstitutionLoop find_substitution_loop(DType dtype);
+const OrthogonalLoops& find_orthogonal_loops();
 SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed);
 const SmallStep* run_small_steps(const SmallStep* first, std::byte* registers, const SmallContext& context);
 Handler find_chain_step(ChainStep::Form form, ElementOp op, DType dtype);

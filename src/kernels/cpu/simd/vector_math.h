@@ -14,6 +14,7 @@
 
 #include "kernels/common/element_ops.h"
 #include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/series_math.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
@@ -141,9 +142,12 @@ struct VectorMath {
 
   // Eigen clamps the argument, so that its exp(-inf) is above 0.
   static V exp(V x) {
-    constexpr T limit = single ? T(88.7) : T(709.7);
-    const Mask vanishes = x < -limit;
-    return vanishes ? V{} : by_eigen(vanishes ? V{} : x, [](const auto& v) { return v.exp(); });
+    if constexpr (single) {
+      const Mask vanishes = x < -T(88.7);
+      return vanishes ? V{} : by_eigen(vanishes ? V{} : x, [](const auto& v) { return v.exp(); });
+    } else {
+      return SeriesMath<VectorMath>::exp(x);
+    }
   }
   // Eigen treats subnormals as the smallest normal number, so they are scaled up first.
   static V log(V x) {
@@ -157,8 +161,12 @@ struct VectorMath {
     return (u == 1) | (u == infinity) ? x : log(u) * (x / (u - 1));
   }
   static V expm1(V x) {
-    const V u = exp(x);
-    return u == 1 ? x : abs(x) > 1 ? u - 1 : (u - 1) * (x / log(u));
+    if constexpr (single) {
+      const V u = exp(x);
+      return u == 1 ? x : abs(x) > 1 ? u - 1 : (u - 1) * (x / log(u));
+    } else {
+      return SeriesMath<VectorMath>::expm1(x);
+    }
   }
 
   // Eigen's rational approximations neither reach 1 nor stay below it.
@@ -186,12 +194,18 @@ struct VectorMath {
   }
 
   static V sin(V x) {
-    return single ? by_eigen(x, [](const auto& v) { return v.sin(); })
-                  : by_lane([](T v) { return std::sin(v); }, x);
+    if constexpr (single) {
+      return by_eigen(x, [](const auto& v) { return v.sin(); });
+    } else {
+      return SeriesMath<VectorMath>::sin(x);
+    }
   }
   static V cos(V x) {
-    return single ? by_eigen(x, [](const auto& v) { return v.cos(); })
-                  : by_lane([](T v) { return std::cos(v); }, x);
+    if constexpr (single) {
+      return by_eigen(x, [](const auto& v) { return v.cos(); });
+    } else {
+      return SeriesMath<VectorMath>::cos(x);
+    }
   }
   static V tan(V x) {
     return by_lane([](T v) { return std::tan(v); }, x);
@@ -214,9 +228,7 @@ struct VectorMath {
   static V atan2(V y, V x) {
     return by_lane([](T a, T b) { return std::atan2(a, b); }, y, x);
   }
-  static V pow(V x, V y) {
-    return by_lane([](T a, T b) { return std::pow(a, b); }, x, y);
-  }
+  static V pow(V x, V y) { return power_by_products<VectorMath>(x, y); }
 };
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -12,6 +12,9 @@ enum cublasStatus_t {
   CUBLAS_STATUS_NOT_SUPPORTED
 };
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
+enum cublasFillMode_t { CUBLAS_FILL_MODE_LOWER, CUBLAS_FILL_MODE_UPPER };
+enum cublasSideMode_t { CUBLAS_SIDE_LEFT, CUBLAS_SIDE_RIGHT };
+enum cublasDiagType_t { CUBLAS_DIAG_NON_UNIT, CUBLAS_DIAG_UNIT };
 enum cublasMath_t { CUBLAS_DEFAULT_MATH, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION };
 enum cublasComputeType_t { CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F };
 enum cublasGemmAlgo_t { CUBLAS_GEMM_DEFAULT };
@@ -35,4 +38,12 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     long long stride_a, const void* b, cudaDataType b_type, std::int64_t ldb, long long stride_b,
     const void* beta, void* c, cudaDataType c_type, std::int64_t ldc, long long stride_c,
     std::int64_t batches, cublasComputeType_t compute_type, cublasGemmAlgo_t algorithm);
+cublasStatus_t cublasStrsm_v2_64(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t uplo,
+                                 cublasOperation_t trans, cublasDiagType_t diag, std::int64_t m,
+                                 std::int64_t n, const float* alpha, const float* a, std::int64_t lda,
+                                 float* b, std::int64_t ldb);
+cublasStatus_t cublasDtrsm_v2_64(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t uplo,
+                                 cublasOperation_t trans, cublasDiagType_t diag, std::int64_t m,
+                                 std::int64_t n, const double* alpha, const double* a, std::int64_t lda,
+                                 double* b, std::int64_t ldb);
 // NOLINTEND(readability-identifier-naming, performance-enum-size)

@@ -1,0 +1,143 @@
+// The functions that Eigen has only slowly, or not at all, on one register. `Math` is a VectorMath.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+
+#include "kernels/cpu/simd/loops.h"
+
+namespace tape::detail::cpu::TAPE_SIMD {
+
+// In float64: an exact reduction of the argument, and then a Taylor series.
+template <class Math>
+class SeriesMath {
+  using V = typename Math::Value;
+  using Mask = typename Math::Mask;
+
+ public:
+  // Results below 6e-309 are 0, because subnormals are slow.
+  static V exp(V x) {
+    const Mask vanishes = x < -709.7;
+    const auto [excess, exponent] = split_exponential(vanishes ? V{} : x > 710 ? Math::all(710) : x);
+    // In two factors, which are normal numbers even where the result is not.
+    const Mask spare = x < 0 ? Mask{} - 8 : Mask{} + 8;
+    return vanishes ? V{} : (1 + excess) * power_of_two(exponent - spare) * power_of_two(spare);
+  }
+  static V expm1(V x) {
+    const auto [excess, exponent] = split_exponential(x < -50   ? Math::all(-50)
+                                                      : x > 710 ? Math::all(710)
+                                                                : x);
+    const V half_power = power_of_two(exponent - 1);
+    return Math::abs(x) < 0x1p-60 ? x : 2 * Math::multiply_add(half_power, excess, half_power - 0.5);
+  }
+
+  static V sin(V x) {
+    const V y = x == 0 ? x : sine_after(x, 0);
+    return Math::any(is_far(x)) ? (is_far(x) ? Math::by_lane([](double v) { return std::sin(v); }, x) : y)
+                                : y;
+  }
+  static V cos(V x) {
+    const V y = sine_after(x, 1);
+    return Math::any(is_far(x)) ? (is_far(x) ? Math::by_lane([](double v) { return std::cos(v); }, x) : y)
+                                : y;
+  }
+
+ private:
+  // Adding it rounds to a whole number, and leaves that in the low bits.
+  static constexpr double rounder = 0x1.8p52;
+
+  static Mask whole_number_in(V rounded) { return reinterpret_cast<Mask>(rounded) & 0xffffffff; }
+  static V power_of_two(Mask exponent) { return reinterpret_cast<V>(((exponent + 1023) & 0x7ff) << 52); }
+
+  // The sum of sign^i x^i / (first + step i)! for i below `terms`. Its halves do not wait for each other.
+  template <int first, int step, int sign, int terms>
+  static V series(V x) {
+    static constexpr auto coefficients = [] {
+      std::array<double, terms> list{};
+      double factorial = 1;
+      for (int n = 1, i = 0; i < terms; factorial *= ++n) {
+        if (n != first + step * i) continue;
+        list[i] = (i % 2 == 0 ? 1 : sign) / factorial;
+        ++i;
+      }
+      return list;
+    }();
+    static_assert(terms % 2 == 0);
+    const V square = x * x;
+    V even = Math::all(coefficients[terms - 2]);
+    V odd = Math::all(coefficients[terms - 1]);
+#pragma GCC unroll 8
+    for (int i = terms - 4; i >= 0; i -= 2) {
+      even = Math::multiply_add(even, square, Math::all(coefficients[i]));
+      odd = Math::multiply_add(odd, square, Math::all(coefficients[i + 1]));
+    }
+    return Math::multiply_add(odd, x, even);
+  }
+
+  // exp(x) is (1 + excess) 2^exponent, whose exponent is kept modulo 2^32.
+  struct Exponential {
+    V excess;
+    Mask exponent;
+  };
+  static Exponential split_exponential(V x) {
+    const V rounded = Math::multiply_add(x, Math::all(std::numbers::log2e), Math::all(rounder));
+    V rest = x;
+    // ln 2, in a part whose multiples are exact and the remainder.
+    for (const double part : {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43})
+      rest = Math::multiply_add(rounded - rounder, Math::all(-part), rest);
+    return {Math::multiply_add(rest * rest, series<2, 1, 1, 12>(rest), rest), whole_number_in(rounded)};
+  }
+
+  static Mask is_far(V x) { return Math::abs(x) > 0x1p20; }
+  // sin(x + quarters pi / 2), unless x is far.
+  static V sine_after(V x, std::int64_t quarters) {
+    const V rounded = Math::multiply_add(x, Math::all(2 * std::numbers::inv_pi), Math::all(rounder));
+    V rest = x;
+    // pi / 2, in three parts of 33 bits and the remainder.
+    for (const double part : {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104})
+      rest = Math::multiply_add(rounded - rounder, Math::all(-part), rest);
+    const V square = rest * rest;
+    const V sine = Math::multiply_add(-rest * square, series<3, 2, -1, 8>(square), rest);
+    const V cosine = Math::multiply_add(-square, series<2, 2, -1, 8>(square), Math::all(1));
+    const Mask quadrant = whole_number_in(rounded) + quarters;
+    const V size = (quadrant & 1) == 0 ? sine : cosine;
+    return (quadrant & 2) == 0 ? size : -size;
+  }
+};
+
+// x^y. Small whole and half exponents, which most formulas have, take a few products and a root.
+template <class Math>
+typename Math::Value power_by_products(typename Math::Value x, typename Math::Value y) {
+  using T = typename Math::Element;
+  using V = typename Math::Value;
+  using Mask = typename Math::Mask;
+  // Each product rounds, so float32 stops sooner.
+  constexpr int highest_bit = sizeof(T) == 4 ? 4 : 8;
+  V result = Math::all(1);
+  V rest = Math::abs(y);
+  const V square = x * x;
+  const V fourth = square * square;
+  const auto take = [&](T bit, V power) {
+    const Mask has = rest >= bit;
+    result = has ? result * power : result;
+    rest = has ? rest - bit : rest;
+  };
+  if constexpr (highest_bit == 8) take(8, fourth * fourth);
+  take(4, fourth);
+  take(2, square);
+  take(1, x);
+  const Mask whole = rest == 0;
+  if (Math::any(rest == T(0.5))) take(T(0.5), Math::sqrt(x));
+  // In this range neither it nor its reciprocal has lost a bit.
+  constexpr T least = std::numeric_limits<T>::min();
+  const Mask done =
+      ((rest == 0) & (Math::abs(result) >= least) & (Math::abs(result) <= 1 / least)) | (whole & (x == 0));
+  if (Math::any(y < 0)) result = y < 0 ? 1 / result : result;
+  if (!Math::any(~done)) return result;
+  return done ? result : Math::by_lane([](T a, T b) { return std::pow(a, b); }, x, y);
+}
+
+}  // namespace tape::detail::cpu::TAPE_SIMD
