@@ -11,7 +11,7 @@ struct Concat {
   Dims extents;  // of each piece, along the axis
 
   void attributes(AttributeList& list) const { list("axis", axis)("extents", extents); }
-  Structure structure() const { return {.kind = OpKind::join, .axis = axis}; }
+  Structure structure() const { return {.kind = OpKind::join, .axis = axis, .dims = extents}; }
   TensorSpec infer(Inputs in) const {
     const Shape& first = in[0].shape;
     std::int64_t total = 0;

@@ -9,6 +9,7 @@ template <RowOp kernel>
 struct Rowwise {
   static constexpr RuleClass rule_class = RuleClass::general;
 
+  static Structure structure() { return {.row_op = kernel}; }
   static TensorSpec infer(Inputs in) {
     require_float(in[0].dtype);
     resolve_axis(-1, in[0].shape);

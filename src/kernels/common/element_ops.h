@@ -269,7 +269,8 @@ struct FloatFunctions {
   // a b / c. If the product is out of range, the factor that is to blame is divided first.
   TAPE_ANY_DEVICE static V chain_ratio(V a, V b, V c) {
     const V product = chain(a, b);
-    const auto apart = out_of_range(product);
+    const auto apart = out_of_range(product) & (a != 0) & (b != 0);
+    if (!Math::any(apart)) return chain_divide(product, c) + 0;
     const auto a_first = (Math::abs(a) > Math::abs(b)) == (Math::abs(product) > 1);
     return chain(chain_divide(apart ? (a_first ? a : b) : product, c), apart ? (a_first ? b : a) : all(1));
   }

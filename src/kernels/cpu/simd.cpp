@@ -13,9 +13,12 @@ using ElementLoops = std::array<ElementLoop, element_table.size() * dtype_count>
 
 ElementLoops list_element_loops() {
   ElementLoops loops{};
-  for (std::size_t i = 0; i < loops.size(); ++i)
-    loops[i] =
-        simd().element_loop(static_cast<ElementOp>(i / dtype_count), static_cast<DType>(i % dtype_count));
+  for (std::size_t i = 0; i < loops.size(); ++i) {
+    const auto op = static_cast<ElementOp>(i / dtype_count);
+    const auto dtype = static_cast<DType>(i % dtype_count);
+    if (simd().wide_element_loop != nullptr) loops[i] = simd().wide_element_loop(op, dtype);
+    if (loops[i] == nullptr) loops[i] = simd().element_loop(op, dtype);
+  }
   return loops;
 }
 

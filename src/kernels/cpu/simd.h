@@ -107,6 +107,8 @@ struct SimdKernels {
   // The bytes of workspace that suffice for the product, or for any band of its rows or columns.
   std::int64_t (*gemm_workspace)(const Gemm& product);
   void (*gemm)(const Gemm& product, std::byte* workspace);
+  // If there is one, and it has the loop, it comes before `element_loop`.
+  ElementLoop (*wide_element_loop)(ElementOp op, DType dtype) = nullptr;
 };
 
 const SimdKernels& simd();
@@ -118,5 +120,5 @@ bool baseline_forced();
 // C names, so that the build can hide every other symbol of those objects.
 extern "C" const tape::detail::cpu::SimdKernels* tape_simd_baseline();
 extern "C" const tape::detail::cpu::SimdKernels* tape_simd_avx2();
-// Replaces the products and the chains in a copy of the AVX2 kernels.
+// Replaces the busiest loops in a copy of the AVX2 kernels.
 extern "C" void tape_simd_avx512(tape::detail::cpu::SimdKernels* kernels);

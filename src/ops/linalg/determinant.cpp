@@ -99,6 +99,7 @@ struct Cofactors {
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_inputs;
 
+  static Structure structure() { return reading_on_host(); }
   static TensorSpec infer(Inputs in) { return in[0]; }
   // From one factorisation, det(a) a^-T is accurate however ill-conditioned a is, if both stay in range.
   static Tensor evaluate(Inputs in) {

@@ -25,11 +25,12 @@ Tensor halvings_for(const MatrixPowers& powers) {
   return where(count > 0, minimum(count, std::numeric_limits<double>::max_exponent), 0);
 }
 
-// To degree 19, which at a size of 1 leaves less than rounding. It is Horner's rule in a^4, over cubics.
-Tensor taylor_exponential(const MatrixPowers& powers) {
+// exp(a) - I to degree 19, which at a size of 1 leaves less than rounding. It is Horner's rule in a^4.
+Tensor taylor_change(const MatrixPowers& powers) {
   constexpr int degree = 19;
   std::array<double, degree + 1> coefficients = {1};
   for (int i = 1; i <= degree; ++i) coefficients[i] = coefficients[i - 1] / i;
+  coefficients[0] = 0;
   const Tensor one = identity_like(powers[0]);
   Tensor total;
   for (int first = degree - 3; first >= 0; first -= 4) {
@@ -42,6 +43,20 @@ Tensor taylor_exponential(const MatrixPowers& powers) {
   return total;
 }
 
+// Squares I + change as often as each matrix was halved. A 1 of the diagonal is kept apart while the change
+// beside it is small, or rounding would lose the slow parts of a stiff matrix.
+Tensor squared_up(Tensor change, const Tensor& halvings, int most) {
+  Tensor apart = linalg::diagonal(identity_like(change));
+  for (int done = 0; done < most; ++done) {
+    const Tensor joining = where(abs(linalg::diagonal(change)) > 0.5, apart, 0);
+    change = std::move(change) + linalg::diag(joining);
+    apart = apart - joining;
+    const Tensor squared = (as_row(apart) + as_column(apart)) * change + matmul(change, change);
+    change = where(halvings > done, squared, change);
+  }
+  return std::move(change) + linalg::diag(apart);
+}
+
 Tensor exponential_slope(const Tensor& a, const Tensor& direction);
 
 struct MatrixExponential {
@@ -49,6 +64,7 @@ struct MatrixExponential {
   static constexpr RuleClass rule_class = RuleClass::general;
   static constexpr Saves saves = saves_inputs;
 
+  static Structure structure() { return reading_on_host(); }
   static TensorSpec infer(Inputs in) { return in[0]; }
   static Tensor evaluate(Inputs in) {
     if (in[0].size == 0) return allocate(in[0]);
@@ -56,9 +72,7 @@ struct MatrixExponential {
     const Tensor halvings = halvings_for(powers);
     const auto most = static_cast<int>(max(halvings).item<double>());
     if (most > 0) powers = first_powers(powers[0] * pow(0.5, halvings));
-    Tensor result = taylor_exponential(powers);
-    for (int done = 0; done < most; ++done) result = where(halvings > done, matmul(result, result), result);
-    return cast(std::move(result), in[0].dtype);
+    return cast(squared_up(taylor_change(powers), halvings, most), in[0].dtype);
   }
   static constexpr auto batch = batch_as_leading_axis;
   static void vjp(Pullback& pull) {

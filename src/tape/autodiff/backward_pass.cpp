@@ -43,6 +43,12 @@ class Recorder::BackwardPass : Pinned {
     return found;
   }
 
+  std::vector<Dependence> dependences(std::int64_t mean_width) {
+    prepare();
+    if (!connected(0)) return {};
+    return detail::dependences(plan_, *targets_[0], *sources_[0], mean_width);
+  }
+
   TensorList run() {
     prepare();
     ends_tape_ = !tape_.options_.persistent;
@@ -148,6 +154,11 @@ TensorList Recorder::gradients(const GradientRequest& request) {
 PassSurvey Recorder::survey(const GradientRequest& request) {
   prepare_to_answer();
   return BackwardPass(*this, request).survey();
+}
+
+std::vector<Dependence> Recorder::dependences(const GradientRequest& request, std::int64_t mean_width) {
+  prepare_to_answer();
+  return BackwardPass(*this, request).dependences(mean_width);
 }
 
 }  // namespace tape::detail

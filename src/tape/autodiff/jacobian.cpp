@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "ops/slice.h"
+#include "tape/autodiff/row_groups.h"
 #include "tape/batch/batcher.h"
 #include "tape/core/thresholds.h"
 
@@ -34,21 +35,9 @@ class Passes {
 
   // [rows, examples, columns]
   Tensor all_rows() const {
-    // What a user's function holds is known only once it has run.
-    std::int64_t chunk =
-        survey_.calls_functions ? 2 : std::max<std::int64_t>(rows_within(survey_.gradient_bytes), 2);
-    Tensor whole;
-    for (std::int64_t first = 0; first < rows();) {
-      const auto level = std::make_shared<MapLevel>(MapLevel::Purpose::jacobian,
-                                                    may_map() ? std::min(chunk, rows() - first) : 1);
-      Tensor part = some_rows(first, level, first + level->size < rows());
-      if (level->size == rows()) return part;
-      if (first == 0) whole = filled(spec_of(part).with(with_extent(part.shape(), 0, rows())), 0);
-      whole = set_region(std::move(whole), {{Slice{0, first, level->size}}}, part);
-      first += level->size;
-      if (level->size > 1) chunk = rows_within(level->peak_bytes);
-    }
-    return whole;
+    if (const std::optional<RowGroups> groups = sparse_groups())
+      return groups->spread(summed_rows(groups->labels(target().device), groups->count()));
+    return summed_rows(counting(rows(), target().device), rows());
   }
 
   bool columns_are_cheaper() const {
@@ -59,7 +48,7 @@ class Passes {
     if (this_thread.tracer != nullptr) return false;
     const Trial trial;
     const auto level = std::make_shared<MapLevel>(MapLevel::Purpose::trial, 2);
-    some_rows(0, level, true);
+    some_rows(counting(rows(), target().device), 0, level, true);
     return !level->has_opaque_rule;
   }
 
@@ -128,8 +117,36 @@ class Passes {
     return std::max<std::int64_t>(budget / std::max<std::int64_t>(bytes_of_one, 1), 1);
   }
 
-  Tensor some_rows(std::int64_t first, const std::shared_ptr<MapLevel>& level, bool more_follow) const {
-    Tensor units = one_hot(counting(level->size, target().device) + first, rows(), target().dtype);
+  // None unless they save most of the passes, and most elements are left 0.
+  std::optional<RowGroups> sparse_groups() const {
+    const std::int64_t saving = thresholds.least_sparse_saving;
+    if (batch_axes_ > 0 || std::min(rows(), columns()) < saving * saving) return std::nullopt;
+    RowGroups groups(tape_.dependences({{&target_, 1}, {&source_, 1}, {}, unconnected_}, columns() / saving));
+    if (groups.count() == 0 || groups.count() > rows() / saving) return std::nullopt;
+    return groups;
+  }
+
+  // For each label below `count`, the sum of the rows that have it.
+  Tensor summed_rows(const Tensor& labels, std::int64_t count) const {
+    // What a user's function holds is known only once it has run.
+    std::int64_t chunk =
+        survey_.calls_functions ? 2 : std::max<std::int64_t>(rows_within(survey_.gradient_bytes), 2);
+    Tensor whole;
+    for (std::int64_t first = 0; first < count;) {
+      const auto level = std::make_shared<MapLevel>(MapLevel::Purpose::jacobian,
+                                                    may_map() ? std::min(chunk, count - first) : 1);
+      Tensor part = some_rows(labels, first, level, first + level->size < count);
+      if (level->size == count) return part;
+      if (first == 0) whole = filled(spec_of(part).with(with_extent(part.shape(), 0, count)), 0);
+      whole = set_region(std::move(whole), {{Slice{0, first, level->size}}}, part);
+      first += level->size;
+      if (level->size > 1) chunk = rows_within(level->peak_bytes);
+    }
+    return whole;
+  }
+
+  Tensor some_rows(const Tensor& labels, std::int64_t first, const std::shared_ptr<MapLevel>& level, bool more_follow) const {
+    Tensor units = cast(expand_dims(counting(level->size, target().device) + first, 1) == labels, target().dtype);
     const auto row_for = [&](Tensor unit) {
       unit = broadcast_to(reshape(std::move(unit), dims_from(target().shape, batch_axes_)), target().shape);
       return reshape(gradient(unit, more_follow), {examples(), columns()});

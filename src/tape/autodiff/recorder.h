@@ -1,6 +1,7 @@
 // What is behind a GradientTape.
 #pragma once
 
+#include "tape/autodiff/dependence.h"
 #include "tape/autodiff/tensor_tape.h"
 
 namespace tape::detail {
@@ -29,6 +30,8 @@ class Recorder final : public Observer {
   // One result for each source.
   TensorList gradients(const GradientRequest& request);
   PassSurvey survey(const GradientRequest& request);
+  // For one target and one source: see dependence.h.
+  std::vector<Dependence> dependences(const GradientRequest& request, std::int64_t mean_width);
   void stop();
   void reset();
   Variables watched_variables() const { return {variables_.begin(), variables_.end()}; }

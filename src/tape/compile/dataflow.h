@@ -71,6 +71,12 @@ bool merge_products(Dataflow& flow);
 bool repeat_broadcasts(Dataflow& flow);
 // An addend and a relu become part of the product before them.
 bool extend_products(Dataflow& flow);
+// A product with a depth of 1 becomes a map, which fuses with what follows.
+bool spread_outer_products(Dataflow& flow);
+// A logsumexp, and the softmax in its gradient, become maps and reductions.
+bool expand_rows(Dataflow& flow);
+// Work on many short vectors, such as points, is done with the short axes first.
+bool move_short_axes(Dataflow& flow);
 
 Dataflow optimize(const Program& program);
 

@@ -55,6 +55,15 @@ PlainSteps::Body body_of(const Operation& operation) {
       backend_for(out[0]->device).concat(in.views(), axis, *out[0]);
     };
   }
+  if (operation.structure.kind == OpKind::patch && operation.type == nullptr) {
+    return [cuts = operation.structure.cuts, adds = operation.structure.combine == Combine::add](const Inputs& in, Views out) {
+      Backend& backend = backend_for(out[0]->device);
+      if (out[0]->data != in[0].data) backend.copy(in[0], *out[0]);
+      const View part = cut_from(*out[0], span_of(cuts));
+      if (!adds) return backend.copy(in[1], part);
+      backend.elementwise(ElementOp::add, std::array<const View*, 2>{&part, &in[1]}, part);
+    };
+  }
   return [op = operation.op(), keeper = operation.attributes](const Inputs& in, Views out) {
     Backend& backend = backend_for(out[0]->device);
     if (op.type->compute != nullptr) return op.type->compute(op.attributes, backend, in, out);
@@ -121,6 +130,7 @@ Step PlainSteps::op(const Operation& operation, const BufferViews& inputs, const
     if (has_input(operation.type->reusable, i) && output < outputs.size())
       offer_reuse(inputs, i, *outputs[output], step);
   }
+  if (kind == OpKind::patch && operation.type == nullptr) offer_reuse(inputs, 0, *outputs[0], step);
   step.can_fail = kind != OpKind::update && (kind < OpKind::map || kind > OpKind::patch);
   if (kind == OpKind::scatter && undoes_scatters_) {
     step.scattered = std::make_unique<Step::Scattered>(

@@ -2,7 +2,7 @@
 #include <map>
 #include <optional>
 
-#include "tape/compile/dataflow.h"
+#include "tape/compile/node_maker.h"
 #include "tape/core/thresholds.h"
 
 namespace tape::detail {
@@ -117,6 +117,24 @@ bool merge_products(Dataflow& flow) {
   std::erase_if(sums, [](const auto& entry) { return entry.second.products.size() < 2; });
   for (const auto& [id, sum] : sums) merge(flow, id, sum);
   return !sums.empty();
+}
+
+bool spread_outer_products(Dataflow& flow) {
+  NodeMaker maker(flow);
+  const NodeId end = flow.size();
+  for (NodeId id = 0; id < end; ++id) {
+    if (flow.kind(id) != OpKind::product || !flow.is_fusable(id) || flow.fits_registers(id)) continue;
+    const NodeId left = flow.input(id, 0);
+    const View& spec = flow.spec(id);
+    if (flow.spec(left).shape[-1] != 1 || spec.dtype < DType::float32 || flow.spec(left).dtype != spec.dtype ||
+        flow.spec(flow.input(id, 1)).dtype != spec.dtype)
+      continue;
+    // A batch of small results would spend its time on laying out the factors.
+    if (spec.rank() > 2 && spec.shape[-1] > 1 && spec.shape[-2] > 1) continue;
+    maker.work_for(id);
+    maker.become(id, maker.map(ElementOp::multiply, {left, flow.input(id, 1)}));
+  }
+  return flow.size() > end;
 }
 
 bool extend_products(Dataflow& flow) {

@@ -81,6 +81,9 @@ struct Thresholds {
   // Values that have outgrown the caches, and may be cheaper to make again than to keep.
   std::int64_t least_repeated_bytes = 1 << 20;
 
+  // Trailing axes of fewer elements, after one of at least as many, may be moved to the front. It is at least 2.
+  std::int64_t least_long_axis = 32;
+
   // A tape of this many ops has outgrown the caches, and packs the values up to this size that it saves.
   // The first may be 0.
   std::int64_t least_packing_ops = 1 << 13;
@@ -88,6 +91,9 @@ struct Thresholds {
 
   // The gradients that a Jacobian holds at once, unless those of one row are more.
   std::int64_t jacobian_chunk_bytes = 16 << 20;
+
+  // The rows of a sparse Jacobian share passes if that divides their count by this, as it does the columns.
+  std::int64_t least_sparse_saving = 6;
 
   // CUDA.
   std::int64_t device_jacobian_chunk_bytes = 256 << 20;

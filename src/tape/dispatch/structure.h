@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tape/core/kernel_options.h"
+#include "tape/core/view.h"
 
 namespace tape::detail {
 
@@ -15,7 +16,7 @@ enum class OpKind : std::uint8_t {
   broadcast,
   slice,  // by `cuts`
   // Windows of the result are copies of the inputs.
-  join,   // along `axis`
+  join,   // along `axis`. As an op gives it, `dims` has the extent of each piece
   pad,    // with `dims` before the first input, and the second all around
   patch,  // the first input, with the second combined into `cuts`
   reduce,
@@ -34,6 +35,14 @@ struct Cut {
   bool drops_axis = false;
 };
 
+inline View cut_from(View whole, std::span<const Cut> cuts) {
+  for (const Cut& cut : cuts) {
+    whole = whole.sliced(cut.axis, cut.start, cut.count, cut.step);
+    if (cut.drops_axis) whole = whole.without_axis(cut.axis);
+  }
+  return whole;
+}
+
 struct Structure {
   OpKind kind = OpKind::opaque;
   ElementOp element{};
@@ -44,6 +53,7 @@ struct Structure {
   int axis = 0;
   Dims dims{};
   SmallVector<Cut, 1> cuts{};
+  std::optional<RowOp> row_op{};  // of an opaque op that is this kernel on the last axis
   bool checks_indices = false;
   bool rectifies = false;  // a product that ends in relu
 

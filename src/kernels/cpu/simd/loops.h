@@ -9,13 +9,16 @@
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
-#ifdef __AVX2__
+#ifdef TAPE_WIDE_REGISTERS
+inline constexpr int register_bytes = 64;
+#elif defined(__AVX2__)
 inline constexpr int register_bytes = 32;
 #else
 inline constexpr int register_bytes = 16;
 #endif
 
 ElementLoop find_element_loop(ElementOp op, DType dtype);
+ElementLoop find_wide_element_loop(ElementOp op, DType dtype);
 ElementLoop find_convert_loop(DType from, DType to);
 ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);
 RowLoop find_row_loop(RowOp op, DType dtype);

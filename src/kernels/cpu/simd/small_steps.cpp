@@ -11,6 +11,7 @@ template <class T>
 struct ScalarMath {
   using Element = T;
   using Value = T;
+  static bool any(bool holds) { return holds; }
   static T abs(T x) { return std::abs(x); }
   static T sqrt(T x) { return std::sqrt(x); }
 };

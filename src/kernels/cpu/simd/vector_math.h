@@ -24,6 +24,7 @@ struct Register {
   typedef T Type __attribute__((vector_size(register_bytes)));
 };
 
+// With TAPE_WIDE_REGISTERS, it is only for float64.
 template <class T>
 struct VectorMath {
   using Element = T;
@@ -43,7 +44,9 @@ struct VectorMath {
   }
 
   static bool any(Mask mask) {
-#ifdef __AVX2__
+#ifdef TAPE_WIDE_REGISTERS
+    return _mm512_test_epi64_mask(reinterpret_cast<__m512i>(mask), reinterpret_cast<__m512i>(mask)) != 0;
+#elif defined(__AVX2__)
     return _mm256_testz_si256(reinterpret_cast<__m256i>(mask), reinterpret_cast<__m256i>(mask)) == 0;
 #else
     Bits set = 0;
@@ -59,7 +62,9 @@ struct VectorMath {
       std::memcpy(&x, from, sizeof x);
       return x;
     }
-#ifdef __AVX2__
+#ifdef TAPE_WIDE_REGISTERS
+    return _mm512_maskz_loadu_pd((1U << count) - 1, from);
+#elif defined(__AVX2__)
     return reinterpret_cast<V>(_mm256_maskload_ps(reinterpret_cast<const float*>(from),
                                                   reinterpret_cast<__m256i>(first_lanes(count))));
 #else
@@ -99,7 +104,9 @@ struct VectorMath {
 
   // It is fused only where that is fast, so it is for approximations.
   static V multiply_add(V a, V b, V c) {
-#if defined(__AVX2__) && defined(__FMA__)
+#ifdef TAPE_WIDE_REGISTERS
+    return _mm512_fmadd_pd(a, b, c);
+#elif defined(__AVX2__) && defined(__FMA__)
     if constexpr (single) {
       return _mm256_fmadd_ps(a, b, c);
     } else {
@@ -129,7 +136,9 @@ struct VectorMath {
 
   // Eigen's own starts from an estimate, and is wrong at infinity and for subnormals.
   static V sqrt(V x) {
-#ifdef __AVX2__
+#ifdef TAPE_WIDE_REGISTERS
+    return _mm512_sqrt_pd(x);
+#elif defined(__AVX2__)
     if constexpr (single) {
       return _mm256_sqrt_ps(x);
     } else {
