@@ -1,5 +1,7 @@
 #include "tape/compile/node_maker.h"
 
+#include <bit>
+
 #include "kernels/common/element_ops.h"
 
 namespace tape::detail {
@@ -35,6 +37,19 @@ NodeId NodeMaker::permuted_at_rank(NodeId x, const Dims& order) {
   return permuted(reshaped(x, joined(Dims(order.size() - spec.shape.size(), 1), dims_of(spec.shape))), order);
 }
 
+NodeId NodeMaker::padded(NodeId x, const Dims& before, const Shape& shape, NodeId fill) {
+  if (flow_.spec(x).shape == shape) return x;
+  return add("pad", {.kind = OpKind::pad, .dims = before}, flow_.spec(x).with(shape), std::array{x, fill});
+}
+
+NodeId NodeMaker::window(NodeId x, const Dims& start, const Shape& shape) {
+  Structure structure{OpKind::slice};
+  for (int axis = 0; axis < rank_of(shape); ++axis) {
+    if (shape[axis] != flow_.spec(x).shape[axis]) structure.cuts.push_back({axis, start[axis], shape[axis]});
+  }
+  return structure.cuts.empty() ? x : add("slice", structure, flow_.spec(x).with(shape), {&x, 1});
+}
+
 NodeId NodeMaker::dense_copy(NodeId x) { return add("copy", {OpKind::convert}, flow_.spec(x), {&x, 1}); }
 
 NodeId NodeMaker::map(ElementOp op, std::initializer_list<NodeId> inputs) {
@@ -52,7 +67,7 @@ NodeId NodeMaker::reduced(Reduction reduction, NodeId x, int axis) {
 }
 
 NodeId NodeMaker::number(double value, DType dtype) {
-  const auto [known, is_new] = numbers_.try_emplace({value, dtype});
+  const auto [known, is_new] = numbers_.try_emplace({std::bit_cast<std::int64_t>(value), dtype});
   if (!is_new) return known->second;
   const Tensor constant = allocate({{}, dtype});
   if (dtype == DType::float32) {

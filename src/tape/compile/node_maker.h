@@ -19,10 +19,13 @@ class NodeMaker {
   NodeId reshaped(NodeId x, const Shape& shape);
   // As permuted(), after leading axes of 1 have given x the order's rank.
   NodeId permuted_at_rank(NodeId x, const Dims& order);
+  NodeId padded(NodeId x, const Dims& before, const Shape& shape, NodeId fill);
+  NodeId window(NodeId x, const Dims& start, const Shape& shape);
   NodeId dense_copy(NodeId x);
   NodeId map(ElementOp op, std::initializer_list<NodeId> inputs);
   // The axis stays, with an extent of 1.
   NodeId reduced(Reduction reduction, NodeId x, int axis);
+  // In float32 or float64.
   NodeId number(double value, DType dtype);
 
   // Gives the node the op and the inputs of one that was added, which nothing may use.
@@ -36,7 +39,7 @@ class NodeMaker {
   Dataflow& flow_;
   NodeId like_ = no_node;
   std::map<std::vector<std::int64_t>, std::uint32_t> operations_;
-  std::map<std::pair<double, DType>, NodeId> numbers_;
+  std::map<std::pair<std::int64_t, DType>, NodeId> numbers_;  // by their bits
 };
 
 }  // namespace tape::detail

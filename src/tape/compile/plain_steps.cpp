@@ -1,5 +1,6 @@
 #include "tape/compile/plain_steps.h"
 
+#include "tape/compile/windows.h"
 #include "tape/program/interpret.h"
 
 namespace tape::detail {
@@ -71,6 +72,17 @@ PlainSteps::Body body_of(const Operation& operation) {
   };
 }
 
+std::vector<BlockMove> moves_between(const BufferViews& from, const BufferViews& to) {
+  std::vector<BlockMove> moves;
+  moves.reserve(to.size());
+  for (std::size_t i = 0; i < to.size(); ++i) moves.push_back({*from[i], *to[i]});
+  return moves;
+}
+
+void prefer_moves(std::span<const BlockMove> moves, Step& step) {
+  if (std::unique_ptr<Kernel> kernel = host_moves_kernel(moves)) step.kernel = std::move(kernel);
+}
+
 }  // namespace
 
 template <class MakeBody>
@@ -119,6 +131,14 @@ Step PlainSteps::copy(const BufferViews& from, const BufferViews& to) {
     };
   });
   step.can_fail = false;
+  prefer_moves(moves_between(from, to), step);
+  return step;
+}
+
+Step PlainSteps::assemble(const Operation& operation, const BufferViews& inputs, const BufferView& whole,
+                          const BufferViews& from, const BufferViews& to) {
+  Step step = op(operation, inputs, {&whole});
+  prefer_moves(moves_between(from, to), step);
   return step;
 }
 
@@ -130,7 +150,12 @@ Step PlainSteps::op(const Operation& operation, const BufferViews& inputs, const
     if (has_input(operation.type->reusable, i) && output < outputs.size())
       offer_reuse(inputs, i, *outputs[output], step);
   }
-  if (kind == OpKind::patch && operation.type == nullptr) offer_reuse(inputs, 0, *outputs[0], step);
+  if (kind == OpKind::patch) {
+    if (operation.type == nullptr) offer_reuse(inputs, 0, *outputs[0], step);
+    const BufferView window = cut_from(*outputs[0], span_of(operation.structure.cuts));
+    const bool adds = operation.structure.combine == Combine::add;
+    prefer_moves(std::array{BlockMove{*inputs[0], *outputs[0]}, BlockMove{*inputs[1], window, adds}}, step);
+  }
   step.can_fail = kind != OpKind::update && (kind < OpKind::map || kind > OpKind::patch);
   if (kind == OpKind::scatter && undoes_scatters_) {
     step.scattered = std::make_unique<Step::Scattered>(

@@ -17,6 +17,9 @@ class PlainSteps {
   // Each input to the output at its position, which may be strided.
   Step copy(const BufferViews& from, const BufferViews& to);
   Step op(const Operation& operation, const BufferViews& inputs, const BufferViews& outputs);
+  // A Concat or a Pad, which is also those copies.
+  Step assemble(const Operation& operation, const BufferViews& inputs, const BufferView& whole,
+                const BufferViews& from, const BufferViews& to);
   // `given` tells, for each result of the function, whether it is among the outputs.
   Step call(const Program::Function& function, const BufferViews& inputs, const BufferViews& outputs,
             const std::vector<bool>& given);

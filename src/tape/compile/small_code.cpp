@@ -17,6 +17,15 @@ constexpr std::uint32_t no_operation = IdTable::absent;
       "loop");
 }
 
+// Whether only leading axes go, so that vector ops can fold the rows where they lie. A float32 sum is wider.
+bool folds_whole_rows(const Structure& reduction, const View& x, std::size_t results) {
+  const bool sums = reduction.reduction == Reduction::sum && x.dtype == DType::float64;
+  if (results <= most_scalars || (!sums && reduction.reduction != Reduction::maximum)) return false;
+  int first_kept = 0;
+  while (first_kept < x.rank() && reduction.axes.contains(first_kept)) ++first_kept;
+  return extent_product(x.shape, first_kept, x.rank()) == static_cast<std::int64_t>(results);
+}
+
 }  // namespace
 
 bool runs_in_registers(const Dataflow& flow, NodeId id) {
@@ -204,6 +213,21 @@ SmallCodeBuilder::Value SmallCodeBuilder::join(const Dataflow& flow, NodeId id,
   return from_elements(elements, count, flow.spec(id).dtype);
 }
 
+SmallCodeBuilder::Value SmallCodeBuilder::folded_rows(Reduction reduction, Value& x, std::size_t width) {
+  const std::size_t rows = x.count / width;
+  if (rows == 1) return x;
+  const ElementOp op = reduction == Reduction::sum ? ElementOp::add : ElementOp::maximum;
+  const Element first = contiguous(x);
+  const auto part = [&](std::size_t row, std::size_t count) {
+    return Value{Value::Form::contiguous, static_cast<std::uint8_t>(count * width), x.dtype,
+                 first + static_cast<Element>(row * width)};
+  };
+  Value upper = part(0, rows / 2), lower = part(rows / 2, rows / 2), last = part(rows - 1, 1);
+  Value halved = map(op, x.dtype, std::array{&upper, &lower});
+  Value folded = folded_rows(reduction, halved, width);
+  return rows % 2 == 0 ? folded : map(op, x.dtype, std::array{&folded, &last});
+}
+
 SmallCodeBuilder::Value SmallCodeBuilder::with_window(const Value& around, const Positions& window,
                                                       const Value& inside) {
   Elements elements;
@@ -241,6 +265,7 @@ SmallCodeBuilder::Value SmallCodeBuilder::apply(const Dataflow& flow, NodeId id,
       return with_window(x, window, map(ElementOp::add, result.dtype, std::array{&old, inputs[1]}));
     }
     case OpKind::reduce: {
+      if (folds_whole_rows(structure, first, count)) return folded_rows(structure.reduction, x, count);
       Value rows =
           picked(x, positions(key, first, [&](const BufferView& all) {
                    return BufferView{0, 0, all.view.permuted(moved_to_end(structure.axes, first.rank()))};

@@ -63,6 +63,7 @@ class SmallCodeBuilder {
   Value map(ElementOp op, DType result, std::span<Value* const> inputs);
   Value broadcast_map(const Dataflow& flow, NodeId id, std::span<Value* const> inputs);
   Value join(const Dataflow& flow, NodeId id, std::span<Value* const> inputs);
+  Value folded_rows(Reduction reduction, Value& x, std::size_t width);
   Value with_window(const Value& around, const Positions& window, const Value& inside);
   // Of the elements of `view(dense)` among those of a dense tensor of that spec, remembered under a key.
   template <class MakeView>

@@ -106,6 +106,15 @@ struct SmallCode {
 // One for each block.
 std::vector<std::unique_ptr<Kernel>> host_small_kernels(SmallCode code);
 
+// A copy, or an addition to what is there. `from` broadcasts.
+struct BlockMove {
+  BufferView from, to;
+  bool adds = false;
+};
+// Does them in order, on one thread, with all their layout settled beforehand. It is null unless they are
+// small, and each is a matrix.
+std::unique_ptr<Kernel> host_moves_kernel(std::span<const BlockMove> moves);
+
 // relu(a b + addend) in float32 or float64, with the last two steps optional. The rows of `out` and of the
 // addend are contiguous.
 struct FusedProduct {

@@ -22,6 +22,18 @@ void matrix_times_vector(const MatrixOperand& matrix, std::int64_t rows, std::in
   }
 }
 
+// Adding 0 gives a zero the sign that a sum would.
+template <class T>
+void outer_product(const Gemm& product) {
+  const T* __restrict row = reinterpret_cast<const T*>(product.b.data);
+  const std::int64_t step = product.a.transposed ? 1 : product.a.leading;
+  for (std::int64_t i = 0, n = product.n; i < product.m; ++i) {
+    const T factor = reinterpret_cast<const T*>(product.a.data)[i * step];
+    T* __restrict out = reinterpret_cast<T*>(product.out) + i * product.out_leading;
+    for (std::int64_t j = 0; j < n; ++j) out[j] = factor * row[j] + 0;
+  }
+}
+
 bool has_one_dense_row(const Gemm& product) {
   return product.m == 1 && (!product.a.transposed || product.a.leading == 1);
 }
@@ -39,6 +51,8 @@ void float_gemm(const Gemm& product, std::byte* workspace) {
     (b.transposed || (n == 1 && b.leading == 1) ? by_rows : by_columns)(b, n, k, a.data, out, subtracts);
   } else if (has_one_dense_column(product)) {
     (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out, subtracts);
+  } else if (k == 1 && (!b.transposed || b.leading == 1) && addend == nullptr && !rectifies && !subtracts) {
+    return outer_product<T>(product);
   } else {
     return BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
   }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <limits>
 #include <numbers>
@@ -108,36 +109,42 @@ class SeriesMath {
   }
 };
 
-// x^y. Small whole and half exponents, which most formulas have, take a few products and a root.
-template <class Math>
-typename Math::Value power_by_products(typename Math::Value x, typename Math::Value y) {
+// x^y. Small whole and half exponents, which most formulas have, take a few products and a root. The
+// exponent is a register, or one number for all its lanes.
+template <class Math, class Exponent>
+typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
   using T = typename Math::Element;
   using V = typename Math::Value;
-  using Mask = typename Math::Mask;
-  // Each product rounds, so float32 stops sooner.
-  constexpr int highest_bit = sizeof(T) == 4 ? 4 : 8;
+  const auto any = [](auto holds) {
+    if constexpr (std::same_as<Exponent, T>) {
+      return holds;
+    } else {
+      return Math::any(holds);
+    }
+  };
   V result = Math::all(1);
-  V rest = Math::abs(y);
-  const V square = x * x;
-  const V fourth = square * square;
+  Exponent rest = y < 0 ? -y : y;
   const auto take = [&](T bit, V power) {
-    const Mask has = rest >= bit;
+    const auto has = rest >= bit;
     result = has ? result * power : result;
     rest = has ? rest - bit : rest;
   };
-  if constexpr (highest_bit == 8) take(8, fourth * fourth);
+  const V square = x * x;
+  const V fourth = square * square;
+  // Each product rounds, so float32 stops sooner.
+  if constexpr (sizeof(T) == 8) take(8, fourth * fourth);
   take(4, fourth);
   take(2, square);
   take(1, x);
-  const Mask whole = rest == 0;
-  if (Math::any(rest == T(0.5))) take(T(0.5), Math::sqrt(x));
+  const V fraction = rest - V{};
+  if (any(rest == T(0.5))) take(T(0.5), Math::sqrt(x));
   // In this range neither it nor its reciprocal has lost a bit.
   constexpr T least = std::numeric_limits<T>::min();
-  const Mask done =
-      ((rest == 0) & (Math::abs(result) >= least) & (Math::abs(result) <= 1 / least)) | (whole & (x == 0));
-  if (Math::any(y < 0)) result = y < 0 ? 1 / result : result;
+  const auto done = ((rest - V{} == 0) & (Math::abs(result) >= least) & (Math::abs(result) <= 1 / least)) |
+                    ((fraction == 0) & (x == 0));
+  if (any(y < 0)) result = y < 0 ? 1 / result : result;
   if (!Math::any(~done)) return result;
-  return done ? result : Math::by_lane([](T a, T b) { return std::pow(a, b); }, x, y);
+  return done ? result : Math::by_lane([](T a, T b) { return std::pow(a, b); }, x, y - V{});
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

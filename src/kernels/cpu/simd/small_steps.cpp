@@ -176,7 +176,19 @@ class SmallHandlers {
                                   float /*single*/, double /*wide*/, Vector /*vector*/) {
     const std::uint32_t* list = context.lists + i->b;
     Bits* out = at<Bits>(memory, i->out);
-    for (std::size_t j = 0, count = i->count; j < count; ++j) out[j] = *at<Bits>(memory, list[j]);
+    const std::size_t count = i->count;
+    std::size_t j = 0;
+    // A vector that is stored in pieces would stall the step that loads it.
+    if constexpr (sizeof(Bits) >= 4) {
+      constexpr std::size_t lanes = register_bytes / sizeof(Bits);
+      for (; j + lanes <= count; j += lanes) {
+        const auto whole = [&]<std::size_t... lane>(std::index_sequence<lane...>) {
+          return typename Register<Bits>::Type{*at<Bits>(memory, list[j + lane])...};
+        }(std::make_index_sequence<lanes>());
+        std::memcpy(out + j, &whole, sizeof whole);
+      }
+    }
+    for (; j < count; ++j) out[j] = *at<Bits>(memory, list[j]);
     return proceed(i, memory, context);
   }
 

@@ -237,7 +237,9 @@ struct VectorMath {
   static V atan2(V y, V x) {
     return by_lane([](T a, T b) { return std::atan2(a, b); }, y, x);
   }
-  static V pow(V x, V y) { return power_by_products<VectorMath>(x, y); }
+  static V pow(V x, V y) {
+    return any(y != y[0]) ? power_by_products<VectorMath>(x, y) : power_by_products<VectorMath>(x, T{y[0]});
+  }
 };
 
 }  // namespace tape::detail::cpu::TAPE_SIMD
