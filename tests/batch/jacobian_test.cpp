@@ -197,3 +197,47 @@ TEST_CASE("batch_jacobian refuses a source that the examples share, and keeps th
   const Function one = [&](const Tensor& v) { return softmax(matmul(v, w) + bias); };
   CHECK(same(found + 1, vmap([&](const Tensor& v) { return jacobian(one, v); })(x) + 1, 1e-5));
 }
+
+TEST_CASE("rows that share no column share a pass", "[jacobian]") {
+  using indexing::Range;
+  const std::vector<Function> banded = {
+      [](const Tensor& x) { return sin(x); },
+      [](const Tensor& x) { return x(Range(2)) * x(Range(1, -1)) - exp(x(Range(0, -2))); },
+      [](const Tensor& x) { return x * (roll(x, 1, 0) - roll(x, -1, 0)); },
+      [](const Tensor& x) {
+        return concat({ones({5}, x.dtype()), flip(square(x), 0), slice(x, 0, 1, 90, 7)}, 0);
+      },
+      [](const Tensor& x) {
+        return pad(x, {{2, 3}}, 7).at(Range(4, 9)).add(cos(x(Range(0, 5)))).at(50).set(x[49]);
+      },
+      [](const Tensor& x) {
+        const Tensor points = reshape(x, {-1, 3});
+        return transpose(points / sqrt(sum(square(points), 1, true)) * max(points, 1, true));
+      },
+      grad([](const Tensor& x) { return sum(square(x(Range(1)) - square(x(Range(0, -1))))); })};
+  const Tensor x = Rng(1).normal({123}, DType::float64);
+  const std::int64_t bytes = GENERATE(1, 16 << 20);
+  const detail::ScopedValue chunk(detail::thresholds.jacobian_chunk_bytes, bytes);
+  for (const Function& function : banded) {
+    INFO(&function - banded.data());
+    const Function batched = [&](const Tensor& v) { return jacobian(function, v); };
+    const Tensor expected = row_by_row(function, x);
+    const auto compiled = compile(batched);
+    CHECK(same(batched(x), expected, 1e-13));
+    CHECK(same(compiled(x), expected, 1e-13));
+    CHECK(mentions(compiled.describe(), {"scatter"}));
+    CHECK(same(vmap(batched)(stack({2 * x, x}))[1], expected, 1e-13));
+    const Function looped = [&](const Tensor& v) { return row_by_row(function, v); };
+    CHECK(same(jvp(batched, x, cos(x)).second, jvp(looped, x, cos(x)).second, 1e-12));
+  }
+}
+
+TEST_CASE("rows that may share columns are taken apart", "[jacobian]") {
+  const Tensor x = Rng(1).normal({60}, DType::float64);
+  for (const Function& function : std::vector<Function>{
+           [](const Tensor& v) { return v * sum(v); }, [](const Tensor& v) { return cumsum(square(v), 0); },
+           [](const Tensor& v) { return v * v[59]; }, [](const Tensor& v) { return v * flip(v, 0); },
+           [](const Tensor& v) { return pad(v, {{2, 3}}, v[30]); }, [](const Tensor& v) { return v; },
+           [](const Tensor& v) { return floor(v) + 0 * v; }})
+    CHECK(same(jacobian(function, x), row_by_row(function, x), 1e-13));
+}

@@ -1,37 +1,5 @@
 // Each pass, by what describe() and stats() show of it, and against eager code on odd shapes.
-#include <tape/compile.h>
-
-#include <algorithm>
-
-#include "ops/layouts.h"
-
-namespace {
-
-// The description, once the results are found to be eager's on a second call.
-std::string checked_steps(const MultiFunction& function, const Tensors& inputs, double tolerance = 0) {
-  const auto compiled = compile(function);
-  Tensors others;
-  for (const Tensor& x : inputs) others.push_back(zeros_like(x));
-  compiled(others);
-  const Tensors actual = compiled(inputs), expected = function(inputs);
-  INFO(compiled.describe());
-  for (std::size_t i = 0; i < expected.size(); ++i)
-    CHECK((tolerance == 0 ? same_bits(actual[i], expected[i]) : same(actual[i], expected[i], tolerance)));
-  CHECK(static_cast<std::size_t>(std::ranges::count(compiled.describe(), '\n')) == compiled.stats().steps);
-  return compiled.describe();
-}
-
-// How many steps have that text before their site.
-int steps_with(const std::string& steps, const std::string& text) {
-  int count = 0;
-  for (std::size_t line = 0; line < steps.size(); line = steps.find('\n', line) + 1) {
-    const std::size_t end = std::min(steps.find("<-", line), steps.find('\n', line));
-    count += steps.substr(line, end - line).find(text) != std::string::npos ? 1 : 0;
-  }
-  return count;
-}
-
-}  // namespace
+#include "compile/steps.h"
 
 TEST_CASE("dead, repeated and constant ops are not run", "[compile][passes]") {
   const Tensor c = Rng(1).normal({100});
@@ -83,7 +51,11 @@ TEST_CASE("a group reads any layout, and closes with any reduction", "[compile][
         return Tensors{sum(h, axes),     mean(h * h, axes, true),  max(h, axes),
                        min(in[0], axes), prod(1 + h / 1000, axes), h};
       };
-      CHECK(steps_with(checked_steps(f, {x, row}, 1e-12), "fused") == 1);
+      // Short axes may move for the ops on h, but not for the one that stands apart. Copies turn the results
+      // back.
+      const std::string steps = checked_steps(f, {x, row}, 1e-12);
+      const int groups = steps_with(steps, "fused") - steps_with(steps, "fused(copy)");
+      CHECK((groups == 1 || (groups == 2 && shape[2] <= 3)));
     }
   }
 }

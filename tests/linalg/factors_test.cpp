@@ -116,3 +116,20 @@ TEST_CASE("batches of systems broadcast both ways", "[linalg]") {
     CHECK(linalg::solve(a, zeros({n}, DType::float64)).shape() == Shape{2, 1, n});
   }
 }
+
+TEST_CASE("a large Cholesky factor has its derivatives", "[linalg]") {
+  const DeviceScope scope(device_under_test());
+  Rng rng(5);
+  const Function factor = [](const Tensor& a) { return linalg::cholesky(a); };
+  const Tensor a = gram_of(rng.normal({2, 131, 131}, DType::float64)) + 131 * eye(131, DType::float64);
+  const Tensor direction = rng.normal(a.shape(), DType::float64),
+               weights = rng.normal(a.shape(), DType::float64);
+  const Function pulled = [&](const Tensor& x) { return vjp(factor, x, weights).second; };
+  const auto difference = [&](const Function& f) {
+    return (f(a + 1e-3 * direction) - f(a - 1e-3 * direction)) / 2e-3;
+  };
+  CHECK(same(sum(pulled(a) * direction), sum(difference(factor) * weights), 1e-7));
+  CHECK(same(pulled(a), flipped(pulled(a))));
+  for (const Function& f : {factor, pulled})
+    CHECK(within_units(jvp(f, a, direction).second, difference(f), 1e8));
+}

@@ -24,15 +24,18 @@ std::optional<PlannedMove> plan_move(const BlockMove& move) {
   const View& to = move.to.view;
   const View from = move.from.view.broadcast(to.shape);
   const std::int64_t bytes = size_of(to.dtype);
-  if (to.device != Device::cpu() || from.device != to.device || from.dtype != to.dtype || to.size == 0) return std::nullopt;
-  PlannedMove planned{move.from, move.to, bytes, move.adds ? host_element_loop(ElementOp::add, to.dtype) : nullptr};
+  if (to.device != Device::cpu() || from.device != to.device || from.dtype != to.dtype || to.size == 0)
+    return std::nullopt;
+  PlannedMove planned{move.from, move.to, bytes,
+                      move.adds ? host_element_loop(ElementOp::add, to.dtype) : nullptr};
   PlannedMove::Axis* open = &planned.columns;
   for (int axis = to.rank(); axis-- > 0;) {
     const PlannedMove::Axis next{to.shape[axis], from.strides[axis] * bytes, to.strides[axis] * bytes};
     if (next.extent == 1) continue;
     if (open->extent == 1) {
       *open = next;
-    } else if (next.from_step == open->extent * open->from_step && next.to_step == open->extent * open->to_step) {
+    } else if (next.from_step == open->extent * open->from_step &&
+               next.to_step == open->extent * open->to_step) {
       open->extent *= next.extent;
     } else if (std::exchange(open, &planned.rows) != &planned.rows) {
       *open = next;
@@ -40,8 +43,9 @@ std::optional<PlannedMove> plan_move(const BlockMove& move) {
       return std::nullopt;
     }
   }
-  const bool has_runs = planned.columns.from_step == bytes && planned.columns.to_step == bytes &&
-                        (planned.rows.extent == 1 || planned.columns.extent >= thresholds.shortest_unpacked_row);
+  const bool has_runs =
+      planned.columns.from_step == bytes && planned.columns.to_step == bytes &&
+      (planned.rows.extent == 1 || planned.columns.extent >= thresholds.shortest_unpacked_row);
   if (move.adds && (planned.add == nullptr || (!has_runs && to.size > 1))) return std::nullopt;
   return planned;
 }
@@ -62,8 +66,8 @@ class MovesKernel final : public Kernel {
       if (rows.extent == 1 && columns.from_step == bytes && columns.to_step == bytes) {
         copy_bytes(from, to, columns.extent * bytes);
       } else {
-        copy_block({from, rows.from_step, columns.from_step}, {to, rows.to_step, columns.to_step}, rows.extent,
-                   columns.extent, bytes);
+        copy_block({from, rows.from_step, columns.from_step}, {to, rows.to_step, columns.to_step},
+                   rows.extent, columns.extent, bytes);
       }
     }
   }

@@ -78,7 +78,8 @@ void TileTotal::add(const std::byte* tile, std::int64_t rows, std::int64_t colum
   const std::int64_t count = (down_ ? 1 : rows) * (across_ ? 1 : columns);
   const bool is_folded = dtype_ == DType::float64 && count == rows * columns;
   if (!is_folded) fold(tile, rows, columns, spare);
-  combine_(std::array<const void*, 2>{sums, is_folded ? static_cast<const void*>(tile) : spare}.data(), sums, count);
+  combine_(std::array<const void*, 2>{sums, is_folded ? static_cast<const void*>(tile) : spare}.data(), sums,
+           count);
 }
 
 void TileTotal::put(const double* sums, std::int64_t rows, std::int64_t columns, double* partials) const {

@@ -56,8 +56,9 @@ Tensor through_cholesky(const Tensor& lower, const Tensor& gradient) {
   const Tensor first = block(lower, 0, 0);
   const Tensor below = block(lower, 1, 0);
   const Tensor of_last = through_cholesky(block(lower, 1, 1), block(gradient, 1, 1));
-  const Tensor of_beside = solve_triangle(transposed(first), Triangle::upper,
-                                          0.5 * transposed(block(gradient, 1, 0)) - matmul(transposed(below), of_last));
+  const Tensor of_beside =
+      solve_triangle(transposed(first), Triangle::upper,
+                     0.5 * transposed(block(gradient, 1, 0)) - matmul(transposed(below), of_last));
   const Tensor of_first = through_cholesky(first, block(gradient, 0, 0) - 2 * matmul(of_beside, below));
   return concat({concat({of_first, of_beside}, -1), concat({transposed(of_beside), of_last}, -1)}, -2);
 }
@@ -76,9 +77,7 @@ struct Cholesky {
       linear_algebra_for(out.device).cholesky(in[0], checks ? OnFailure::raise : OnFailure::give_nan, out);
   }
   static constexpr auto batch = batch_as_leading_axis;
-  static void vjp(Pullback& pull) {
-    pull.add(0, through_cholesky(pull.output(), pull.take_gradient()));
-  }
+  static void vjp(Pullback& pull) { pull.add(0, through_cholesky(pull.output(), pull.take_gradient())); }
 };
 
 struct SolveTriangular {

@@ -13,7 +13,8 @@ View view_of_ranges(Dependences& ranges, const Shape& shape) {
   return {{shape, DType::int64}, ranges.data()};
 }
 
-void widen_from_axis(int axis, const View& from, const Dependence* source, const View& to, Dependence* target) {
+void widen_from_axis(int axis, const View& from, const Dependence* source, const View& to,
+                     Dependence* target) {
   const std::int64_t count = axis < to.rank() ? to.shape[axis] : 1;
   const std::int64_t from_step = axis < to.rank() ? from.strides[axis] : 0;
   const std::int64_t to_step = axis < to.rank() ? to.strides[axis] : 0;
@@ -30,7 +31,8 @@ void widen_from_axis(int axis, const View& from, const Dependence* source, const
 
 // Makes each range of `to` cover that of `from`. Either may be broadcast.
 void widen_ranges(const View& from, const View& to) {
-  if (to.size > 0) widen_from_axis(0, from.broadcast(to.shape), from.as<Dependence>(), to, to.as<Dependence>());
+  if (to.size > 0)
+    widen_from_axis(0, from.broadcast(to.shape), from.as<Dependence>(), to, to.as<Dependence>());
 }
 
 // `joined` is how much of a Concat the inputs before this one fill.
@@ -42,10 +44,12 @@ void pass_through(const Structure& op, std::size_t input, const View& from, View
     case OpKind::join: return widen_ranges(from, to.sliced(op.axis, joined, from.shape[op.axis]));
     case OpKind::patch: return widen_ranges(from, input == 0 ? to : cut_from(to, span_of(op.cuts)));
     case OpKind::pad:
-      for (int axis = 0; input == 0 && axis < to.rank(); ++axis) to = to.sliced(axis, op.dims[axis], from.shape[axis]);
+      for (int axis = 0; input == 0 && axis < to.rank(); ++axis)
+        to = to.sliced(axis, op.dims[axis], from.shape[axis]);
       return widen_ranges(from, to);
     case OpKind::reduce:
-      return widen_ranges(from, View(to.with(reduced_shape(from.shape, op.axes, true)), to.data).broadcast(from.shape));
+      return widen_ranges(
+          from, View(to.with(reduced_shape(from.shape, op.axes, true)), to.data).broadcast(from.shape));
     default: return widen_ranges(from, to);
   }
 }
@@ -58,7 +62,8 @@ bool has_known_pattern(Entry& entry) {
 
 }  // namespace
 
-Dependences dependences(const BackpropPlan& plan, const Slot& target, const Slot& source, std::int64_t mean_width) {
+Dependences dependences(const BackpropPlan& plan, const Slot& target, const Slot& source,
+                        std::int64_t mean_width) {
   struct Known {
     Dependences ranges;
     std::int64_t uses_left = 0;
@@ -85,7 +90,8 @@ Dependences dependences(const BackpropPlan& plan, const Slot& target, const Slot
       const Slot* slot = entry.inputs()[i].slot;
       Known& input = known[slot];
       if (!input.ranges.empty() && !ranges.empty())
-        pass_through(structure, i, view_of_ranges(input.ranges, slot->spec.shape), view_of_ranges(ranges, shape), joined);
+        pass_through(structure, i, view_of_ranges(input.ranges, slot->spec.shape),
+                     view_of_ranges(ranges, shape), joined);
       if (--input.uses_left == 0) input.ranges = Dependences();
       if (structure.kind == OpKind::join) joined += structure.dims[i];
     }

@@ -145,8 +145,10 @@ class Passes {
     return whole;
   }
 
-  Tensor some_rows(const Tensor& labels, std::int64_t first, const std::shared_ptr<MapLevel>& level, bool more_follow) const {
-    Tensor units = cast(expand_dims(counting(level->size, target().device) + first, 1) == labels, target().dtype);
+  Tensor some_rows(const Tensor& labels, std::int64_t first, const std::shared_ptr<MapLevel>& level,
+                   bool more_follow) const {
+    Tensor units =
+        cast(expand_dims(counting(level->size, target().device) + first, 1) == labels, target().dtype);
     const auto row_for = [&](Tensor unit) {
       unit = broadcast_to(reshape(std::move(unit), dims_from(target().shape, batch_axes_)), target().shape);
       return reshape(gradient(unit, more_follow), {examples(), columns()});

@@ -54,8 +54,8 @@ Dataflow optimize(const Program& program) {
   if (has(OpKind::product) && !flow.exact && spread_outer_products(flow)) tidy(flow);
   if (has(OpKind::product) && extend_products(flow)) tidy(flow);
   if (has(OpKind::opaque) && !flow.exact && expand_rows(flow)) tidy(flow);
-  if (!flow.exact && move_short_axes(flow)) tidy(flow);
   if (repeat_broadcasts(flow)) tidy(flow);
+  if (!flow.exact && move_short_axes(flow)) tidy(flow);
   if (has(OpKind::update)) tidy(flow, true);
   return flow;
 }

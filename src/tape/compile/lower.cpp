@@ -356,7 +356,8 @@ class Lowering {
     // A Pad that a pass has made has no kernel of its own.
     const bool has_kernel = flow_.kind(id) == OpKind::join || flow_.operation(id).type != nullptr;
     const bool copies_all = from.size() == pieces.size() && whole.view.dense && has_kernel;
-    emit(copies_all ? plain_.assemble(flow_.operation(id), inputs_in_memory(id), whole, from, to) : plain_.copy(from, to),
+    emit(copies_all ? plain_.assemble(flow_.operation(id), inputs_in_memory(id), whole, from, to)
+                    : plain_.copy(from, to),
          id);
     for (const Piece& piece : pieces) {
       if (placement_.read_from_whole.contains({id, piece.value})) set_layout(piece.value, piece.window);

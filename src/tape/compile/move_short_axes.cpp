@@ -38,7 +38,11 @@ SmallVector<Cut, 1> keeping_axes(SmallVector<Cut, 1> cuts, int rank) {
 class MovePlan {
  public:
   explicit MovePlan(const Dataflow& flow)
-      : flow_(flow), counts_(flow.size()), leaders_(flow.size()), gains_(flow.size()), wants_dense_(flow.size()) {
+      : flow_(flow),
+        counts_(flow.size()),
+        leaders_(flow.size()),
+        gains_(flow.size()),
+        wants_dense_(flow.size()) {
     std::iota(leaders_.begin(), leaders_.end(), 0);
     find_dense_users();
     for (NodeId id = 0; id < flow.size(); ++id) {
@@ -62,7 +66,9 @@ class MovePlan {
 
  private:
   bool is_view(NodeId id) const { return flow_.nodes[id].role == Role::op && flow_.structure(id).is_view(); }
-  const View& walked(NodeId id) const { return flow_.spec(flow_.kind(id) == OpKind::reduce ? flow_.input(id, 0) : id); }
+  const View& walked(NodeId id) const {
+    return flow_.spec(flow_.kind(id) == OpKind::reduce ? flow_.input(id, 0) : id);
+  }
 
   bool only_changes_unit_axes(NodeId reshape) const {
     const auto extents_above_one = [&](NodeId id) {
@@ -77,8 +83,8 @@ class MovePlan {
 
   bool can_move(NodeId id) const {
     const OpKind kind = flow_.kind(id);
-    const bool is_known = kind == OpKind::map || kind == OpKind::convert || kind == OpKind::join || kind == OpKind::patch ||
-                          (kind == OpKind::reduce && is_float(flow_.spec(id).dtype));
+    const bool is_known = kind == OpKind::map || kind == OpKind::convert || kind == OpKind::join ||
+                          kind == OpKind::patch || (kind == OpKind::reduce && is_float(flow_.spec(id).dtype));
     return is_known && flow_.is_fusable(id) && walked(id).size > thresholds.most_register_elements;
   }
 
@@ -115,20 +121,34 @@ class MovePlan {
     // An input that is the same for every point is laid out once.
     return std::ranges::any_of(flow_.inputs(id), [&](NodeId input) {
       const View& stored = flow_.spec(flow_.kind(input) == OpKind::broadcast ? flow_.input(input, 0) : input);
-      return stored.size < walked(id).size && stored.size > extent_product(shape, first_short, rank_of(shape));
+      return stored.size < walked(id).size &&
+             stored.size > extent_product(shape, first_short, rank_of(shape));
     });
   }
 
+  // The shorter its runs, the more a cramped op gains. One that only copies gains less.
+  std::int64_t saving_of(NodeId id) const {
+    if (!is_cramped(id)) return 0;
+    constexpr std::int64_t point = 3;
+    const View& spec = walked(id);
+    int axis = spec.rank() - 1;
+    while (spec.shape[axis] == 1) --axis;
+    const bool copies = flow_.kind(id) == OpKind::join || flow_.kind(id) == OpKind::patch;
+    return spec.size / std::max(spec.shape[axis], point) * point / (copies ? 2 : 1);
+  }
+
   void weigh(NodeId id) {
-    gains_[id] = (is_cramped(id) ? walked(id).size : 0) - (wants_dense_[id] ? flow_.spec(id).size : 0);
+    // Turning a result takes a pass of its own.
+    gains_[id] = saving_of(id) - (wants_dense_[id] ? 2 * flow_.spec(id).size : 0);
     for (const NodeId input : flow_.inputs(id)) {
       constexpr int most_views = 8;
       NodeId maker = input;
-      bool costs_nothing = false;  // because it is turned, or has gaps, either way
-      for (int views = 0; views < most_views && is_view(maker); ++views, maker = flow_.input(maker, 0))
-        costs_nothing = costs_nothing || flow_.kind(maker) != OpKind::reshape;
+      std::int64_t turning = short_axes_of(flow_.spec(input).shape) > 0 ? flow_.spec(input).size : 0;
+      for (int views = 0; views < most_views && is_view(maker); ++views, maker = flow_.input(maker, 0)) {
+        if (flow_.kind(maker) == OpKind::permute || flow_.kind(maker) == OpKind::broadcast) turning = 0;
+      }
       if (counts_[maker] == 0) {
-        if (!costs_nothing && short_axes_of(flow_.spec(input).shape) > 0) gains_[id] -= flow_.spec(input).size;
+        gains_[id] -= turning;
       } else if (const NodeId leader = leader_of(maker); leader != id) {
         leaders_[leader] = id;
         gains_[id] += gains_[leader];
@@ -191,10 +211,13 @@ class AxisMover {
     return found->second.copy;
   }
 
-  const Shape& shape_before(NodeId id) const { return moved_.contains(id) ? moved_.at(id).shape : flow_.spec(id).shape; }
+  const Shape& shape_before(NodeId id) const {
+    return moved_.contains(id) ? moved_.at(id).shape : flow_.spec(id).shape;
+  }
 
   NodeId in_order(NodeId id, const Dims& order) {
-    if (moved_.contains(id) && moved_.at(id).order == order && moved_.at(id).shape.size() == order.size()) return id;
+    if (moved_.contains(id) && moved_.at(id).order == order && moved_.at(id).shape.size() == order.size())
+      return id;
     return maker_.permuted_at_rank(as_before(id), order);
   }
 
@@ -202,8 +225,9 @@ class AxisMover {
     Structure structure = flow_.structure(id);
     const TensorSpec before = flow_.spec(id);
     std::vector<NodeId> from(flow_.inputs(id).begin(), flow_.inputs(id).end());
-    const Shape kept =
-        structure.kind == OpKind::reduce ? reduced_shape(shape_before(from[0]), structure.axes, true) : before.shape;
+    const Shape kept = structure.kind == OpKind::reduce
+                           ? reduced_shape(shape_before(from[0]), structure.axes, true)
+                           : before.shape;
     const Dims order = with_last_in_front(rank_of(kept), plan_.count(id));
     const Dims position = inverse_permutation(order);
     if (structure.kind == OpKind::patch) {
@@ -219,12 +243,14 @@ class AxisMover {
       const bool is_one_number = structure.kind == OpKind::map && flow_.spec(input).rank() == 0;
       if (!is_one_number) input = in_order(input, order);
     }
-    if (structure.kind == OpKind::join) structure = {.kind = OpKind::join, .axis = static_cast<int>(position[structure.axis])};
+    if (structure.kind == OpKind::join)
+      structure = {.kind = OpKind::join, .axis = static_cast<int>(position[structure.axis])};
     const AxisSet axes = std::exchange(structure.axes, {});
     for (int axis = 0; axis < rank_of(kept); ++axis) {
       if (axes.contains(axis)) structure.axes.insert(static_cast<int>(position[axis]));
     }
-    flow_.replace(id, maker_.operation(flow_.operation(id).name, structure), View(before.with(kept), nullptr).permuted(order), from);
+    flow_.replace(id, maker_.operation(flow_.operation(id).name, structure),
+                  View(before.with(kept), nullptr).permuted(order), from);
     moved_.emplace(id, Moved{order, before.shape});
   }
 

@@ -19,7 +19,8 @@ std::uint32_t NodeMaker::operation(const char* name, const Structure& structure)
   return known->second;
 }
 
-NodeId NodeMaker::add(const char* name, const Structure& structure, const TensorSpec& spec, std::span<const NodeId> from) {
+NodeId NodeMaker::add(const char* name, const Structure& structure, const TensorSpec& spec,
+                      std::span<const NodeId> from) {
   return flow_.add_op(operation(name, structure), spec, like_, from);
 }
 
@@ -29,7 +30,8 @@ NodeId NodeMaker::permuted(NodeId x, const Dims& order) {
 }
 
 NodeId NodeMaker::reshaped(NodeId x, const Shape& shape) {
-  return flow_.spec(x).shape == shape ? x : add("reshape", {OpKind::reshape}, flow_.spec(x).with(shape), {&x, 1});
+  return flow_.spec(x).shape == shape ? x
+                                      : add("reshape", {OpKind::reshape}, flow_.spec(x).with(shape), {&x, 1});
 }
 
 NodeId NodeMaker::permuted_at_rank(NodeId x, const Dims& order) {
@@ -63,7 +65,8 @@ NodeId NodeMaker::reduced(Reduction reduction, NodeId x, int axis) {
   Structure structure{.kind = OpKind::reduce, .reduction = reduction};
   structure.axes.insert(axis);
   const View& spec = flow_.spec(x);
-  return add(reduction == Reduction::sum ? "sum" : "max", structure, spec.with(with_extent(spec.shape, axis, 1)), {&x, 1});
+  return add(reduction == Reduction::sum ? "sum" : "max", structure,
+             spec.with(with_extent(spec.shape, axis, 1)), {&x, 1});
 }
 
 NodeId NodeMaker::number(double value, DType dtype) {

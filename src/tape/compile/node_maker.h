@@ -34,7 +34,8 @@ class NodeMaker {
   std::uint32_t operation(const char* name, const Structure& structure);
 
  private:
-  NodeId add(const char* name, const Structure& structure, const TensorSpec& spec, std::span<const NodeId> from);
+  NodeId add(const char* name, const Structure& structure, const TensorSpec& spec,
+             std::span<const NodeId> from);
 
   Dataflow& flow_;
   NodeId like_ = no_node;

@@ -57,7 +57,8 @@ PlainSteps::Body body_of(const Operation& operation) {
     };
   }
   if (operation.structure.kind == OpKind::patch && operation.type == nullptr) {
-    return [cuts = operation.structure.cuts, adds = operation.structure.combine == Combine::add](const Inputs& in, Views out) {
+    return [cuts = operation.structure.cuts, adds = operation.structure.combine == Combine::add](
+               const Inputs& in, Views out) {
       Backend& backend = backend_for(out[0]->device);
       if (out[0]->data != in[0].data) backend.copy(in[0], *out[0]);
       const View part = cut_from(*out[0], span_of(cuts));

@@ -126,8 +126,8 @@ bool spread_outer_products(Dataflow& flow) {
     if (flow.kind(id) != OpKind::product || !flow.is_fusable(id) || flow.fits_registers(id)) continue;
     const NodeId left = flow.input(id, 0);
     const View& spec = flow.spec(id);
-    if (flow.spec(left).shape[-1] != 1 || spec.dtype < DType::float32 || flow.spec(left).dtype != spec.dtype ||
-        flow.spec(flow.input(id, 1)).dtype != spec.dtype)
+    if (flow.spec(left).shape[-1] != 1 || spec.dtype < DType::float32 ||
+        flow.spec(left).dtype != spec.dtype || flow.spec(flow.input(id, 1)).dtype != spec.dtype)
       continue;
     // A batch of small results would spend its time on laying out the factors.
     if (spec.rank() > 2 && spec.shape[-1] > 1 && spec.shape[-2] > 1) continue;

@@ -1,5 +1,6 @@
 // The gradient of a stencil adds one value to a tensor again and again, each time a little further on. Padded
-// once, that value is read at each shift by a single loop. The padding is -0.0, whose addition changes no bit.
+// once, that value is read at each shift by a single loop. The padding is -0.0, whose addition changes no
+// bit.
 #include "tape/compile/node_maker.h"
 
 namespace tape::detail {
@@ -21,7 +22,8 @@ class PatchShifter {
       NodeId whole = id;
       Dims corner(flow_.spec(id).rank(), 0);
       // The gradient of a Pad is a slice for each axis.
-      for (std::size_t i = 0; i < corner.size() && is_plain_slice(whole); ++i, whole = flow_.input(whole, 0)) {
+      for (std::size_t i = 0; i < corner.size() && is_plain_slice(whole);
+           ++i, whole = flow_.input(whole, 0)) {
         for (const Cut& cut : flow_.structure(whole).cuts) corner[cut.axis] += cut.start;
       }
       if (is_shift(whole)) rewrite(id, whole, corner);
@@ -39,20 +41,23 @@ class PatchShifter {
   bool is_shift(NodeId id) const {
     if (flow_.kind(id) != OpKind::patch || flow_.structure(id).combine != Combine::add) return false;
     const View& whole = flow_.spec(id);
-    return flow_.is_fusable(id) && whole.dtype >= DType::float32 && whole.size > thresholds.most_register_elements &&
+    return flow_.is_fusable(id) && whole.dtype >= DType::float32 &&
+           whole.size > thresholds.most_register_elements &&
            4 * flow_.spec(flow_.input(id, 1)).size >= 3 * whole.size && only_shifts(flow_.structure(id));
   }
   bool is_private_shift(NodeId id) const { return is_shift(id) && flow_.uses[id] == 1; }
 
   bool is_plain_slice(NodeId id) const {
-    return flow_.kind(id) == OpKind::slice && only_shifts(flow_.structure(id)) && flow_.uses[flow_.input(id, 0)] == 1;
+    return flow_.kind(id) == OpKind::slice && only_shifts(flow_.structure(id)) &&
+           flow_.uses[flow_.input(id, 0)] == 1;
   }
 
   // `id` is the part of `last` from `corner` on.
   void rewrite(NodeId id, NodeId last, const Dims& corner) {
     constexpr std::size_t longest_run = 32;
     std::vector<NodeId> run = {last};
-    while (run.size() < longest_run && is_private_shift(flow_.input(run.back(), 0))) run.push_back(flow_.input(run.back(), 0));
+    while (run.size() < longest_run && is_private_shift(flow_.input(run.back(), 0)))
+      run.push_back(flow_.input(run.back(), 0));
     if (run.size() < 2 || flow_.spec(id).size == 0) return;
     std::ranges::reverse(run);
     const TensorSpec spec = flow_.spec(id);
@@ -64,7 +69,8 @@ class PatchShifter {
     std::map<NodeId, Reach> reaches;
     for (const NodeId patch : run) {
       const NodeId piece = flow_.input(patch, 1);
-      Reach& reach = reaches.try_emplace(piece, Reach{Dims(spec.rank(), 0), dims_of(flow_.spec(piece).shape)}).first->second;
+      Reach& reach = reaches.try_emplace(piece, Reach{Dims(spec.rank(), 0), dims_of(flow_.spec(piece).shape)})
+                         .first->second;
       const Dims start = start_in_piece(patch);
       for (int axis = 0; axis < spec.rank(); ++axis) {
         reach.low[axis] = std::min(reach.low[axis], start[axis]);

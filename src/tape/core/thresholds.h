@@ -81,7 +81,8 @@ struct Thresholds {
   // Values that have outgrown the caches, and may be cheaper to make again than to keep.
   std::int64_t least_repeated_bytes = 1 << 20;
 
-  // Trailing axes of fewer elements, after one of at least as many, may be moved to the front. It is at least 2.
+  // Trailing axes of fewer elements, after one of at least as many, may be moved to the front. It is at
+  // least 2.
   std::int64_t least_long_axis = 32;
 
   // A tape of this many ops has outgrown the caches, and packs the values up to this size that it saves.

@@ -17,7 +17,8 @@ ElementLoop loop_among(ElementOp op) {
 ElementLoop find_wide_element_loop(ElementOp op, DType dtype) {
   using enum ElementOp;
   if (dtype != DType::float64) return nullptr;
-  return loop_among<exp, expm1, log, log1p, sin, cos, tanh, sigmoid, softplus, pow, pow_grad, chain_ratio>(op);
+  return loop_among<exp, expm1, log, log1p, sin, cos, tanh, sigmoid, softplus, pow, pow_grad, chain_ratio>(
+      op);
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD
