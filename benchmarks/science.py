@@ -59,7 +59,9 @@ def measure(
         for count in threads:
             for row in rows:
                 for form, side in row.forms.items():
-                    side.times.setdefault(count, []).append(float(tape.run("time", form, str(count), str(seconds))))
+                    side.times.setdefault(count, []).append(
+                        float(tape.run("time", form, str(count), str(seconds)))
+                    )
             times = python.run(SCRIPT, "time", str(count), str(seconds), *names).split() if python else []
             for row, time in zip(rows, times, strict=False):
                 row.jax.times.setdefault(count, []).append(float(time))
@@ -74,7 +76,10 @@ def row_table(rows: list[Row]) -> str:
     """For rows of one kind."""
     has_compiled = len(rows[0].forms) > 1
     header = ["Workload", *(["Eager, us (threads)", "Compiled"] if has_compiled else ["tape, us (threads)"])]
-    lines = [[row.name, *(f"{side.time:,.0f} ({side.best_threads})" for side in row.forms.values())] for row in rows]
+    lines = [
+        [row.name, *(f"{side.time:,.0f} ({side.best_threads})" for side in row.forms.values())]
+        for row in rows
+    ]
     if not rows[0].jax.times:
         return table(header, lines)
     medians = []
@@ -82,7 +87,10 @@ def row_table(rows: list[Row]) -> str:
         ratios = row.ratios(list(row.forms)[-1])
         medians.append(statistics.median(ratios))
         line += [f"{row.jax.time:,.0f} ({row.jax.best_threads})", f"{medians[-1]:.2f}x"]
-        line += [f"{min(ratios):.2f}-{max(ratios):.2f}", *([verdict(medians[-1], LEAST_RATIO)] * has_compiled)]
+        line += [
+            f"{min(ratios):.2f}-{max(ratios):.2f}",
+            *([verdict(medians[-1], LEAST_RATIO)] * has_compiled),
+        ]
     if has_compiled:
         mean = statistics.geometric_mean(medians)
         lines.append(["geometric mean", "", "", "", f"{mean:.2f}x", "", verdict(mean, LEAST_MEAN_RATIO)])

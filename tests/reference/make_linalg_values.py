@@ -70,8 +70,10 @@ def described(values: Any) -> dict[str, Any]:
 
 def main() -> None:
     lines = [
-        json.dumps({"call": call, "name": name, "inputs": [described(a) for a in inputs]}
-                   | {"result": described(result), "units": round(allowed)})
+        json.dumps(
+            {"call": call, "name": name, "inputs": [described(a) for a in inputs]}
+            | {"result": described(result), "units": round(allowed)}
+        )
         for call, name, inputs, result, allowed in cases()
     ]
     Path(__file__).with_name("linalg_values.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
