@@ -132,7 +132,8 @@ void report_median(const std::string& name, int threads, double seconds) {
   const Step step = set_up(name);
   step.run();
   std::vector<double> times;
-  for (double spent = 0; spent < 1e6 * seconds; spent += times.back()) times.push_back(microseconds_of(step));
+  double spent = 0;
+  while (spent < 1e6 * seconds) spent += times.emplace_back(microseconds_of(step));
   std::cout << median_of(times) << '\n';
 }
 

@@ -127,7 +127,7 @@ TEST_CASE("each example draws its own random numbers", "[vmap]") {
   const Tensor first = nested(zeros({3, 4}));
   const Tensor second = nested(zeros({3, 4}));
   CHECK(distinct_values(stack({first, second})) == 2 * 3 * 4 * 9);
-  CHECK(same(rng.state(), before + tensor<std::int64_t>({0, 2})));
+  CHECK((rng.state() - before).to_vector<std::int64_t>() == std::vector<std::int64_t>{0, 2});
   rng.load_state(before);
   const auto compiled = compile(nested);
   CHECK(same(compiled(zeros({3, 4})), first));

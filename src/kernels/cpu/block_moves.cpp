@@ -37,8 +37,9 @@ std::optional<PlannedMove> plan_move(const BlockMove& move) {
     } else if (next.from_step == open->extent * open->from_step &&
                next.to_step == open->extent * open->to_step) {
       open->extent *= next.extent;
-    } else if (std::exchange(open, &planned.rows) != &planned.rows) {
-      *open = next;
+    } else if (open == &planned.columns) {
+      planned.rows = next;
+      open = &planned.rows;
     } else {
       return std::nullopt;
     }

@@ -15,7 +15,7 @@ class MatrixBatch {
   explicit MatrixBatch(const View& x) : MatrixBatch(x, x) {}
   MatrixBatch(const View& x, const View& like)
       : first_{x.as<T>(), x.shape[-2], x.shape[-1], x.strides[x.rank() - 2], x.strides[x.rank() - 1]},
-        listed_(x.rank() > 2 && !(x.dense && (&x == &like || batch_shape(x) == batch_shape(like)))),
+        listed_(x.rank() > 2 && (!x.dense || (&x != &like && batch_shape(x) != batch_shape(like)))),
         step_(x.rank() > 2 ? first_.rows * first_.columns : 0),
         offsets_(listed_ ? extent_product(like.shape, 0, like.rank() - 2) : 0) {
     if (x.dense) first_ = {first_.data, first_.rows, first_.columns, first_.columns};
