@@ -16,9 +16,10 @@ class RowExpander {
       if (flow_.nodes[id].role != Role::op) continue;
       maker_.work_for(id);
       const std::optional<RowOp> op = flow_.structure(id).row_op;
+      // Before the expansions: they leave permutations of new nodes, whose uses are not counted yet.
+      if (flow_.kind(id) == OpKind::permute && !rows_.empty()) turn_back(id);
       if (op == RowOp::logsumexp && is_worth_expanding(flow_.input(id, 0))) expand_logsumexp(id);
       if (op == RowOp::softmax && rows_.contains(flow_.input(id, 0))) expand_softmax(id);
-      if (flow_.kind(id) == OpKind::permute && !rows_.empty()) turn_back(id);
     }
     return !rows_.empty();
   }
