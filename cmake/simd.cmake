@@ -11,6 +11,8 @@ function(tape_simd_objects name)
   # Eigen gets a private namespace, so that the linker never swaps our copy with an application's.
   target_compile_definitions(${target} PRIVATE TAPE_SIMD=${name} Eigen=tape_eigen_${name} EIGEN_DONT_PARALLELIZE
                                                EIGEN_NO_DEBUG EIGEN_NO_IO)
+  # For scripts/sanitize. UBSan's pointer checks triple the time to compile these loops, and ASan sees each access.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=null,object-size,alignment,pointer-overflow>)
 endfunction()
 
 # tape_isolate_simd(NAME LINKER FLAG...)
