@@ -36,6 +36,34 @@ TEST_CASE("every chained op keeps its bits at special values, in every width", "
   }
 }
 
+TEST_CASE("chains read and write rows with gaps where they lie", "[compile][passes]") {
+  using indexing::Range;
+  const ThreadCount threads(GENERATE(1, 3));
+  const DType dtype = GENERATE(DType::float32, DType::float64);
+  const MultiFunction f = [](const Tensors& in) {
+    Tensor u = in[0] * 2;
+    for (int step = 0; step < 3; ++step) {
+      // It dies in the loop that makes the next u, which may take its memory only if no block overlaps.
+      const Tensor spent = cumsum(u, -1);
+      const Tensor p = pad(u, {{0, 0}, {1, 1}, {2, 1}}, 0.5);
+      const Tensor left = p(Range(), Range(0, -2), Range(0, -3)), right = p(Range(), Range(2), Range(3));
+      const Tensor shared = left - right * in[1];
+      u = 0.01 * spent + maximum(shared, left) / 3 - abs(shared) * u;
+      if (step == 1) u = u + sum(cast(tanh(right) > shared, u.dtype()), 1, true) * 1e-3;
+    }
+    const Tensor inside = in[0](Range(), Range(1), Range(1));
+    return Tensors{u, max(inside * inside - 1, -1), concat({inside + 1, inside * 3}, -1)};
+  };
+  Rng rng(1);
+  for (const std::int64_t width : {15, 16, 17, 32, 33, 64, 100, 127, 129, 255, 257}) {
+    for (const std::int64_t height : {3, 4, 7, 70}) {
+      INFO(dtype << ' ' << height << ' ' << width);
+      for (const Shape& factors : {Shape{}, Shape{width}, Shape{height, 1}})
+        checked_steps(f, {rng.normal({1 + height % 3, height, width}, dtype), rng.normal(factors, dtype)});
+    }
+  }
+}
+
 TEST_CASE("a group reads any layout, and closes with any reduction", "[compile][passes]") {
   const ThreadCount threads(GENERATE(1, 3));
   const Shape shape =

@@ -92,11 +92,8 @@ class TaskRunner {
       case Action::Kind::pack:
         copy_block(tile_of(action), slot_of(action), rows_, columns_, action.element_bytes);
         break;
-      case Action::Kind::pack_once: pack_once(action, rows_, columns_); break;
-      case Action::Kind::repeat:
-        if (packed_[action.value].from != addresses_[action.index])
-          pack_once(action, 1, longest_chain_block / action.element_bytes);
-        break;
+      case Action::Kind::pack_once: pack_once(action); break;
+      case Action::Kind::repeat: repeat(action); break;
       case Action::Kind::loop: {
         const std::array<const void*, 3> inputs = {values_[action.inputs[0]], values_[action.inputs[1]],
                                                    values_[action.inputs[2]]};
@@ -104,6 +101,7 @@ class TaskRunner {
         break;
       }
       case Action::Kind::chain: run_chain(action); break;
+      case Action::Kind::chain_by_rows: run_chain_by_rows(action); break;
       case Action::Kind::store: store(action); break;
       case Action::Kind::total:
         plan_.totals[action.index].add(values_[action.value], rows_, columns_, starts_task,
@@ -112,13 +110,22 @@ class TaskRunner {
     }
   }
 
-  void pack_once(const Action& action, std::int64_t rows, std::int64_t columns) {
+  void pack_once(const Action& action) {
     const Block from = tile_of(action);
     Packed& has = packed_[action.value];
-    if (has.from == from.data && has.rows >= rows && has.columns == columns) return;
-    has = {from.data, rows, columns};
-    copy_block(from, {values_[action.value], columns * action.element_bytes, action.element_bytes}, rows,
-               columns, action.element_bytes);
+    if (has.from == from.data && has.rows >= rows_ && has.columns == columns_) return;
+    has = {from.data, rows_, columns_};
+    copy_block(from, slot_of(action), rows_, columns_, action.element_bytes);
+  }
+
+  void repeat(const Action& action) {
+    const std::byte* element = addresses_[action.index];
+    if (std::exchange(packed_[action.value].from, element) == element) return;
+    const auto fill = [&]<class Bits>(Bits bits) {
+      std::memcpy(&bits, element, sizeof bits);
+      std::fill_n(reinterpret_cast<Bits*>(values_[action.value]), longest_chain_block / sizeof bits, bits);
+    };
+    action.element_bytes == 4 ? fill(std::uint32_t{}) : fill(std::uint64_t{});
   }
 
   void store(const Action& action) {
@@ -131,20 +138,31 @@ class TaskRunner {
   void run_chain(const Action& action) {
     const std::int64_t bytes = rows_ * columns_ * action.element_bytes;
     const std::int64_t rest = bytes % longest_chain_block;
-    if (bytes > rest) action.chain(&code_.steps[action.index], values_, 0, bytes - rest);
+    if (bytes > rest) action.chain(&code_.steps[action.index], values_, 1, 0, bytes - rest);
     if (rest == 0) return;
     if (!in_place_) in_place_ = works_in_place();
     // Unless the inputs have been overwritten, a last block may overlap the one before.
-    if (bytes == rest || *in_place_) return finish_chain(action, bytes - rest, rest);
-    action.chain(&code_.steps[action.index], values_, bytes - longest_chain_block, bytes);
+    if (bytes == rest || *in_place_) return finish_chain(action, 0, bytes - rest, rest);
+    action.chain(&code_.steps[action.index], values_, 1, bytes - longest_chain_block, bytes);
   }
 
-  void finish_chain(const Action& action, std::int64_t position, std::int64_t bytes) {
+  void run_chain_by_rows(const Action& action) {
+    const std::int64_t bytes = columns_ * action.element_bytes;
+    std::int64_t row = rows_ - rows_ % rows_in_chain_block;
+    action.chain(&code_.steps[action.index], values_, row, 0, bytes);
+    for (; row < rows_; ++row) {
+      for (std::int64_t position = 0; position < bytes; position += longest_chain_block)
+        finish_chain(action, row, position, std::min(longest_chain_block, bytes - position));
+    }
+  }
+
+  void finish_chain(const Action& action, std::int64_t row, std::int64_t position, std::int64_t bytes) {
     alignas(block_alignment) std::array<std::byte, longest_chain_block> spare;
     const std::int64_t count = bytes / action.element_bytes;
     const void* running = nullptr;
     const auto operand = [&](std::size_t i) {
-      return values_[code_.steps[i].operand] + (position & code_.steps[i].mask);
+      const ChainStep& step = code_.steps[i];
+      return values_[step.operand] + ((row * step.row_step + position) & step.mask);
     };
     for (std::size_t i = action.index; code_.links[i].form != ChainStep::Form::stop; ++i) {
       const TileCode::Link& link = code_.links[i];
@@ -181,6 +199,8 @@ class LoopKernel final : public Kernel {
     for (const LoopNest::Store& store : nest.stores) operands_.push_back(store.to);
     for (const LoopNest::Total& total : nest.totals) operands_.push_back(total.to);
   }
+
+  bool overlaps() const { return plan_->code.overlaps; }
 
   void run(BufferTable buffers) const override {
     const LoopPlan& plan = *plan_;
@@ -220,5 +240,7 @@ class LoopKernel final : public Kernel {
 std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike) {
   return std::make_unique<cpu::LoopKernel>(nest, static_cast<const cpu::LoopKernel*>(alike));
 }
+
+bool can_work_in_place(const Kernel& loop) { return !static_cast<const cpu::LoopKernel&>(loop).overlaps(); }
 
 }  // namespace tape::detail

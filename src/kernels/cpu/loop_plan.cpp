@@ -25,6 +25,10 @@ std::int64_t tile_elements_for(const LoopNest& nest) {
   return growth * thresholds.fused_tile_bytes / widest_element(nest);
 }
 
+LoopTiles usual_tiles(const LoopNest& nest) {
+  return {nest, tile_elements_for(nest), thresholds.shortest_fused_row};
+}
+
 std::int64_t work_of(const LoopNest& nest) {
   // In thirds of an element copied, which is what a light op costs when it has a pass of its own.
   std::size_t cost = nest.loads.size() + nest.stores.size() + 2 * nest.totals.size();
@@ -39,7 +43,7 @@ std::int64_t work_of(const LoopNest& nest) {
 // Gives those loads the strides of their copies.
 std::vector<StagedLoad> stage_loads(LoopNest& nest, std::int64_t& bytes) {
   constexpr std::int64_t least_repeats = 16;
-  const LoopTiles tiles(nest, tile_elements_for(nest));
+  const LoopTiles tiles = usual_tiles(nest);
   std::vector<StagedLoad> staged;
   for (std::size_t i = 0; i < nest.loads.size(); ++i) {
     View& load = nest.loads[i].view;
@@ -63,11 +67,25 @@ std::int64_t tile_bytes(const LoopTiles& tiles, std::int64_t element_bytes) {
   return in_whole_lines(tiles.columns().tile * tiles.rows().tile * element_bytes);
 }
 
+// Chains that read and write all their operands where they lie need little of the cache. Larger tiles save
+// them the work between tiles.
+LoopTiles tiles_for(const LoopNest& nest) {
+  const std::int64_t elements =
+      nest.totals.empty() ? 8 * thresholds.fused_tile_bytes / widest_element(nest) : tile_elements_for(nest);
+  const LoopTiles large(nest, elements, 2 * thresholds.shortest_fused_row);
+  const TileCode code(nest, large, tile_bytes(large, widest_element(nest)));
+  const bool only_chains = std::ranges::none_of(code.actions, [](const TileCode::Action& action) {
+    using enum TileCode::Action::Kind;
+    return action.kind == pack || action.kind == pack_once || action.kind == loop || action.kind == store;
+  });
+  return only_chains ? large : usual_tiles(nest);
+}
+
 }  // namespace
 
 LoopPlan::LoopPlan(LoopNest nest)
     : staged(stage_loads(nest, staged_bytes)),
-      tiles(nest, tile_elements_for(nest)),
+      tiles(tiles_for(nest)),
       sum_bytes(nest.totals.empty() ? 0 : tile_bytes(tiles, sizeof(double))),
       code(nest, tiles, tile_bytes(tiles, widest_element(nest))),
       work(work_of(nest)),

@@ -3,18 +3,19 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/cpu/threaded_code.h"
 #include "tape/core/thresholds.h"
 
 namespace tape::detail::cpu {
 
-LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements)
+LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements, std::int64_t shortest_lone_row)
     : operand_count_(nest.loads.size() + nest.stores.size()) {
   std::vector<const View*> operands;
   operands.reserve(operand_count_);
   for (const BufferView& load : nest.loads) operands.push_back(&load.view);
   for (const LoopNest::Store& store : nest.stores) operands.push_back(&store.to.view);
   list_axes(nest, operands);
-  choose_tile(operands, tile_elements);
+  choose_tile(operands, tile_elements, shortest_lone_row);
 
   std::vector<std::size_t> order(axes_.size());
   std::iota(order.begin(), order.end(), 0);
@@ -84,7 +85,8 @@ std::size_t LoopTiles::long_axis(const std::vector<const View*>& operands) const
   return best;
 }
 
-void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements) {
+void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements,
+                            std::int64_t shortest_lone_row) {
   // The columns run along the axis on which most operands are contiguous.
   std::vector<int> votes(axes_.size());
   for (std::size_t j = 0; j < operands.size(); ++j) {
@@ -113,11 +115,21 @@ void LoopTiles::choose_tile(const std::vector<const View*>& operands, std::int64
       transposes ? std::max(thresholds.transposed_tile_side, tile_elements / down.extent) : tile_elements;
   across.tile = std::min({across.extent, widest, tile_elements});
   down.tile = std::min(down.extent, tile_elements / across.tile);
-  // Long rows with gaps between them are read where they lie.
-  for (std::size_t j = 0; j < operands.size() && !transposes && across.tile >= thresholds.shortest_fused_row;
-       ++j) {
-    if (down.steps[j] != 0 && across.steps[j] != 0 && !is_flat(j, size_of(operands[j]->dtype))) down.tile = 1;
+  // Rows with gaps between them are read where they lie: long ones singly, and others in a chain's blocks.
+  for (std::size_t j = 0; j < operands.size() && !transposes; ++j) {
+    const std::int64_t bytes = size_of(operands[j]->dtype);
+    if (down.steps[j] == 0 || across.steps[j] == 0 || is_flat(j, bytes)) continue;
+    if (across.tile >= shortest_lone_row) {
+      down.tile = 1;
+    } else if (across.tile == across.extent && across.extent * bytes >= longest_chain_row) {
+      down.tile = std::min(down.extent, divide_up(down.tile, rows_in_chain_block) * rows_in_chain_block);
+    }
   }
+}
+
+bool LoopTiles::has_chain_rows(std::size_t operand, std::int64_t element_bytes) const {
+  return columns().steps[operand] == element_bytes && columns().tile == columns().extent &&
+         columns().extent * element_bytes >= longest_chain_row && rows().tile >= rows_in_chain_block;
 }
 
 bool LoopTiles::is_flat(std::size_t operand, std::int64_t element_bytes) const {
@@ -133,7 +145,7 @@ bool LoopTiles::repeats(std::size_t operand) const {
 }
 
 void LoopTiles::seek(std::int64_t tile, Position& position) const {
-  std::fill_n(position.begin(), axes_.size(), 0);
+  position = {};
   for (std::size_t i = 0; tile > 0; ++i) {
     position[i] = tile % axes_[i].tiles() * axes_[i].tile;
     tile /= axes_[i].tiles();

@@ -21,12 +21,15 @@ class LoopTiles {
   };
   using Position = std::array<std::int64_t, max_rank + 2>;
 
-  LoopTiles(const LoopNest& nest, std::int64_t tile_elements);
+  // Where rows have gaps between them, a tile has only one of those from `shortest_lone_row` elements up.
+  LoopTiles(const LoopNest& nest, std::int64_t tile_elements, std::int64_t shortest_lone_row);
 
   const Axis& columns() const { return axes_[column_]; }
   const Axis& rows() const { return axes_[row_]; }
   // Whether each tile of the operand is one contiguous run.
   bool is_flat(std::size_t operand, std::int64_t element_bytes) const;
+  // Whether a chain can walk the operand's tile by rows.
+  bool has_chain_rows(std::size_t operand, std::int64_t element_bytes) const;
   // Whether one tile after another can show the same elements.
   bool repeats(std::size_t operand) const;
   bool is_uniform(std::size_t operand) const {
@@ -65,7 +68,8 @@ class LoopTiles {
  private:
   void list_axes(const LoopNest& nest, const std::vector<const View*>& operands);
   std::size_t long_axis(const std::vector<const View*>& operands) const;
-  void choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements);
+  void choose_tile(const std::vector<const View*>& operands, std::int64_t tile_elements,
+                   std::int64_t shortest_lone_row);
 
   std::vector<Axis> axes_;  // the fastest first
   std::size_t operand_count_;

@@ -99,8 +99,8 @@ struct SimdKernels {
   RowSumLoop (*row_sum_loop)(DType dtype);
   SubstitutionLoop (*substitution_loop)(DType dtype);
   const OrthogonalLoops& (*orthogonal_loops)();
-  Handler (*chain_step)(ChainStep::Form form, ElementOp op, DType dtype);
-  ChainLoop (*chain_loop)(DType dtype);
+  Handler (*chain_step)(ChainWalk walk, ChainStep::Task task, DType dtype);
+  ChainLoop (*chain_loop)(ChainWalk walk, DType dtype);
   SmallEntry (*small_entry)(const SmallInstruction& instruction, Passed passed);
   SmallRun run_small;
   std::int64_t vector_bytes;

@@ -12,6 +12,10 @@ using Handler = void (*)();
 
 // Chains: elementwise ops on a running value, a block of it at a time.
 inline constexpr std::int64_t longest_chain_block = 512;  // in bytes
+// A block is one run, or a piece each of a few rows, so that rows with gaps between them need no packing.
+enum class ChainWalk : std::uint8_t { flat, by_rows };
+inline constexpr std::int64_t rows_in_chain_block = 4;
+inline constexpr std::int64_t longest_chain_row = longest_chain_block / rows_in_chain_block;
 struct ChainStep {
   enum class Form : std::uint8_t {
     load,
@@ -20,13 +24,24 @@ struct ChainStep {
     running_second,
     stop
   };
+  // To save jumps, the handlers of the commonest ops can also do the step that loads before them, and the one
+  // that stores after.
+  struct Task {
+    Form form;
+    ElementOp op{};
+    bool loads = false, stores = false;
+  };
+
   Handler handler;
   std::uint32_t operand;  // its place in a table of pointers
-  std::int32_t mask;      // of the position: 0 for an operand that is one block of equal elements
+  std::int32_t mask;      // of the position: 0 for an operand that is one block
+  std::int64_t row_step;  // in bytes
 };
-// For a range of bytes whose length is a multiple of longest_chain_block.
-using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t first,
-                           std::int64_t last);
+// For the bytes from `first` to `last` of each row. A flat walk has one row, of whole longest blocks. A walk
+// by rows has whole blocks of them, at least longest_chain_row wide, and the last block of each may overlap
+// the one before.
+using ChainLoop = void (*)(const ChainStep* steps, std::byte* const* operands, std::int64_t rows,
+                           std::int64_t first, std::int64_t last);
 
 // SmallCode. This is an instruction whose form, op and dtype have become the number of an entry.
 struct SmallStep {

@@ -53,7 +53,14 @@ class TileCoder {
     std::uint32_t uses = 0, uses_in_chains = 0, last_use = 0;
     std::uint32_t chain_end = 0;  // if a chain starts here
     SmallVector<std::uint32_t, 1> stores, totals;
+    std::optional<std::int64_t> row_step;  // if it lies in an operand with gaps
     bool holds_slot = false, is_one_block = false;
+  };
+
+  struct Link {
+    Form form;
+    std::uint32_t operand;
+    ElementOp op;
   };
 
   bool is_load(std::uint32_t i) const { return nest_.values[i].kind == Kind::load; }
@@ -100,17 +107,26 @@ class TileCoder {
       free_slots_.push_back(code_.slots[i]);
   }
 
+  bool has_gapped_rows(std::uint32_t operand, std::uint32_t i) const {
+    return !tiles_.is_flat(operand, bytes_of(i)) && tiles_.has_chain_rows(operand, bytes_of(i));
+  }
+  bool is_only_for_chains(std::uint32_t i) const {
+    return facts_[i].uses == facts_[i].uses_in_chains && facts_[i].totals.empty();
+  }
+
   void load(std::uint32_t i) {
     Facts& facts = facts_[i];
+    const bool takes_any_layout = is_only_for_chains(i) && facts.stores.empty();
     Action action{Action::Kind::locate, bytes_of(i), i, nest_.values[i].inputs[0]};
-    if (tiles_.is_uniform(action.index) && facts.uses == facts.uses_in_chains && facts.stores.empty() &&
-        facts.totals.empty()) {
+    if (tiles_.is_uniform(action.index) && takes_any_layout) {
       action.kind = Action::Kind::repeat;
       facts.is_one_block = true;
       code_.slots[i] = new_slot(longest_chain_block);
     } else if (!tiles_.is_flat(action.index, action.element_bytes) && tiles_.repeats(action.index)) {
       action.kind = Action::Kind::pack_once;
       code_.slots[i] = new_slot(slot_bytes_);
+    } else if (takes_any_layout && has_gapped_rows(action.index, i)) {
+      facts.row_step = tiles_.rows().steps[action.index];
     } else if (!tiles_.is_flat(action.index, action.element_bytes)) {
       action.kind = Action::Kind::pack;
       take_slot(i);
@@ -138,6 +154,24 @@ class TileCoder {
     take_slot(i);
   }
 
+  // A chain's value may be a single block, or lie in a store with gaps.
+  void give_memory_in_chain(std::uint32_t i, std::uint32_t end, std::size_t& blocks) {
+    Facts& facts = facts_[i];
+    if (facts.last_use < end && facts.stores.empty() && facts.totals.empty()) {
+      if (blocks == block_slots_.size()) block_slots_.push_back(new_slot(longest_chain_block));
+      code_.slots[i] = block_slots_[blocks++];
+      facts.is_one_block = true;
+    } else if (is_only_for_chains(i) && facts.stores.size() == 1 &&
+               has_gapped_rows(operand_of_store(facts.stores[0]), i)) {
+      const std::uint32_t operand = operand_of_store(facts.stores[0]);
+      code_.actions.push_back({Action::Kind::locate, bytes_of(i), i, operand});
+      facts.row_step = tiles_.rows().steps[operand];
+      facts.stores.erase_at(0);
+    } else {
+      give_memory(i);
+    }
+  }
+
   void pass_on(std::uint32_t i) {
     for (const std::uint32_t store : facts_[i].stores)
       code_.actions.push_back({Action::Kind::store, bytes_of(i), i, operand_of_store(store)});
@@ -154,11 +188,37 @@ class TileCoder {
     code_.actions.push_back({.kind = Action::Kind::loop, .value = i, .loop = loop, .inputs = value.inputs});
   }
 
-  void link(Form form, std::uint32_t operand, ElementOp op = {}) {
-    const DType dtype = nest_.values[operand].dtype;
-    code_.steps.push_back(
-        {simd().chain_step(form, op, dtype), operand, facts_[operand].is_one_block ? 0 : -1});
-    code_.links.push_back({form, host_element_loop(op, dtype)});
+  // Of the first link, and of as many after it as one handler can do.
+  static Handler handler_for(std::span<const Link> links, ChainWalk walk, DType dtype) {
+    const bool loads = links[0].form == Form::load;
+    const Link& main = links[loads ? 1 : 0];
+    if (main.form == Form::running_first || main.form == Form::running_second) {
+      const bool stores = links[loads ? 2 : 1].form == Form::store;
+      if (const Handler joined = simd().chain_step(walk, {main.form, main.op, loads, stores}, dtype))
+        return joined;
+    }
+    return simd().chain_step(walk, {links[0].form, links[0].op}, dtype);
+  }
+
+  void add_chain(const std::vector<Link>& links, std::uint32_t first) {
+    const DType dtype = nest_.values[first].dtype;
+    const bool has_gaps = std::ranges::any_of(
+        links, [&](const Link& link) { return facts_[link.operand].row_step.has_value(); });
+    const ChainWalk walk = has_gaps ? ChainWalk::by_rows : ChainWalk::flat;
+    const std::int64_t row_bytes = tiles_.columns().tile * bytes_of(first);
+    code_.overlaps = code_.overlaps || (has_gaps && row_bytes % longest_chain_row != 0);
+    code_.actions.push_back({.kind = has_gaps ? Action::Kind::chain_by_rows : Action::Kind::chain,
+                             .element_bytes = bytes_of(first),
+                             .index = static_cast<std::uint32_t>(code_.steps.size()),
+                             .chain = simd().chain_loop(walk, dtype)});
+    for (std::size_t i = 0; i < links.size(); ++i) {
+      const auto [form, operand, op] = links[i];
+      const Facts& facts = facts_[operand];
+      code_.steps.push_back({handler_for(std::span(links).subspan(i), walk, dtype), operand,
+                             facts.is_one_block ? 0 : -1,
+                             facts.is_one_block ? longest_chain_row : facts.row_step.value_or(row_bytes)});
+      code_.links.push_back({form, host_element_loop(op, dtype)});
+    }
   }
 
   // Whether the next op of the chain, which has it in registers, is all that reads it.
@@ -171,7 +231,11 @@ class TileCoder {
   }
 
   void chain(std::uint32_t first, std::uint32_t end) {
-    const auto first_link = static_cast<std::uint32_t>(code_.steps.size());
+    std::vector<Link> links;
+    const auto link = [&](Form form, std::uint32_t operand, ElementOp op = {}) {
+      links.push_back({form, operand, op});
+    };
+    std::size_t blocks = 0;
     std::uint32_t running = end;
     for (std::uint32_t i = first; i < end; ++i) {
       if (is_load(i)) continue;
@@ -184,14 +248,11 @@ class TileCoder {
       }
       running = i;
       if (stays_in_registers(i, end)) continue;
-      give_memory(i);
+      give_memory_in_chain(i, end, blocks);
       link(Form::store, i);
     }
     link(Form::stop, first);
-    code_.actions.push_back({.kind = Action::Kind::chain,
-                             .element_bytes = bytes_of(first),
-                             .index = first_link,
-                             .chain = simd().chain_loop(nest_.values[first].dtype)});
+    add_chain(links, first);
   }
 
   const LoopNest& nest_;
@@ -199,7 +260,7 @@ class TileCoder {
   std::int64_t slot_bytes_;
   TileCode& code_;
   std::vector<Facts> facts_;
-  std::vector<std::int64_t> free_slots_;
+  std::vector<std::int64_t> free_slots_, block_slots_;
 };
 
 }  // namespace

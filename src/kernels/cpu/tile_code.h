@@ -16,6 +16,7 @@ struct TileCode {
       repeat,     // the slot gets one block of the operand's one element
       loop,
       chain,  // from the link `index` on
+      chain_by_rows,
       store,
       total
     };
@@ -41,6 +42,7 @@ struct TileCode {
   std::vector<std::int64_t> slots;  // the offset of each value's slot, if it has one
   std::int64_t scratch_bytes = 0;
   bool streams = false;
+  bool overlaps = false;  // whether some elements are made twice, so that no store may overwrite a load
 };
 
 }  // namespace tape::detail::cpu

@@ -124,10 +124,10 @@ Step LoopGroup::finish(const Schedule& schedule, LoopKernels& known) {
   };
   for (const LoopNest::Store& store : nest_.stores) note_output(store.to);
   for (const LoopNest::Total& total : nest_.totals) note_output(total.to);
-  offer_reuses(schedule);
   const Kernel*& alike = known[signature_of(nest_)];
   step_.kernel = host_loop_kernel(nest_, alike);
   alike = step_.kernel.get();
+  if (can_work_in_place(*step_.kernel)) offer_reuses(schedule);
   return std::move(step_);
 }
 

@@ -66,7 +66,8 @@ struct LoopNest {
   Shape shape;
   std::vector<BufferView> loads{};  // of that shape
   std::vector<Value> values{};
-  // The store of a computed value may overwrite a load that no later value reads.
+  // The store of a computed value may overwrite a load that no later value reads, if
+  // can_work_in_place().
   std::vector<Store> stores{};
   std::vector<Total> totals{};
   AxisSet reduced{};
@@ -74,6 +75,7 @@ struct LoopNest {
 // `alike` may be a kernel for a nest that differs only in its buffers and offsets. The two then share their
 // code.
 std::unique_ptr<Kernel> host_loop_kernel(const LoopNest& nest, const Kernel* alike);
+bool can_work_in_place(const Kernel& loop);
 
 // One step on a few elements. Its operands are byte offsets in a buffer of registers. A register of several
 // elements takes a multiple of `padded_register_bytes`, and that many follow the last.

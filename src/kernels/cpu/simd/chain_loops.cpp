@@ -1,4 +1,5 @@
 // The handlers of chains. The running value is eight vectors.
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -32,14 +33,16 @@ template <class T>
 using ChainMath = VectorMath<T>;
 #endif
 
-template <class T>
+template <class T, ChainWalk walk>
 struct RegisterChain {
   using Math = ChainMath<T>;
   using V = typename Math::Value;
   using Form = ChainStep::Form;
-  using Step = void (*)(const ChainStep*, std::byte* const*, std::int64_t, V, V, V, V, V, V, V, V);
-  static constexpr std::int64_t block_bytes = 8 * sizeof(V);
-  static_assert(longest_chain_block % block_bytes == 0);
+  using Step = void (*)(const ChainStep*, std::byte* const*, std::int64_t, std::int64_t, V, V, V, V, V, V, V,
+                        V);
+  static constexpr bool is_flat = walk == ChainWalk::flat;
+  static constexpr std::int64_t pair_bytes = 2 * sizeof(V);
+  static_assert(longest_chain_row % pair_bytes == 0 && rows_in_chain_block == 4);
 
   template <Form form, ElementOp op>
   [[gnu::always_inline]] static V advance(V running, std::byte* at) {
@@ -63,60 +66,88 @@ struct RegisterChain {
     return operand;
   }
 
-  template <Form form, ElementOp op>
-  [[gnu::flatten]] static void step(const ChainStep* self, std::byte* const* operands, std::int64_t position,
-                                    V v0, V v1, V v2, V v3, V v4, V v5, V v6, V v7) {
+  template <Form form, ElementOp op, bool loads = false, bool stores = false>
+  [[gnu::flatten]] static void step(const ChainStep* self, std::byte* const* operands, std::int64_t row,
+                                    std::int64_t position, V v0, V v1, V v2, V v3, V v4, V v5, V v6, V v7) {
     if constexpr (form != Form::stop) {
-      std::byte* at = operands[self->operand] + (position & self->mask);
-      constexpr auto next = [](V running, std::byte* address) { return advance<form, op>(running, address); };
-      constexpr std::int64_t n = sizeof(V);
-      v0 = next(v0, at), v1 = next(v1, at + n), v2 = next(v2, at + 2 * n), v3 = next(v3, at + 3 * n);
-      v4 = next(v4, at + 4 * n), v5 = next(v5, at + 5 * n), v6 = next(v6, at + 6 * n),
-      v7 = next(v7, at + 7 * n);
-      reinterpret_cast<Step>(self[1].handler)(self + 1, operands, position, v0, v1, v2, v3, v4, v5, v6, v7);
+      const auto take = [&]<Form taken> {
+        const std::int64_t down = is_flat ? pair_bytes : self->row_step;
+        std::byte* at = operands[self->operand] + (((is_flat ? 0 : row * down) + position) & self->mask);
+        const auto next = [&](V& left, V& right) {
+          left = advance<taken, op>(left, at);
+          right = advance<taken, op>(right, at + sizeof(V));
+        };
+        next(v0, v1), at += down, next(v2, v3), at += down, next(v4, v5), at += down, next(v6, v7);
+        ++self;
+      };
+      if constexpr (loads) take.template operator()<Form::load>();
+      take.template operator()<form>();
+      if constexpr (stores) take.template operator()<Form::store>();
+      reinterpret_cast<Step>(self->handler)(self, operands, row, position, v0, v1, v2, v3, v4, v5, v6, v7);
     }
   }
 
-  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t first,
+  static void loop(const ChainStep* steps, std::byte* const* operands, std::int64_t rows, std::int64_t first,
                    std::int64_t last) {
-    for (std::int64_t position = first; position < last; position += block_bytes)
-      reinterpret_cast<Step>(steps->handler)(steps, operands, position, V{}, V{}, V{}, V{}, V{}, V{}, V{},
-                                             V{});
+    constexpr std::int64_t width = is_flat ? rows_in_chain_block * pair_bytes : pair_bytes;
+    for (std::int64_t row = 0; row < rows; row += rows_in_chain_block) {
+      for (std::int64_t position = first; position < last; position += width)
+        reinterpret_cast<Step>(steps->handler)(steps, operands, row, std::min(position, last - width), V{},
+                                               V{}, V{}, V{}, V{}, V{}, V{}, V{});
+    }
+  }
+
+  template <ElementOp op, bool stores>
+  static Step binary(ChainStep::Task task) {
+    if (task.loads) return step<Form::running_first, op, true, stores>;
+    return task.form == Form::running_first ? step<Form::running_first, op, false, stores>
+                                            : step<Form::running_second, op, false, stores>;
   }
 
   template <ElementOp op>
-  static Step arithmetic(Form form) {
-    if constexpr (!is_inlined(op) || traits_of(op).arity > 2) {
-      return nullptr;
-    } else if constexpr (traits_of(op).arity == 1) {
-      return step<Form::running_first, op>;
+  static Step arithmetic(ChainStep::Task task) {
+    using enum ElementOp;
+    if constexpr (op == add || op == subtract || op == multiply || op == chain) {
+      return task.stores ? binary<op, true>(task) : binary<op, false>(task);
+    } else if constexpr (is_inlined(op) && traits_of(op).arity <= 2) {
+      constexpr Form second = traits_of(op).arity == 2 ? Form::running_second : Form::running_first;
+      if (task.loads || task.stores) return nullptr;
+      return task.form == Form::running_first ? step<Form::running_first, op> : step<second, op>;
     } else {
-      return form == Form::running_first ? step<Form::running_first, op> : step<Form::running_second, op>;
+      return nullptr;
     }
   }
 
-  static Step find(Form form, ElementOp op) {
-    if (form == Form::load) return step<Form::load, ElementOp{}>;
-    if (form == Form::store) return step<Form::store, ElementOp{}>;
-    if (form == Form::stop) return step<Form::stop, ElementOp{}>;
+  static Step find(ChainStep::Task task) {
+    if (task.form == Form::load) return step<Form::load, ElementOp{}>;
+    if (task.form == Form::store) return step<Form::store, ElementOp{}>;
+    if (task.form == Form::stop) return step<Form::stop, ElementOp{}>;
     return [&]<std::size_t... ops>(std::index_sequence<ops...>) {
       Step found = nullptr;
-      ((found = static_cast<ElementOp>(ops) == op ? arithmetic<static_cast<ElementOp>(ops)>(form) : found),
+      ((found =
+            static_cast<ElementOp>(ops) == task.op ? arithmetic<static_cast<ElementOp>(ops)>(task) : found),
        ...);
       return found;
     }(std::make_index_sequence<element_table.size()>());
   }
 };
 
-}  // namespace
-
-Handler find_chain_step(ChainStep::Form form, ElementOp op, DType dtype) {
-  if (dtype == DType::float32) return reinterpret_cast<Handler>(RegisterChain<float>::find(form, op));
-  return dtype == DType::float64 ? reinterpret_cast<Handler>(RegisterChain<double>::find(form, op)) : nullptr;
+template <class Body>
+auto visit_chain(ChainWalk walk, DType dtype, const Body& body) {
+  using enum ChainWalk;
+  if (dtype == DType::float32)
+    return walk == flat ? body(RegisterChain<float, flat>()) : body(RegisterChain<float, by_rows>());
+  return walk == flat ? body(RegisterChain<double, flat>()) : body(RegisterChain<double, by_rows>());
 }
 
-ChainLoop find_chain_loop(DType dtype) {
-  return dtype == DType::float32 ? RegisterChain<float>::loop : RegisterChain<double>::loop;
+}  // namespace
+
+Handler find_chain_step(ChainWalk walk, ChainStep::Task task, DType dtype) {
+  return visit_chain(walk, dtype, [=](auto chain) { return reinterpret_cast<Handler>(chain.find(task)); });
+}
+
+ChainLoop find_chain_loop(ChainWalk walk, DType dtype) {
+  return visit_chain(walk, dtype, []<class Chain>(Chain) -> ChainLoop { return Chain::loop; });
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -28,8 +28,8 @@ SubstitutionLoop find_substitution_loop(DType dtype);
 const OrthogonalLoops& find_orthogonal_loops();
 SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed);
 const SmallStep* run_small_steps(const SmallStep* first, std::byte* registers, const SmallContext& context);
-Handler find_chain_step(ChainStep::Form form, ElementOp op, DType dtype);
-ChainLoop find_chain_loop(DType dtype);
+Handler find_chain_step(ChainWalk walk, ChainStep::Task task, DType dtype);
+ChainLoop find_chain_loop(ChainWalk walk, DType dtype);
 std::int64_t product_workspace(const Gemm& product);
 void multiply_matrices(const Gemm& product, std::byte* workspace);
 
