@@ -110,6 +110,50 @@ TEST_CASE("a stencil's gradient is added in one loop, with eager's bits", "[comp
   }
 }
 
+TEST_CASE("short rolls are windows of one copy, in the gradient too", "[compile][passes]") {
+  const DType dtype = GENERATE(DType::bfloat16, DType::float32, DType::float64);
+  const MultiFunction diffuse = [](const Tensors& in) {
+    Tensor u = sin(in[0]);
+    for (int step = 0; step < 2; ++step)
+      u = 0.2 * (roll(u, 1, 0) + roll(u, -2, 0) + roll(u, 2, -1) + roll(u, -1, -1)) - u * u;
+    return Tensors{u};
+  };
+  Rng rng(1);
+  for (const Shape& shape : {Shape{301}, Shape{17, 19}, Shape{23, 64}, Shape{131, 143}, Shape{16, 3, 37}}) {
+    for (const auto layout : layouts) {
+      const Tensors inputs = {layout(rng.normal(shape, dtype))};
+      INFO(dtype << ' ' << shape);
+      CHECK(steps_with(checked_steps(diffuse, inputs), "concat") == 0);
+      // The pieces of a 16-bit gradient are widened one by one, and so stay apart.
+      const int patches = steps_with(checked_steps(with_its_gradients(diffuse), inputs), "update_region");
+      CHECK((patches == 0 || dtype == DType::bfloat16));
+    }
+  }
+}
+
+TEST_CASE("what only looks like a short roll keeps its meaning", "[compile][passes]") {
+  using indexing::Range;
+  const MultiFunction f = [](const Tensors& in) {
+    const Tensor& x = in[0];
+    const Tensor y = x * 3, head = y(Range(0, 2)), tail = y(Range(2));
+    const Tensor half_added = x.at(Range(0, -2)).add(tail);
+    return Tensors{x + concat({tail, x(Range(0, 2))}, 0),
+                   x + concat({tail, y(Range(1, 3))}, 0),
+                   x + concat({head, tail}, 0),
+                   x + roll(y, 20, 0) + roll(roll(y, 1, 0), 1, 1),
+                   roll(y, -1, 1),
+                   1 + concat({y(Range(2, -1)), head}, 0),
+                   x.at(Range(0, -2)).add(y(Range(2))).at(Range(-2)).add(head) * half_added,
+                   y.at(Range(0, -2)).set(tail).at(Range(-2)).add(head),
+                   (-x).at(Range(1, -1)).add(tail).at(Range(-2)).add(head),
+                   (x - 1).at(Range(0, -2)).add(tail).at(Range(-3, -1)).add(head),
+                   (x - 2).at(Range(0, -1)).add(y(Range(-1))).at(Range(-1)).add(y(Range(0, 1))),
+                   (x - 3).at(Range(-2)).add(head).at(Range(0, -2)).add(tail).at(Range(-2)).add(head)};
+  };
+  for (const DType dtype : {DType::int32, DType::float64})
+    checked_steps(f, {cast(Rng(1).integers({41, 35}, -50, 50), dtype)});
+}
+
 TEST_CASE("an expanded logsumexp keeps the kernel's edges", "[compile][passes]") {
   const DType dtype = GENERATE(DType::float32, DType::float64);
   const Tensor rows = cast(tensor<double>({{0, -50, -60},

@@ -46,6 +46,7 @@ Dataflow optimize(const Program& program) {
     return std::ranges::any_of(flow.operations,
                                [=](const Operation& known) { return known.structure.kind == kind; });
   };
+  if (has(OpKind::join) && wrap_rolls(flow)) tidy(flow);
   if (has(OpKind::patch) && shift_patches(flow)) tidy(flow);
   if (has(OpKind::patch) && join_patches(flow)) tidy(flow);
   if (has(OpKind::join) && !flow.exact && reduce_pieces(flow)) tidy(flow);

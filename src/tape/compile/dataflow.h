@@ -57,6 +57,8 @@ void tidy(Dataflow& flow, bool moves_updates = false);
 
 // Each of these says whether it has changed anything.
 
+// Short rolls of one value, and those in their gradients, become windows of one copy with wrapped borders.
+bool wrap_rolls(Dataflow& flow);
 // Slices that overlap almost wholly, as the gradients of a stencil do, are added in one loop.
 bool shift_patches(Dataflow& flow);
 // Slices written side by side into a uniform tensor, as the gradients of a split are, become one Concat.

@@ -52,6 +52,14 @@ NodeId NodeMaker::window(NodeId x, const Dims& start, const Shape& shape) {
   return structure.cuts.empty() ? x : add("slice", structure, flow_.spec(x).with(shape), {&x, 1});
 }
 
+NodeId NodeMaker::concatenated(std::span<const NodeId> pieces, int axis) {
+  std::int64_t extent = 0;
+  for (const NodeId piece : pieces) extent += flow_.spec(piece).shape[axis];
+  const View& spec = flow_.spec(pieces[0]);
+  return add("concat", {.kind = OpKind::join, .axis = axis}, spec.with(with_extent(spec.shape, axis, extent)),
+             pieces);
+}
+
 NodeId NodeMaker::dense_copy(NodeId x) { return add("copy", {OpKind::convert}, flow_.spec(x), {&x, 1}); }
 
 NodeId NodeMaker::map(ElementOp op, std::initializer_list<NodeId> inputs) {

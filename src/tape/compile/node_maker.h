@@ -21,6 +21,7 @@ class NodeMaker {
   NodeId permuted_at_rank(NodeId x, const Dims& order);
   NodeId padded(NodeId x, const Dims& before, const Shape& shape, NodeId fill);
   NodeId window(NodeId x, const Dims& start, const Shape& shape);
+  NodeId concatenated(std::span<const NodeId> pieces, int axis);
   NodeId dense_copy(NodeId x);
   NodeId map(ElementOp op, std::initializer_list<NodeId> inputs);
   // The axis stays, with an extent of 1.
