@@ -5,7 +5,8 @@ add_library(bench_harness OBJECT main.cpp inputs.cpp heap.cpp)
 target_link_libraries(bench_harness PUBLIC benchmark::benchmark)
 tape_warnings(bench_harness)
 
-add_executable(bench_tape workloads.cpp functional_workloads.cpp science.cpp linalg_workloads.cpp)
+add_executable(bench_tape workloads.cpp functional_workloads.cpp science.cpp stencil_workloads.cpp
+                          linalg_workloads.cpp)
 target_link_libraries(bench_tape PRIVATE bench_harness tape::tape OpenMP::OpenMP_CXX)
 tape_warnings(bench_tape)
 

@@ -23,7 +23,7 @@ def parse_options() -> argparse.Namespace:
         "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func workloads"
     )
     parser.add_argument(
-        "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the science and linalg workloads"
+        "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the workloads beside jax.jit"
     )
     parser.add_argument("--filter", type=re.compile, default="", metavar="REGEX", help="the workloads to run")
     parser.add_argument(
@@ -106,22 +106,22 @@ def main() -> None:
     os.environ["TAPE_BENCH_DEVICE"] = options.device
     tape = Program(options.programs / "bench_tape")
     scaling = options.programs / "scaling/bench_scaling"
-    # A science row has both of its forms.
-    workloads = [name for name in tape.describe()[1] if not name.startswith(compiled.PREFIX + science.PREFIX)]
+    shown_with_eager = tuple(compiled.PREFIX + prefix for prefix in science.COMPILED_PREFIXES)
+    workloads = [name for name in tape.describe()[1] if not name.startswith(shown_with_eager)]
     others = ["footprint", *(["scaling"] if scaling.exists() else [])] if options.device == "cpu" else []
     chosen = [name for name in workloads + others if options.filter.search(name)]
     if not chosen:
         raise SystemExit("No workload matches. They are:\n" + "\n".join(workloads + others))
 
     figures: dict[str, object] = {}
-    apart = (compiled.PREFIX, functional.PREFIX, science.PREFIX, science.LINALG_PREFIX)
+    apart = (compiled.PREFIX, functional.PREFIX, *science.PREFIXES)
     if names := [name for name in chosen if name in workloads and not name.startswith(apart)]:
         figures |= report_workloads(options, names, tape)
     if names := [name for name in chosen if name.startswith(compiled.PREFIX)]:
         figures |= report_compiled(options, names, tape)
     if names := [name for name in chosen if name.startswith(functional.PREFIX)]:
         figures |= report_functional(options, names, tape)
-    for prefix in (science.PREFIX, science.LINALG_PREFIX):
+    for prefix in science.PREFIXES:
         if names := [name for name in chosen if name.startswith(prefix)]:
             figures[prefix.rstrip(".")] = report_science(options, names, tape)
     if "footprint" in chosen:

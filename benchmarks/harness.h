@@ -57,6 +57,7 @@ std::string engine_description();
 // Those of tape's side whose peer is written in Python.
 std::vector<Workload> functional_workloads();
 std::vector<Workload> science_workloads();
+std::vector<Workload> stencil_workloads();
 std::vector<Workload> linalg_workloads();
 
 struct HeapUse {

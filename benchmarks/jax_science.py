@@ -1,4 +1,4 @@
-"""JAX's side of the science and linalg workloads, under jax.jit. science.cpp has tape's.
+"""JAX's side of the science, stencil and linalg workloads, under jax.jit.
 
 checksum NAME...                prints the version, and then each workload's checksum
 time THREADS SECONDS NAME...    prints each workload's microseconds
@@ -156,6 +156,46 @@ def per_example() -> Problem:
     return jax.vmap(of_one, (None, 0, 0)), (weights, wave((256, 20), 0.21), wave(256, 0.67))
 
 
+def heat_left(start: Array) -> Array:
+    def step(u: Array) -> Array:
+        p = jnp.pad(u, 1)
+        return u + 0.2 * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * u)
+
+    return jnp.square(repeat(step, start, 50)).sum()
+
+
+def heat() -> Problem:
+    return heat_left, (wave((64, 64), 0.3),)
+
+
+def heat_gradient() -> Problem:
+    return jax.grad(heat_left), (wave((128, 128), 0.3),)
+
+
+def gray_scott() -> Problem:
+    def laplacian(u: Array) -> Array:
+        return jnp.roll(u, 1, 0) + jnp.roll(u, -1, 0) + jnp.roll(u, 1, 1) + jnp.roll(u, -1, 1) - 4 * u
+
+    def step(state: Arrays) -> Arrays:
+        u, v = state
+        reaction = u * v * v
+        return (
+            u + 0.16 * laplacian(u) - reaction + 0.035 * (1 - u),
+            v + 0.08 * laplacian(v) + reaction - 0.1 * v,
+        )
+
+    start = wave((100, 100), 0.3, 0.1, 0.8), wave((100, 100), 0.7, 0.1, 0.2)
+    return lambda state: repeat(step, state, 50), (start,)
+
+
+def burgers() -> Problem:
+    def step(u: Array) -> Array:
+        left, right = jnp.roll(u, 1), jnp.roll(u, -1)
+        return u - 0.05 * u * (right - left) + 0.2 * (left - 2 * u + right)
+
+    return lambda u: repeat(step, u, 200), (wave(1024, 0.3),)
+
+
 def on_definite(call: Callable[[Array], Any], count: int, n: int) -> Problem:
     a = wave((count, n, n), 0.37)
     return call, (a + a.swapaxes(1, 2) + 2 * n * np.eye(n),)
@@ -185,10 +225,14 @@ CALLS: dict[str, Callable[[Array], Any]] = {
     "svd": svd,
 }
 SCIENCE = gmm, bundle, gp, kalman, hmc, pendulum, lj_forces, jacobian_tall, hessian_rosenbrock, per_example
-WORKLOADS: dict[str, Callable[[], Problem]] = {f"science.{make.__name__}": make for make in SCIENCE} | {
-    f"linalg.{name}_{n}": functools.partial(on_definite, call, count, n)
-    for name, call in CALLS.items()
-    for count, n in ((10000, 3), (1, 2000))
+WORKLOADS: dict[str, Callable[[], Problem]] = {
+    **{f"science.{make.__name__}": make for make in SCIENCE},
+    **{f"stencil.{make.__name__}": make for make in (heat, heat_gradient, gray_scott, burgers)},
+    **{
+        f"linalg.{name}_{n}": functools.partial(on_definite, call, count, n)
+        for name, call in CALLS.items()
+        for count, n in ((10000, 3), (1, 2000))
+    },
 }
 
 

@@ -1,4 +1,4 @@
-"""Times the science workloads, eager and compiled, and single calls of linalg, beside jax.jit."""
+"""Times the science and stencil workloads, eager and compiled, and single calls of linalg, beside jax.jit."""
 
 import math
 import statistics
@@ -11,11 +11,12 @@ from measure import Program, Side
 from report import table
 
 PREFIX = "science."
-LINALG_PREFIX = "linalg."
+COMPILED_PREFIXES = (PREFIX, "stencil.")
+PREFIXES = (*COMPILED_PREFIXES, "linalg.")
 SCRIPT = str(Path(__file__).with_name("jax_science.py"))
 # Both sides compute in float64.
 AGREEMENT = 1e-8
-# Compiled code's speed over JAX's: in every science row, and as their geometric mean.
+# Compiled code's speed over JAX's: in every row, and as the geometric mean of the science rows.
 LEAST_RATIO = 0.7
 LEAST_MEAN_RATIO = 2
 
@@ -35,7 +36,8 @@ class Row:
 
 
 def row_for(name: str) -> Row:
-    return Row(name, {form: Side() for form in [name, compiled.PREFIX + name][: 1 + name.startswith(PREFIX)]})
+    forms = [name, compiled.PREFIX + name] if name.startswith(COMPILED_PREFIXES) else [name]
+    return Row(name, {form: Side() for form in forms})
 
 
 def check_checksums(rows: list[Row], tape: Program, python: Program) -> None:
@@ -91,7 +93,7 @@ def row_table(rows: list[Row]) -> str:
             f"{min(ratios):.2f}-{max(ratios):.2f}",
             *([verdict(medians[-1], LEAST_RATIO)] * has_compiled),
         ]
-    if has_compiled:
+    if rows[0].name.startswith(PREFIX):
         mean = statistics.geometric_mean(medians)
         lines.append(["geometric mean", "", "", "", f"{mean:.2f}x", "", verdict(mean, LEAST_MEAN_RATIO)])
     return table([*header, "jax.jit", "Ratio", "Spread", *(["Target"] * has_compiled)], lines)

@@ -366,6 +366,7 @@ std::vector<Workload> workloads() {
   std::vector<Workload> all;
   std::vector<Workload> eager_ones = every_workload();
   std::ranges::copy(science_workloads(), std::back_inserter(eager_ones));
+  std::ranges::copy(stencil_workloads(), std::back_inserter(eager_ones));
   for (const Workload& eager : eager_ones) {
     all.push_back(eager);
     if (eager.name.starts_with("kernel.") || eager.name.starts_with("growth.")) continue;
