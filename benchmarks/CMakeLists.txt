@@ -10,6 +10,10 @@ add_executable(bench_tape workloads.cpp functional_workloads.cpp science.cpp ste
 target_link_libraries(bench_tape PRIVATE bench_harness tape::tape OpenMP::OpenMP_CXX)
 tape_warnings(bench_tape)
 
+add_executable(bench_sweep sweep/main.cpp sweep/rows.cpp)
+target_link_libraries(bench_sweep PRIVATE tape::tape)
+tape_warnings(bench_sweep)
+
 # By its files, because Torch's CMake package looks for CUDA and protobuf even in a CPU build.
 if(TAPE_LIBTORCH)
   add_executable(bench_libtorch libtorch/workloads.cpp)

@@ -10,6 +10,7 @@ from pathlib import Path
 import compiled
 import footprint
 import functional
+import op_sweep
 import science
 from measure import Program, measure
 from report import chart, cost_table, speed_table, table
@@ -20,7 +21,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--libtorch", metavar="DIR", help="the LibTorch install to compare with")
     parser.add_argument(
-        "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func workloads"
+        "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func and op workloads"
     )
     parser.add_argument(
         "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the workloads beside jax.jit"
@@ -82,6 +83,13 @@ def report_science(options: argparse.Namespace, names: list[str], tape: Program)
     return [dataclasses.asdict(row) for row in rows]
 
 
+def report_ops(options: argparse.Namespace, names: list[str], program: Path) -> dict[str, object]:
+    threads = options.threads[-1]
+    timings = op_sweep.measure(names, program, options.pytorch, threads, options.rounds, options.seconds)
+    print(op_sweep.timing_table(timings), end="\n\n")
+    return {"ops": [dataclasses.asdict(timing) for timing in timings]}
+
+
 def report_footprint(options: argparse.Namespace) -> dict[str, object]:
     footprints = footprint.measure(
         options.programs.parent, Path(options.libtorch) if options.libtorch else None
@@ -108,7 +116,10 @@ def main() -> None:
     scaling = options.programs / "scaling/bench_scaling"
     shown_with_eager = tuple(compiled.PREFIX + prefix for prefix in science.COMPILED_PREFIXES)
     workloads = [name for name in tape.describe()[1] if not name.startswith(shown_with_eager)]
-    others = ["footprint", *(["scaling"] if scaling.exists() else [])] if options.device == "cpu" else []
+    sweep = options.programs / "bench_sweep"
+    others = [*op_sweep.names_of(sweep), "footprint", *(["scaling"] if scaling.exists() else [])]
+    if options.device != "cpu":
+        others = []
     chosen = [name for name in workloads + others if options.filter.search(name)]
     if not chosen:
         raise SystemExit("No workload matches. They are:\n" + "\n".join(workloads + others))
@@ -124,6 +135,8 @@ def main() -> None:
     for prefix in science.PREFIXES:
         if names := [name for name in chosen if name.startswith(prefix)]:
             figures[prefix.rstrip(".")] = report_science(options, names, tape)
+    if names := [name for name in chosen if name.startswith(op_sweep.PREFIX)]:
+        figures |= report_ops(options, names, sweep)
     if "footprint" in chosen:
         figures |= report_footprint(options)
     if "scaling" in chosen:
