@@ -14,6 +14,8 @@ option(TAPE_WERROR "Treat compiler warnings as errors" OFF)
 option(TAPE_AVX2 "Build AVX2-FMA kernels and AVX-512 products beside the baseline ones, on x86-64" ON)
 set(TAPE_ONEDNN AUTO CACHE STRING "Use oneDNN for float32 products: AUTO, ON or OFF")
 set_property(CACHE TAPE_ONEDNN PROPERTY STRINGS AUTO ON OFF)
+set(TAPE_LIBMVEC AUTO CACHE STRING "Use glibc's vector maths library in the AVX2 kernels: AUTO, ON or OFF")
+set_property(CACHE TAPE_LIBMVEC PROPERTY STRINGS AUTO ON OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)

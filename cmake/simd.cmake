@@ -48,7 +48,7 @@ if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMA
     set(linker ${TAPE_GNU_LINKER})
   endif()
   tape_simd_objects(avx2 ${tape_simd_sources})
-  tape_isolate_simd(avx2 ${linker} -mavx2 -mfma)
+  tape_isolate_simd(avx2 ${linker} -mavx2 -mfma -mf16c)
   tape_simd_objects(avx512 ${tape_simd_dir}/gemm.cpp ${tape_simd_dir}/chain_loops.cpp ${tape_simd_dir}/avx512/entry.cpp
                     ${tape_simd_dir}/avx512/element_loops.cpp)
   target_compile_definitions(tape_simd_avx512 PRIVATE TAPE_WIDE_REGISTERS)
@@ -56,4 +56,19 @@ if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMA
   tape_isolate_simd(avx512 ${linker} -mavx512f -mavx512dq -mfma
                     "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
   target_compile_definitions(tape PRIVATE TAPE_WITH_AVX2)
+
+  # glibc 2.35 was the first to have all the functions that we call.
+  if(TAPE_LIBMVEC)
+    include(CheckLibraryExists)
+    check_library_exists(mvec _ZGVdN8v_tanf "" TAPE_LIBMVEC_FOUND)
+    set(tape_with_libmvec ${TAPE_LIBMVEC_FOUND})
+  endif()
+endif()
+
+if(tape_with_libmvec)
+  target_compile_definitions(tape_simd_avx2 PRIVATE TAPE_WITH_LIBMVEC)
+  target_compile_definitions(tape_simd_avx512 PRIVATE TAPE_WITH_LIBMVEC)
+  target_link_libraries(tape PRIVATE $<BUILD_INTERFACE:mvec>)
+elseif(TAPE_LIBMVEC AND NOT TAPE_LIBMVEC STREQUAL "AUTO")
+  message(FATAL_ERROR "TAPE_LIBMVEC is ON, but it needs the AVX2 kernels and glibc 2.35 or later")
 endif()

@@ -31,6 +31,8 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .copy_tile_elements = from(4, 200),
           .transposed_tile_side = from(1, 5),
           .shortest_unpacked_row = from(2, 6),
+          .shortest_unrepeated_row = from(2, 12),
+          .converted_elements = from(1, 20),
           .concat_band_bytes = from(1, 200),
           .least_concat_band_rows = from(1, 3),
           .most_pooled_channels = from(1, 4),

@@ -170,24 +170,17 @@ struct Division {
 };
 
 // Rounds the quotient down, so the remainder has the sign of b. As in NumPy, the two always agree.
-template <class T>
+template <std::integral T>
 TAPE_ANY_DEVICE Division<T> floored_division(T a, T b) {
   if constexpr (std::unsigned_integral<T>) {
     return b == 0 ? Division<T>{} : Division<T>{static_cast<T>(a / b), static_cast<T>(a % b)};
-  } else if constexpr (std::integral<T>) {
+  } else {
     // Ops refuse a divisor of 0. The lowest value over -1 would trap.
     if (b == 0 || b == -1) return {static_cast<T>(0 - static_cast<std::make_unsigned_t<T>>(a)), 0};
-    const T rest = a % b;
-    return rest != 0 && (rest < 0) != (b < 0) ? Division<T>{a / b - 1, rest + b} : Division<T>{a / b, rest};
-  } else {
-    const T rest = std::fmod(a, b);
-    if (b == 0) return {a / b, rest};
-    const bool borrows = rest != 0 && (rest < 0) != (b < 0);
-    const T nearly_whole = (a - rest) / b - (borrows ? 1 : 0);
-    const T whole = std::floor(nearly_whole) + (nearly_whole - std::floor(nearly_whole) > T(0.5) ? 1 : 0);
-    return {whole == 0 ? std::copysign(T{0}, a / b) : whole, borrows     ? rest + b
-                                                             : rest == 0 ? std::copysign(T{0}, b)
-                                                                         : rest};
+    const T quotient = a / b;
+    const T rest = a - quotient * b;
+    const T borrow = static_cast<T>(rest != 0) & static_cast<T>((rest ^ b) < 0);
+    return {quotient - borrow, rest + (b & -borrow)};
   }
 }
 
@@ -285,6 +278,20 @@ struct FloatFunctions {
     return apart ? by_halves : chain(g, slope);
   }
 
+  // As floored_division() does for integers.
+  TAPE_ANY_DEVICE static auto borrows(V rest, V b) { return ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)); }
+  TAPE_ANY_DEVICE static V mod(V a, V b) {
+    const V rest = Math::fmod(a, b);
+    return borrows(rest, b) ? rest + b : rest == 0 ? Math::with_sign_of(rest, b) : rest;
+  }
+  TAPE_ANY_DEVICE static V floor_divide(V a, V b) {
+    const V rest = Math::fmod(a, b);
+    const V nearly_whole = (a - rest) / b - (borrows(rest, b) ? all(1) : V{});
+    const V below = Math::floor(nearly_whole);
+    const V whole = nearly_whole - below > T(0.5) ? below + 1 : below;
+    return b == 0 ? a / b : whole == 0 ? Math::with_sign_of(whole, a / b) : whole;
+  }
+
   // Only exp of a negative number is taken, so nothing overflows and small results keep their precision.
   TAPE_ANY_DEVICE static V sigmoid(V x) {
     const V e = Math::exp(-Math::abs(x));
@@ -318,10 +325,8 @@ struct FloatFunctions {
     if constexpr (op == Op::subtract) return a - b;
     if constexpr (op == Op::multiply) return a * b;
     if constexpr (op == Op::pow) return Math::pow(a, b);
-    if constexpr (op == Op::floor_divide)
-      return Math::by_lane([](T x, T y) { return floored_division(x, y).quotient; }, a, b);
-    if constexpr (op == Op::mod)
-      return Math::by_lane([](T x, T y) { return floored_division(x, y).remainder; }, a, b);
+    if constexpr (op == Op::floor_divide) return floor_divide(a, b);
+    if constexpr (op == Op::mod) return mod(a, b);
     if constexpr (op == Op::maximum) return larger(a, b);
     if constexpr (op == Op::minimum) return smaller(a, b);
     if constexpr (op == Op::clip) return smaller(larger(a, b), c);
@@ -332,8 +337,8 @@ struct FloatFunctions {
     if constexpr (op == Op::expm1) return Math::expm1(a);
     if constexpr (op == Op::log) return Math::log(a);
     if constexpr (op == Op::log1p) return Math::log1p(a);
-    if constexpr (op == Op::log2) return Math::by_lane([](T x) { return std::log2(x); }, a);
-    if constexpr (op == Op::log10) return Math::by_lane([](T x) { return std::log10(x); }, a);
+    if constexpr (op == Op::log2) return Math::log2(a);
+    if constexpr (op == Op::log10) return Math::log10(a);
     if constexpr (op == Op::sin) return Math::sin(a);
     if constexpr (op == Op::cos) return Math::cos(a);
     if constexpr (op == Op::tan) return Math::tan(a);
@@ -343,9 +348,9 @@ struct FloatFunctions {
     if constexpr (op == Op::sinh) return Math::sinh(a);
     if constexpr (op == Op::cosh) return Math::cosh(a);
     if constexpr (op == Op::tanh) return Math::tanh(a);
-    if constexpr (op == Op::asinh) return Math::by_lane([](T x) { return std::asinh(x); }, a);
-    if constexpr (op == Op::acosh) return Math::by_lane([](T x) { return std::acosh(x); }, a);
-    if constexpr (op == Op::atanh) return Math::by_lane([](T x) { return std::atanh(x); }, a);
+    if constexpr (op == Op::asinh) return Math::asinh(a);
+    if constexpr (op == Op::acosh) return Math::acosh(a);
+    if constexpr (op == Op::atanh) return Math::atanh(a);
     if constexpr (op == Op::erf) return Math::erf(a);
     if constexpr (op == Op::floor) return Math::floor(a);
     if constexpr (op == Op::ceil) return Math::ceil(a);
@@ -360,7 +365,7 @@ struct FloatFunctions {
     if constexpr (op == Op::leaky_relu) return a <= 0 ? chain(a, b) : a;
     if constexpr (op == Op::divide) return a / b;
     if constexpr (op == Op::atan2) return Math::atan2(a, b);
-    if constexpr (op == Op::hypot) return Math::by_lane([](T x, T y) { return std::hypot(x, y); }, a, b);
+    if constexpr (op == Op::hypot) return Math::hypot(a, b);
     if constexpr (op == Op::logaddexp) return larger(a, b) + softplus_excess(a == b ? V{} : a - b);
     if constexpr (op == Op::sigmoid_cross_entropy)
       return chain(b, relu(-a)) + chain(1 - b, relu(a)) + softplus_excess(a);

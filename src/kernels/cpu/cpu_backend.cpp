@@ -3,13 +3,15 @@
 #include <cstring>
 
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "tape/core/allocator.h"
 
 namespace tape::detail::cpu {
 
 std::string CpuBackend::description() {
-  return std::string("CPU: ") + simd().name + ", " + simd().eigen_version + ", " + onednn_description();
+  return std::string("CPU: ") + simd().name + ", " + simd().eigen_version +
+ (simd().has_libmvec ? ", libmvec, " : ", ") + onednn_description();
 }
 
 Storage* CpuBackend::allocate(std::int64_t bytes) { return allocate_host_storage(bytes); }
@@ -26,7 +28,10 @@ void CpuBackend::download(const View& x, DType dtype, void* host) { copy(x, View
 void CpuBackend::ramp(std::int64_t start, std::int64_t step, const View& out) {
   // Unsigned, because the products may wrap on the way to values that fit.
   auto* values = out.as<std::uint64_t>();
-  for (std::int64_t i = 0; i < out.size; ++i) values[i] = start + static_cast<std::uint64_t>(i) * step;
+  parallel_for(out.size, out.size, [=](std::int64_t first, std::int64_t last) {
+    std::uint64_t value = start + static_cast<std::uint64_t>(first) * step;
+    for (std::int64_t i = first, stride = step; i < last; ++i, value += stride) values[i] = value;
+  });
 }
 
 }  // namespace tape::detail::cpu

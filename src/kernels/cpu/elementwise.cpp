@@ -56,7 +56,8 @@ class TileRunner {
     for (std::size_t i = 0; i < operands_; ++i) {
       const std::int64_t row_bytes = tile.columns * sizes_[i];
       const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
-      const bool long_rows = tile.columns >= thresholds.shortest_unpacked_row;
+      const bool long_rows = tile.columns >= (blocks[i].row_step == 0 ? thresholds.shortest_unrepeated_row
+                                                                       : thresholds.shortest_unpacked_row);
       const bool contiguous_rows = blocks[i].column_step == sizes_[i] || tile.columns == 1;
       if (contiguous_rows && (gapless || long_rows)) {
         flat = flat && gapless;
@@ -152,6 +153,9 @@ constexpr std::int64_t cost_of(ElementOp op) {
 }
 
 void run_widened(ElementOp op, DType dtype, Views inputs, const View& out) {
+  const ElementLoop direct = simd().half_loop(op, dtype);
+  if (direct != nullptr && std::ranges::all_of(inputs, [=](const View* x) { return x->dtype == dtype; }))
+    return run_elementwise({direct}, inputs, out, cost_of(op));
   ElementKernel kernel{host_element_loop(op, DType::float32), simd().convert_loop(dtype, DType::float32)};
   if (out.dtype == dtype) kernel.narrow = simd().convert_loop(DType::float32, dtype);
   for (std::size_t i = 0; i < inputs.size(); ++i) kernel.wide_already[i] = inputs[i]->dtype != dtype;

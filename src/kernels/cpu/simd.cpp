@@ -2,6 +2,10 @@
 
 #include <cstdlib>
 
+#ifdef TAPE_WITH_AVX2
+#include <cpuid.h>
+#endif
+
 #include "kernels/common/element_ops.h"
 #include "tape/core/fail.h"
 #include "tape/core/fork.h"
@@ -33,11 +37,19 @@ CpuLimit read_cpu_limit() {
   fail("TAPE_CPU is '{}', but must be 'auto', 'avx2' or 'baseline'", choice);
 }
 
+#ifdef TAPE_WITH_AVX2
+// Not every compiler's __builtin_cpu_supports knows it.
+bool has_f16c() {
+  std::array<unsigned, 4> words{};
+  return __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) != 0 && (words[2] & bit_F16C) != 0;
+}
+#endif
+
 SimdKernels choose_kernels() {
   if (baseline_forced()) return *tape_simd_baseline();
 #ifdef TAPE_WITH_AVX2
   __builtin_cpu_init();  // a global tensor may get here before the runtime has done it
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c()) {
     SimdKernels kernels = *tape_simd_avx2();
     if (made_once<read_cpu_limit>() == CpuLimit::none && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512dq"))

@@ -10,6 +10,11 @@
 
 namespace tape::detail::cpu {
 
+struct Block {
+  std::byte* data;
+  std::int64_t row_step, column_step;  // in bytes
+};
+
 // Folds `rows` rows into `columns` results. Floats are accumulated, and written, as double.
 using ReduceLoop = void (*)(const void* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
                             void* out);
@@ -91,8 +96,11 @@ using RowSumLoop = void (*)(const RowSums& sums, std::int64_t first_row, std::in
 struct SimdKernels {
   const char* name;
   const char* eigen_version;
+  bool has_libmvec;
   ElementLoop (*element_loop)(ElementOp op, DType dtype);
+  ElementLoop (*half_loop)(ElementOp op, DType dtype);  // for operands that all have 16 bits
   ElementLoop (*convert_loop)(DType from, DType to);
+  void (*move_block)(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);

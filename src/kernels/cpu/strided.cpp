@@ -36,6 +36,8 @@ Stores::~Stores() {
 
 void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes,
                 const Stores& stores) {
+  if (columns > 1 && (from.column_step != element_bytes || to.column_step != element_bytes))
+    return simd().move_block(from, to, rows, columns, element_bytes);
   visit_size(element_bytes, [&]<class Bits>() {
     constexpr std::int64_t size = sizeof(Bits);
     const auto each_row = [&](auto body) {
@@ -58,27 +60,13 @@ void copy_block(Block from, Block to, std::int64_t rows, std::int64_t columns, s
       for (; row < height; ++row) copy_row(row);
     };
     const std::int64_t count = columns;
-    const std::int64_t from_step = from.column_step;
-    const std::int64_t to_step = to.column_step;
     if (count == 1) {
       each_row([](const std::byte* source, std::byte* target) { std::memcpy(target, source, size); });
-    } else if (from_step == size && to_step == size && stores.streamed() &&
-               count * size >= thresholds.least_streamed_row_bytes) {
+    } else if (stores.streamed() && count * size >= thresholds.least_streamed_row_bytes) {
       each_row(
           [=](const std::byte* source, std::byte* target) { stream_bytes(source, target, count * size); });
-    } else if (from_step == size && to_step == size) {
-      with_copier(count * size, each_row);
-    } else if (from_step == 0 && to_step == size) {
-      each_row([=](const std::byte* source, std::byte* target) {
-        Bits value{};
-        std::memcpy(&value, source, size);
-        std::fill_n(reinterpret_cast<Bits*>(target), count, value);
-      });
     } else {
-      each_row([=](const std::byte* source, std::byte* target) {
-        for (std::int64_t i = 0; i < count; ++i)
-          std::memcpy(target + i * to_step, source + i * from_step, size);
-      });
+      with_copier(count * size, each_row);
     }
   });
 }
@@ -112,13 +100,21 @@ Tiling::Tiling(const View& out, Views inputs, std::int64_t tile_elements) {
       if (axes_[i].extent > 2 * axes_[row_axis_].extent) row_axis_ = i;
     }
   }
+  // An operand that is contiguous along another axis would use one element of each cache line.
+  for (std::size_t i = 0; i < operands && row_axis_ == 1; ++i) {
+    const std::int64_t element = size_of(operand(i).dtype);
+    for (std::size_t axis = 2; axis < rank_ && std::abs(axes_[0].steps[i]) > element; ++axis) {
+      if (axes_[axis].steps[i] == element && axes_[axis].extent >= thresholds.shortest_vector_slice)
+        row_axis_ = axis;
+    }
+  }
   Axis& rows = axes_[row_axis_];
 
   // An operand that is transposed gets square tiles, so that each cache line is fetched once.
   std::int64_t widest = tile_elements;
   for (std::size_t i = 0; i < operands; ++i) {
     if (rows.steps[i] != 0 && std::abs(rows.steps[i]) < std::abs(axes_[0].steps[i]))
-      widest = std::min(thresholds.transposed_tile_side, tile_elements);
+      widest = std::min(std::max(thresholds.transposed_tile_side, tile_elements / rows.extent), tile_elements);
   }
   axes_[0].tile = std::min(axes_[0].extent, widest);
   rows.tile = out.size <= tile_elements ? rows.extent : tile_elements / axes_[0].tile;

@@ -7,14 +7,10 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/cpu/simd.h"
 #include "tape/core/dense_input.h"
 
 namespace tape::detail::cpu {
-
-struct Block {
-  std::byte* data;
-  std::int64_t row_step, column_step;  // in bytes
-};
 
 // How one thread writes its share of an output. One that is too large to stay in the caches is streamed past
 // them, which saves reading each line before it is overwritten.

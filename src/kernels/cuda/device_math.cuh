@@ -20,6 +20,7 @@ struct DeviceMath {
   TAPE_UNARY(abs) TAPE_UNARY(sqrt) TAPE_UNARY(exp) TAPE_UNARY(expm1) TAPE_UNARY(log) TAPE_UNARY(log1p)
   TAPE_UNARY(sin) TAPE_UNARY(cos) TAPE_UNARY(tan) TAPE_UNARY(asin) TAPE_UNARY(acos) TAPE_UNARY(atan)
   TAPE_UNARY(sinh) TAPE_UNARY(cosh) TAPE_UNARY(tanh) TAPE_UNARY(erf) TAPE_UNARY(erfc)
+  TAPE_UNARY(asinh) TAPE_UNARY(acosh) TAPE_UNARY(atanh) TAPE_UNARY(log2) TAPE_UNARY(log10)
   TAPE_UNARY(floor) TAPE_UNARY(ceil)
 #undef TAPE_UNARY
   TAPE_ANY_DEVICE static T round(T x) { return std::rint(x); }
@@ -36,6 +37,9 @@ struct DeviceMath {
     return y > 0 && round(y) == y && round(x) == x ? round(power) : power;
   }
   TAPE_ANY_DEVICE static T atan2(T y, T x) { return std::atan2(y, x); }
+  TAPE_ANY_DEVICE static T hypot(T x, T y) { return std::hypot(x, y); }
+  TAPE_ANY_DEVICE static T fmod(T x, T y) { return std::fmod(x, y); }
+  TAPE_ANY_DEVICE static T with_sign_of(T magnitude, T x) { return std::copysign(magnitude, x); }
 };
 
 template <class T>

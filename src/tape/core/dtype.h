@@ -73,9 +73,10 @@ concept HalfType = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 // Rounds to odd, so that rounding the result again to 16 bits equals rounding `value` once.
 constexpr float to_sticky_float(double value) {
   const auto rounded = static_cast<float>(value);
-  if (static_cast<double>(rounded) == value || value != value) return rounded;
-  const bool away_from_zero = (static_cast<double>(rounded) > value) == (value > 0);
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(rounded) - (away_from_zero ? 1 : 0)) | 1);
+  const auto exact = static_cast<double>(rounded);
+  const std::uint32_t away_from_zero = (value < 0 ? exact < value : exact > value) ? 1 : 0;
+  const std::uint32_t inexact = (exact < value) | (exact > value) ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(rounded) - away_from_zero) | inexact);
 }
 
 // The one definition of `cast`: floats round to nearest; integers truncate and saturate, and NaN gives 0.
@@ -93,6 +94,11 @@ constexpr To convert(From value) {
     return value != 0;
   } else if constexpr (std::floating_point<To> || (std::integral<From> && sizeof(From) <= sizeof(To))) {
     return static_cast<To>(value);
+  } else if constexpr (std::integral<From> || sizeof(To) == 1) {
+    constexpr auto least = static_cast<From>(std::numeric_limits<To>::min());
+    constexpr auto most = static_cast<From>(std::numeric_limits<To>::max());
+    const From raised = value > least ? value : least;
+    return static_cast<To>(raised < most ? raised : most);
   } else {
     using Limits = std::numeric_limits<To>;
     if (value >= static_cast<From>(Limits::max())) return Limits::max();

@@ -23,6 +23,8 @@ struct Thresholds {
   std::int64_t copy_tile_elements = 16384;
   std::int64_t transposed_tile_side = 32;
   std::int64_t shortest_unpacked_row = 32;
+  std::int64_t shortest_unrepeated_row = 256;  // one that is broadcast
+  std::int64_t converted_elements = 256;
   std::int64_t concat_band_bytes = 16384;
   std::int64_t least_concat_band_rows = 8;
   std::int64_t most_pooled_channels = 256;

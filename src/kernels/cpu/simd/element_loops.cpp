@@ -47,12 +47,12 @@ ElementLoop loop_for(DType dtype) {
   }
 }
 
-template <class From, class To>
-void convert_loop(const void* const* inputs, void* out, std::int64_t count) {
-  // Booleans are read as bytes, which vectorises.
-  const auto* from =
-      static_cast<const std::conditional_t<std::same_as<From, bool>, std::uint8_t, From>*>(inputs[0]);
-  for (std::int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(from[i]);
+// Without F16C, the conversions would outweigh what one pass saves.
+template <ElementOp op>
+ElementLoop half_loop_for([[maybe_unused]] DType dtype) {
+  if constexpr (Registers<float>::converts_halves && is_inlined(op) && traits_of(op).arity <= 2)
+    return dtype == DType::float16 ? float_loop<op, Float16> : float_loop<op, BFloat16>;
+  return nullptr;
 }
 
 }  // namespace
@@ -64,10 +64,11 @@ ElementLoop find_element_loop(ElementOp op, DType dtype) {
   return finders[static_cast<std::size_t>(op)](dtype);
 }
 
-ElementLoop find_convert_loop(DType from, DType to) {
-  return visit_dtype(from, [to]<class From>() {
-    return visit_dtype(to, []<class To>() -> ElementLoop { return convert_loop<From, To>; });
-  });
+ElementLoop find_half_loop(ElementOp op, DType dtype) {
+  static constexpr auto finders = []<std::size_t... ops>(std::index_sequence<ops...>) {
+    return std::array{half_loop_for<static_cast<ElementOp>(ops)>...};
+  }(std::make_index_sequence<element_table.size()>());
+  return finders[static_cast<std::size_t>(op)](dtype);
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

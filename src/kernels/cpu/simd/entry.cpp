@@ -1,5 +1,6 @@
 #include <Eigen/Core>
 
+#include "kernels/cpu/simd/library_math.h"
 #include "kernels/cpu/simd/loops.h"
 
 #define TAPE_JOIN_TOKENS(a, b) a##b
@@ -22,8 +23,11 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
 #else
       .eigen_version = "Eigen " TAPE_QUOTE(EIGEN_WORLD_VERSION) "." TAPE_QUOTE(EIGEN_MAJOR_VERSION),
 #endif
+      .has_libmvec = loops::LibraryMath::is_vectorised,
       .element_loop = loops::find_element_loop,
+      .half_loop = loops::find_half_loop,
       .convert_loop = loops::find_convert_loop,
+      .move_block = loops::move_block,
       .reduce_loop = loops::find_reduce_loop,
       .row_loop = loops::find_row_loop,
       .update_loop = loops::find_update_loop,

@@ -13,14 +13,20 @@ std::array<const T*, 3> typed_inputs(const void* const* inputs) {
   return {input(0), input(1), input(2)};
 }
 
+// 16-bit floats are computed in float32.
 template <ElementOp op, class T>
 [[gnu::flatten]] void float_loop(const void* const* inputs, void* out, std::int64_t count) {
-  using Math = VectorMath<T>;
+  using Math = VectorMath<std::conditional_t<HalfType<T>, float, T>>;
   const auto in = typed_inputs<op, T>(inputs);
   Math::for_each(0, count, [in, out](std::int64_t i, std::int64_t n) {
-    const auto result = FloatFunctions<Math>::template evaluate<op>(
-        Math::load(in[0] + i, n), Math::load(in[1] + i, n), Math::load(in[2] + i, n));
-    Math::store(static_cast<T*>(out) + i, result, n);
+    const auto load = [&](const T* x) {
+      const auto value = Math::load(x + i, n);
+      // A 0 in the spare lanes would send some functions down their slow path.
+      if (traits_of(op).cost != ElementTraits::Cost::heavy || n == Math::lanes) return value;
+      return Math::first_lanes(n) ? value : Math::all(value[0]);
+    };
+    Math::store(static_cast<T*>(out) + i,
+                FloatFunctions<Math>::template evaluate<op>(load(in[0]), load(in[1]), load(in[2])), n);
   });
 }
 

@@ -1,4 +1,4 @@
-// The functions that Eigen has only slowly, or not at all, on one register. `Math` is a VectorMath.
+// The functions that are too busy for a call to a library, on one register. `Math` is a VectorMath.
 #pragma once
 
 #include <array>
@@ -8,31 +8,34 @@
 #include <limits>
 #include <numbers>
 
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/library_math.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
-// In float64: an exact reduction of the argument, and then a Taylor series.
+// An exact reduction of the argument, and then a Taylor series. The sine and cosine are for float64.
 template <class Math>
 class SeriesMath {
+  using T = typename Math::Element;
   using V = typename Math::Value;
   using Mask = typename Math::Mask;
 
  public:
-  // Results below 6e-309 are 0, because subnormals are slow.
+  // Results below a quarter of the least normal number are 0, because subnormals are slow.
   static V exp(V x) {
-    const Mask vanishes = x < -709.7;
-    const auto [excess, exponent] = split_exponential(vanishes ? V{} : x > 710 ? Math::all(710) : x);
+    if (!Math::any(Math::abs(x) > largest_exponent - 2)) {
+      const auto [excess, exponent] = split_exponential(x);
+      return (1 + excess) * power_of_two(exponent);
+    }
+    const Mask vanishes = x < -largest_exponent;
+    const auto [excess, exponent] = split_exponential(vanishes ? V{} : capped(x));
     // In two factors, which are normal numbers even where the result is not.
     const Mask spare = x < 0 ? Mask{} - 8 : Mask{} + 8;
     return vanishes ? V{} : (1 + excess) * power_of_two(exponent - spare) * power_of_two(spare);
   }
   static V expm1(V x) {
-    const auto [excess, exponent] = split_exponential(x < -50   ? Math::all(-50)
-                                                      : x > 710 ? Math::all(710)
-                                                                : x);
+    const auto [excess, exponent] = split_exponential(x < -50 ? Math::all(-50) : capped(x));
     const V half_power = power_of_two(exponent - 1);
-    return Math::abs(x) < 0x1p-60 ? x : 2 * Math::multiply_add(half_power, excess, half_power - 0.5);
+    return Math::abs(x) < T(0x1p-60) ? x : 2 * Math::multiply_add(half_power, excess, half_power - T(0.5));
   }
 
   static V sin(V x) {
@@ -47,21 +50,26 @@ class SeriesMath {
   }
 
  private:
+  using Limits = std::numeric_limits<T>;
+  static constexpr T largest_exponent = Math::single ? T(88.7) : T(709.7);
   // Adding it rounds to a whole number, and leaves that in the low bits.
-  static constexpr double rounder = 0x1.8p52;
+  static constexpr T rounder = T(1.5) / Limits::epsilon();
 
-  static Mask whole_number_in(V rounded) { return reinterpret_cast<Mask>(rounded) & 0xffffffff; }
-  static V power_of_two(Mask exponent) { return reinterpret_cast<V>(((exponent + 1023) & 0x7ff) << 52); }
+  static V capped(V x) { return x > largest_exponent + T(0.3) ? Math::all(largest_exponent + T(0.3)) : x; }
+  static Mask whole_number_in(V rounded) { return reinterpret_cast<Mask>(rounded) & 0xffff; }
+  static V power_of_two(Mask exponent) {
+    return reinterpret_cast<V>((exponent + (Limits::max_exponent - 1)) << (Limits::digits - 1));
+  }
 
   // The sum of sign^i x^i / (first + step i)! for i below `terms`. Its halves do not wait for each other.
   template <int first, int step, int sign, int terms>
   static V series(V x) {
     static constexpr auto coefficients = [] {
-      std::array<double, terms> list{};
+      std::array<T, terms> list{};
       double factorial = 1;
       for (int n = 1, i = 0; i < terms; factorial *= ++n) {
         if (n != first + step * i) continue;
-        list[i] = (i % 2 == 0 ? 1 : sign) / factorial;
+        list[i] = static_cast<T>((i % 2 == 0 ? 1 : sign) / factorial);
         ++i;
       }
       return list;
@@ -78,18 +86,22 @@ class SeriesMath {
     return Math::multiply_add(odd, x, even);
   }
 
-  // exp(x) is (1 + excess) 2^exponent, whose exponent is kept modulo 2^32.
+  // exp(x) is (1 + excess) 2^exponent, whose exponent is kept modulo 2^16.
   struct Exponential {
     V excess;
     Mask exponent;
   };
   static Exponential split_exponential(V x) {
-    const V rounded = Math::multiply_add(x, Math::all(std::numbers::log2e), Math::all(rounder));
+    const V rounded = Math::multiply_add(x, Math::all(std::numbers::log2e_v<T>), Math::all(rounder));
     V rest = x;
     // ln 2, in a part whose multiples are exact and the remainder.
-    for (const double part : {0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43})
-      rest = Math::multiply_add(rounded - rounder, Math::all(-part), rest);
-    return {Math::multiply_add(rest * rest, series<2, 1, 1, 12>(rest), rest), whole_number_in(rounded)};
+    constexpr std::array<double, 2> ln2 = Math::single
+                                              ? std::array{0x1.62e4p-1, 0x1.7f7d1cf79abcap-20}
+                                              : std::array{0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
+    rest = Math::multiply_add(rounded - rounder, Math::all(T(-ln2[0])), rest);
+    rest = Math::multiply_add(rounded - rounder, Math::all(T(-ln2[1])), rest);
+    const V higher_terms = series<2, 1, 1, Math::single ? 6 : 12>(rest);
+    return {Math::multiply_add(rest * rest, higher_terms, rest), whole_number_in(rounded)};
   }
 
   static Mask is_far(V x) { return Math::abs(x) > 0x1p20; }
@@ -122,8 +134,13 @@ typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
       return Math::any(holds);
     }
   };
-  V result = Math::all(1);
+  // Each product rounds, so float32 stops sooner.
+  constexpr T too_large = sizeof(T) == 8 ? 16 : 8;
+  constexpr T rounder = T(0.75) / std::numeric_limits<T>::epsilon();  // to a multiple of a half
   Exponent rest = y < 0 ? -y : y;
+  if (!any((rest < too_large) & (rest + rounder - rounder == rest))) return LibraryMath::pow(x, y - V{});
+
+  V result = Math::all(1);
   const auto take = [&](T bit, V power) {
     const auto has = rest >= bit;
     result = has ? result * power : result;
@@ -131,20 +148,23 @@ typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
   };
   const V square = x * x;
   const V fourth = square * square;
-  // Each product rounds, so float32 stops sooner.
   if constexpr (sizeof(T) == 8) take(8, fourth * fourth);
   take(4, fourth);
   take(2, square);
   take(1, x);
   const V fraction = rest - V{};
-  if (any(rest == T(0.5))) take(T(0.5), Math::sqrt(x));
-  // In this range neither it nor its reciprocal has lost a bit.
+  if (any(rest == T(0.5))) {
+    result = rest == T(0.5) ? Math::abs(result) : result;
+    take(T(0.5), Math::sqrt(x + 0));
+  }
+  // In this range neither it nor its reciprocal has lost a bit. Other results need no such care if they come
+  // from products alone, or from one division.
   constexpr T least = std::numeric_limits<T>::min();
-  const auto done = ((rest - V{} == 0) & (Math::abs(result) >= least) & (Math::abs(result) <= 1 / least)) |
-                    ((fraction == 0) & (x == 0));
+  const auto in_range = (Math::abs(result) >= least) & (Math::abs(result) <= 1 / least);
+  const auto done = (rest - V{} == 0) & (in_range | (x == 0) | ((fraction == 0) & (y - V{} >= -1)));
   if (any(y < 0)) result = y < 0 ? 1 / result : result;
   if (!Math::any(~done)) return result;
-  return done ? result : Math::by_lane([](T a, T b) { return std::pow(a, b); }, x, y - V{});
+  return done ? result : LibraryMath::pow(x, y - V{});
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -1,0 +1,203 @@
+// One SIMD register: its loads, its stores and its exact operations.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "kernels/cpu/simd/loops.h"
+
+#if defined(__AVX2__) && defined(__F16C__) && !defined(TAPE_WIDE_REGISTERS)
+#define TAPE_CONVERTS_HALVES
+#endif
+
+namespace tape::detail::cpu::TAPE_SIMD {
+
+template <class T, int bytes = register_bytes>
+struct Register {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
+  typedef T Type __attribute__((vector_size(bytes)));
+};
+
+// T is float or double.
+template <class T>
+struct Registers {
+  using Element = T;
+  using Value = typename Register<T>::Type;
+  using V = Value;
+  using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+  using Mask = typename Register<Bits>::Type;
+  static constexpr int lanes = register_bytes / sizeof(T);
+  static constexpr bool single = sizeof(T) == 4;
+  static constexpr T infinity = std::numeric_limits<T>::infinity();
+#if defined(__AVX2__) && defined(__FMA__)
+  static constexpr bool fuses = true;
+#else
+  static constexpr bool fuses = false;
+#endif
+#ifdef TAPE_CONVERTS_HALVES
+  static constexpr bool converts_halves = true;
+#else
+  static constexpr bool converts_halves = false;  // but lane by lane
+#endif
+
+  static V all(T value) { return value - V{}; }
+  static Mask first_lanes(std::int64_t count) {
+    Mask position{};
+    for (int i = 0; i < lanes; ++i) position[i] = i;
+    return position < static_cast<Bits>(count);
+  }
+
+  static bool any(Mask mask) {
+#ifdef TAPE_WIDE_REGISTERS
+    return _mm512_test_epi64_mask(reinterpret_cast<__m512i>(mask), reinterpret_cast<__m512i>(mask)) != 0;
+#elif defined(__AVX2__)
+    return _mm256_movemask_ps(reinterpret_cast<__m256>(mask)) != 0;
+#else
+    Bits set = 0;
+    for (int i = 0; i < lanes; ++i) set |= mask[i];
+    return set != 0;
+#endif
+  }
+
+  // A short tail goes through a whole register too, so no result depends on an element's position.
+  static V load(const T* from, std::int64_t count) {
+    V x{};
+    if (count == lanes) {
+      std::memcpy(&x, from, sizeof x);
+      return x;
+    }
+#ifdef TAPE_WIDE_REGISTERS
+    return reinterpret_cast<V>(_mm512_maskz_loadu_ps((1U << (count * sizeof(T) / 4)) - 1, from));
+#elif defined(__AVX2__)
+    return reinterpret_cast<V>(_mm256_maskload_ps(reinterpret_cast<const float*>(from),
+                                                  reinterpret_cast<__m256i>(first_lanes(count))));
+#else
+    for (int i = 0; i < lanes; ++i) x[i] = i < count ? from[i] : 0;
+    return x;
+#endif
+  }
+  static void store(T* to, V x, std::int64_t count) {
+    if (count == lanes) {
+      std::memcpy(to, &x, sizeof x);
+      return;
+    }
+    for (int i = 0; i < lanes; ++i) {
+      if (i < count) to[i] = x[i];
+    }
+  }
+
+  // 16-bit floats, to and from a register of float32.
+  template <HalfType Half>
+  static V load(const Half* from, std::int64_t count) {
+    if (count < lanes) {
+      std::array<Half, lanes> padded{};
+      for (int i = 0; i < lanes; ++i) padded[i] = i < count ? from[i] : Half{};
+      return widen(padded.data());
+    }
+    return widen(from);
+  }
+  template <HalfType Half>
+  static void store(Half* to, V x, std::int64_t count) {
+    if (count == lanes) return narrow(x, to);
+    std::array<Half, lanes> padded;
+    narrow(x, padded.data());
+    for (int i = 0; i < lanes; ++i) {
+      if (i < count) to[i] = padded[i];
+    }
+  }
+
+  // Calls body(position, count) for each register's worth of [first, last).
+  template <class Body>
+  static void for_each(std::int64_t first, std::int64_t last, Body body) {
+    for (; first + lanes <= last; first += lanes) body(first, std::int64_t{lanes});
+    if (first < last) body(first, last - first);
+  }
+
+  // It rounds once only where that is fast, as `fuses` tells.
+  static V multiply_add(V a, V b, V c) {
+#ifdef TAPE_WIDE_REGISTERS
+    if constexpr (single) {
+      return _mm512_fmadd_ps(a, b, c);
+    } else {
+      return _mm512_fmadd_pd(a, b, c);
+    }
+#elif defined(__AVX2__) && defined(__FMA__)
+    if constexpr (single) {
+      return _mm256_fmadd_ps(a, b, c);
+    } else {
+      return _mm256_fmadd_pd(a, b, c);
+    }
+#else
+    return a * b + c;
+#endif
+  }
+
+  static V abs(V x) {
+    return reinterpret_cast<V>(reinterpret_cast<Mask>(x) & std::numeric_limits<Bits>::max());
+  }
+  static V with_sign_of(V magnitude, V x) {
+    return reinterpret_cast<V>(reinterpret_cast<Mask>(abs(magnitude)) |
+                               (reinterpret_cast<Mask>(x) & std::numeric_limits<Bits>::min()));
+  }
+
+  // Eigen's own starts from an estimate, and is wrong at infinity and for subnormals.
+  static V sqrt(V x) {
+#ifdef TAPE_WIDE_REGISTERS
+    if constexpr (single) {
+      return _mm512_sqrt_ps(x);
+    } else {
+      return _mm512_sqrt_pd(x);
+    }
+#elif defined(__AVX2__)
+    if constexpr (single) {
+      return _mm256_sqrt_ps(x);
+    } else {
+      return _mm256_sqrt_pd(x);
+    }
+#else
+    for (int i = 0; i < lanes; ++i) x[i] = std::sqrt(x[i]);
+    return x;
+#endif
+  }
+
+ private:
+  template <class Half>
+  static V widen(const Half* from) {
+    static_assert(single);
+#ifdef TAPE_CONVERTS_HALVES
+    const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+    if constexpr (std::same_as<Half, Float16>) return _mm256_cvtph_ps(bits);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+#else
+    std::array<float, lanes> values;
+    for (int i = 0; i < lanes; ++i) values[i] = from[i].widened();
+    return load(values.data(), lanes);
+#endif
+  }
+  template <class Half>
+  static void narrow(V x, Half* to) {
+    static_assert(single);
+#ifdef TAPE_CONVERTS_HALVES
+    auto* target = reinterpret_cast<__m128i*>(to);
+    if constexpr (std::same_as<Half, Float16>)
+      return _mm_storeu_si128(target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    using Words = typename Register<std::uint32_t>::Type;
+    const auto bits = reinterpret_cast<Words>(x);
+    const auto rounded =
+        reinterpret_cast<__m256i>((x != x ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+    _mm_storeu_si128(target,
+                     _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1)));
+#else
+    std::array<float, lanes> values;
+    store(values.data(), x, lanes);
+    for (int i = 0; i < lanes; ++i) to[i] = Half::nearest(values[i]);
+#endif
+  }
+};
+
+}  // namespace tape::detail::cpu::TAPE_SIMD
