@@ -24,12 +24,8 @@ struct Norm : ReducedAxes {
     require_float(in[0].dtype);
     return reduced(in[0]);
   }
-  // The largest magnitude is divided out, so that the squares neither overflow nor vanish.
-  Tensor evaluate(Inputs in) const {
-    const Tensor x = in.tensor(0);
-    const Tensor largest = max(abs(x), axes_of(x), true);
-    const Tensor scale = where(logical_and(largest > 0, is_finite(largest)), largest, 1);
-    return reshape(scale * sqrt(sum(square(x / scale), axes_of(x), true)), reduced(in[0]).shape);
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.reduce(Reduction::norm, in[0], axes, out);
   }
   Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   // Dividing by infinity where the norm is 0 makes every derivative 0 there.

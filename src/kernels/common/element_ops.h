@@ -214,6 +214,16 @@ TAPE_ANY_DEVICE T integer_function(T a, [[maybe_unused]] T b, [[maybe_unused]] T
   }
 }
 
+constexpr ElementOp combining_op(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::product: return ElementOp::multiply;
+    case Reduction::maximum: return ElementOp::maximum;
+    case Reduction::minimum: return ElementOp::minimum;
+    case Reduction::norm: return ElementOp::hypot;
+    default: return ElementOp::add;
+  }
+}
+
 // One step of a scatter or a reduction.
 template <ElementOp op, class T>
 TAPE_ANY_DEVICE T combine_elements(T a, T b) {
@@ -225,6 +235,8 @@ TAPE_ANY_DEVICE T combine_elements(T a, T b) {
     return op == ElementOp::add ? a + b : a - b;
   } else if constexpr (op == ElementOp::multiply) {
     return a * b;
+  } else if constexpr (op == ElementOp::hypot) {
+    return a != a || b != b ? a + b : std::hypot(a, b);
   } else {
     return op == ElementOp::maximum ? larger(a, b) : smaller(a, b);
   }

@@ -40,7 +40,8 @@ constexpr std::int64_t insertion_point(const T* row, std::int64_t width, T value
 
 constexpr double result_over_nothing(Reduction reduction, DType dtype) {
   switch (reduction) {
-    case Reduction::sum: return 0;
+    case Reduction::sum:
+    case Reduction::norm: return 0;
     case Reduction::mean: return std::numeric_limits<double>::quiet_NaN();
     case Reduction::product: return 1;
     case Reduction::maximum: return dtype == DType::boolean ? 0 : -std::numeric_limits<double>::infinity();

@@ -2,27 +2,27 @@
 
 namespace tape::detail {
 
-// A running sum of T whose error does not grow with its length.
-template <class T>
+// A running sum of T whose error does not grow with its length. `Wide` may be a vector of doubles.
+template <class T, class Wide = double>
 struct LongSum {
-  double total = 0;
+  Wide total{};
 
-  constexpr void add(double term) { total += term; }
-  constexpr double value() const { return total; }
+  constexpr void add(Wide term) { total += term; }
+  constexpr Wide value() const { return total; }
 };
 
 // There is nothing wider, so the rounding error of each addition is carried along.
-template <>
-struct LongSum<double> {
-  double total = 0, lost = 0;
+template <class Wide>
+struct LongSum<double, Wide> {
+  Wide total{}, lost{};
 
-  constexpr void add(double term) {
-    const double next = total + term;
-    const double taken = next - total;
+  constexpr void add(Wide term) {
+    const Wide next = total + term;
+    const Wide taken = next - total;
     lost += (total - (next - taken)) + (term - taken);
     total = next;
   }
-  constexpr double value() const { return lost == lost && lost != 0 ? total + lost : total; }
+  constexpr Wide value() const { return (lost < 0) | (lost > 0) ? total + lost : total; }
 };
 
 }  // namespace tape::detail

@@ -1,6 +1,7 @@
 // Add and every other elementwise op, and copies. The loops see only contiguous arrays: whatever is strided
 // or broadcast passes through small buffers that stay in the first-level cache.
 #include <algorithm>
+#include <optional>
 
 #include "kernels/common/element_ops.h"
 #include "kernels/cpu/cpu_backend.h"
@@ -22,9 +23,19 @@ struct ElementKernel {
   ElementLoop widen = nullptr;
   ElementLoop narrow = nullptr;
   std::array<bool, Tiling::most_operands - 1> wide_already{};
+  // The input that has one number for each row, if the loop reads no more of it.
+  std::size_t number = Tiling::most_operands;
+
+  std::int64_t step_of(Views inputs, std::size_t i) const { return i == number ? 0 : size_of(inputs[i]->dtype); }
 
   void operator()(InputPointers inputs, std::size_t arity, void* out, std::int64_t count) const {
     if (widen == nullptr) return loop(inputs.data(), out, count);
+    if (number < arity) {
+      float wide = 0;
+      widen(&inputs[number], &wide, 1);
+      inputs[number] = &wide;
+      return loop(inputs.data(), out, count);
+    }
     std::array<std::array<float, tile_capacity>, Tiling::most_operands - 1> wide;
     for (std::size_t i = 0; i < arity; ++i) {
       if (wide_already[i]) continue;
@@ -47,13 +58,17 @@ class TileRunner {
   TileRunner(const ElementKernel& kernel, Views inputs, const View& out)
       : kernel_(kernel), operands_(inputs.size() + 1), stores_(streams_output(inputs, out)) {
     for (std::size_t i = 0; i < operands_; ++i)
-      sizes_[i] = size_of(i == 0 ? out.dtype : inputs[i - 1]->dtype);
+      sizes_[i] = i == 0 ? size_of(out.dtype) : kernel.step_of(inputs, i - 1);
   }
 
   void run(const Tiling::Tile& tile) {
     std::array<Block, Tiling::most_operands> blocks = tile.blocks;
     bool flat = true;
     for (std::size_t i = 0; i < operands_; ++i) {
+      if (i == kernel_.number + 1) {
+        flat = flat && blocks[i].row_step == 0;
+        continue;
+      }
       const std::int64_t row_bytes = tile.columns * sizes_[i];
       const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
       const bool long_rows = tile.columns >= (blocks[i].row_step == 0 ? thresholds.shortest_unrepeated_row
@@ -128,22 +143,33 @@ class TileRunner {
   });
 }
 
-bool all_contiguous(Views inputs, const View& out) {
-  for (const View* input : inputs) {
-    if (!input->dense || input->size != out.size) return false;
+// How many elements in a row of the output see the same element of x.
+std::int64_t repeats_of(const View& x, const View& out) {
+  std::int64_t repeats = 1;
+  for (int axis = -1; -axis <= out.rank(); --axis) {
+    if (-axis <= x.rank() && x.shape[axis] != 1 && x.strides[x.rank() + axis] != 0) break;
+    repeats *= out.shape[axis];
   }
-  return out.dense;
+  return repeats;
+}
+
+bool is_one_run(const ElementKernel& kernel, Views inputs, const View& out) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const View& x = *inputs[i];
+    if (i == kernel.number ? repeats_of(x, out) != out.size : !x.dense || x.size != out.size) return false;
+  }
+  return out.dense && (kernel.widen == nullptr || kernel.number < inputs.size());
 }
 
 void run_elementwise(const ElementKernel& kernel, Views inputs, const View& out, std::int64_t cost) {
   if (out.size == 0) return;
-  if (kernel.widen != nullptr || !all_contiguous(inputs, out) || streams_output(inputs, out))
+  if (!is_one_run(kernel, inputs, out) || streams_output(inputs, out))
     return run_tiled(kernel, inputs, out, out.size * cost);
   parallel_for(out.size, out.size * cost, [&](std::int64_t first, std::int64_t last) {
     InputPointers pointers{};
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      pointers[i] = inputs[i]->data + first * size_of(inputs[i]->dtype);
-    kernel.loop(pointers.data(), out.data + first * size_of(out.dtype), last - first);
+      pointers[i] = inputs[i]->data + first * kernel.step_of(inputs, i);
+    kernel(pointers, inputs.size(), out.data + first * size_of(out.dtype), last - first);
   });
 }
 
@@ -152,23 +178,45 @@ constexpr std::int64_t cost_of(ElementOp op) {
   return traits_of(op).cost == ElementTraits::Cost::heavy ? 4 : 1;
 }
 
-void run_widened(ElementOp op, DType dtype, Views inputs, const View& out) {
+bool is_constant_along_rows(const View& x, const View& other, const View& out) {
+  const std::int64_t repeats = repeats_of(x, out);
+  if (repeats == out.size) return true;
+  // A tile's rows end with the last axis, unless every operand lets the axes merge.
+  const bool merges = other.dense && other.size == out.size && out.dense;
+  return repeats > 1 && (merges ? repeats : out.shape[-1]) >= thresholds.shortest_unpacked_row;
+}
+
+// An input that is the same along whole rows is not spread out first.
+std::optional<ElementKernel> kernel_with_number(ElementOp op, DType dtype, Views inputs, const View& out) {
+  if (inputs.size() != 2 || (inputs[0]->dense && inputs[1]->dense && inputs[0]->size == inputs[1]->size))
+    return std::nullopt;
+  for (const int i : {1, 0}) {
+    if (inputs[1 - i]->dtype != dtype || !is_constant_along_rows(*inputs[i], *inputs[1 - i], out)) continue;
+    const ElementLoop loop = simd().number_loop(op, dtype, i);
+    if (loop == nullptr) break;
+    const ElementLoop widen = is_half(inputs[i]->dtype) ? simd().convert_loop(dtype, DType::float32) : nullptr;
+    return ElementKernel{.loop = loop, .widen = widen, .number = static_cast<std::size_t>(i)};
+  }
+  return std::nullopt;
+}
+
+ElementKernel choose_kernel(ElementOp op, Views inputs, const View& out) {
+  const DType dtype = is_half(out.dtype) ? out.dtype : inputs.back()->dtype;
+  if (const auto kernel = kernel_with_number(op, dtype, inputs, out)) return *kernel;
+  if (const ElementLoop loop = host_element_loop(op, dtype)) return {loop};
   const ElementLoop direct = simd().half_loop(op, dtype);
   if (direct != nullptr && std::ranges::all_of(inputs, [=](const View* x) { return x->dtype == dtype; }))
-    return run_elementwise({direct}, inputs, out, cost_of(op));
+    return {direct};
   ElementKernel kernel{host_element_loop(op, DType::float32), simd().convert_loop(dtype, DType::float32)};
   if (out.dtype == dtype) kernel.narrow = simd().convert_loop(DType::float32, dtype);
   for (std::size_t i = 0; i < inputs.size(); ++i) kernel.wide_already[i] = inputs[i]->dtype != dtype;
-  run_elementwise(kernel, inputs, out, cost_of(op));
+  return kernel;
 }
 
 }  // namespace
 
 void CpuBackend::elementwise(ElementOp op, Views inputs, const View& out) {
-  const DType dtype = is_half(out.dtype) ? out.dtype : inputs.back()->dtype;
-  const ElementLoop loop = host_element_loop(op, dtype);
-  if (loop == nullptr) return run_widened(op, dtype, inputs, out);
-  run_elementwise({loop}, inputs, out, cost_of(op));
+  run_elementwise(choose_kernel(op, inputs, out), inputs, out, cost_of(op));
 }
 
 void CpuBackend::copy(const View& x, const View& out) {

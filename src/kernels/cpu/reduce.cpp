@@ -19,47 +19,91 @@ struct Folding {
   std::int64_t outer_stride, reduced_stride;
 };
 
-// Folds each chunk of the reduced axis into `wide`, and calls itself on the results until one chunk is left.
-void fold_chunks(Reduction reduction, const Folding& x, DType wide, std::byte* out) {
-  const std::int64_t widest_tile = thresholds.reduced_columns;
-  const std::int64_t chunk = x.inner == 1 ? thresholds.reduced_run : thresholds.reduced_rows;
-  const std::int64_t chunks = divide_up(x.reduced, chunk);
-  const std::int64_t tiles = divide_up(x.inner, widest_tile);
-  const Scratch<std::byte> partials(chunks > 1 ? x.outer * chunks * x.inner * size_of(wide) : 0);
-  std::byte* results = chunks > 1 ? partials.data() : out;
-  const ReduceLoop loop = simd().reduce_loop(reduction, x.dtype);
+DType total_dtype(DType dtype) { return is_float(dtype) ? DType::float64 : dtype; }
 
-  parallel_for(
-      x.outer * chunks * tiles, x.outer * x.reduced * x.inner, [&](std::int64_t first, std::int64_t last) {
-        std::int64_t tile = first % tiles;
-        std::int64_t part = first / tiles % chunks;
-        std::int64_t outer = first / tiles / chunks;
-        for (; first < last; ++first) {
-          const std::int64_t column = tile * widest_tile;
-          loop(
-              x.data + (outer * x.outer_stride + part * chunk * x.reduced_stride + column) * size_of(x.dtype),
-              std::min(chunk, x.reduced - part * chunk), x.reduced_stride,
-              std::min(widest_tile, x.inner - column),
-              results + ((outer * chunks + part) * x.inner + column) * size_of(wide));
-          if (++tile < tiles) continue;
-          tile = 0;
-          if (++part < chunks) continue;
-          part = 0;
-          ++outer;
-        }
-      });
-  if (chunks > 1)
-    fold_chunks(reduction, {results, wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, wide, out);
+// Where totals go, and what a mean's are divided by.
+struct Results {
+  std::byte* data;
+  DType dtype;
+  std::int64_t divisor = 1;
+};
+
+// Folds each chunk of the reduced axis, into [outer, chunks, inner].
+void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunks, const Results& out) {
+  const std::int64_t work = x.outer * x.reduced * x.inner;
+  // Narrower tiles change no bit, so they are used where the threads would have too few.
+  const std::int64_t wanted_tiles = divide_up(parallel_parts(x.inner, work), x.outer * chunks);
+  const std::int64_t line = block_alignment / size_of(x.dtype);
+  const std::int64_t even_width = divide_up(x.inner, std::max(wanted_tiles, divide_up(x.inner, thresholds.reduced_columns)));
+  const std::int64_t width = std::min({divide_up(even_width, line) * line, thresholds.reduced_columns, x.inner});
+  const std::int64_t tiles = divide_up(x.inner, width);
+  const std::int64_t most_matrices = chunks * tiles == 1 ? thresholds.reduced_columns / width : 1;
+  const std::int64_t chunk = thresholds.reduced_run;
+  const ReduceLoop loop = simd().reduce_loop(reduction, x.dtype);
+  const DType wide = total_dtype(x.dtype);
+  const ElementLoop narrow = out.dtype == wide ? nullptr : simd().convert_loop(wide, out.dtype);
+
+  parallel_for(x.outer * chunks * tiles, work, [&](std::int64_t first, std::int64_t last) {
+    std::array<double, usual_thresholds.reduced_columns> staged;
+    for (std::int64_t matrices = 0; first < last; first += matrices) {
+      const std::int64_t column = first % tiles * width;
+      const std::int64_t row = first / tiles % chunks * chunk;
+      const std::int64_t offset = first / tiles / chunks * x.outer_stride + row * x.reduced_stride + column;
+      const std::int64_t columns = std::min(width, x.inner - column);
+      matrices = std::min(most_matrices, last - first);
+      std::byte* results = out.data + (first / tiles * x.inner + column) * size_of(out.dtype);
+      void* totals = narrow != nullptr ? static_cast<void*>(staged.data()) : results;
+      loop({x.data + offset * size_of(x.dtype), std::min(chunk, x.reduced - row), x.reduced_stride, columns,
+            matrices, x.outer_stride},
+           totals);
+      const auto divisor = static_cast<double>(out.divisor);
+      for (std::int64_t i = 0; divisor != 1 && i < matrices * columns; ++i) static_cast<double*>(totals)[i] /= divisor;
+      if (narrow != nullptr) narrow(&totals, results, matrices * columns);
+    }
+  });
 }
 
-// The extents [outer, reduced, inner], if the reduced axes are neighbours.
-std::optional<Dims> grouped_extents(const Shape& shape, AxisSet axes) {
-  Dims groups = {1, 1, 1};
-  for (int axis = 0; axis < rank_of(shape); ++axis) {
-    if (axes.contains(axis) && shape[axis] > 1 && groups[2] > 1) return std::nullopt;
-    groups[axes.contains(axis) ? 1 : groups[1] > 1 ? 2 : 0] *= shape[axis];
+void fold_chunks(Reduction reduction, const Folding& x, const Results& out) {
+  const std::int64_t chunks = divide_up(x.reduced, thresholds.reduced_run);
+  if (chunks == 1) return fold_each_chunk(reduction, x, 1, out);
+  const DType wide = total_dtype(x.dtype);
+  const Scratch<std::byte> partials(x.outer * chunks * x.inner * size_of(wide));
+  fold_each_chunk(reduction, x, chunks, {partials.data(), wide});
+  fold_chunks(reduction, {partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, out);
+}
+
+// x as [outer, reduced, inner], if its elements can be read where they lie.
+std::optional<Folding> folding_in_place(const View& x, const Dims& extents) {
+  const auto [outer, reduced, inner] = std::array{extents[0], extents[1], extents[2]};
+  if (x.dense) return Folding{x.data, x.dtype, outer, reduced, inner, reduced * inner, inner};
+  const std::optional<Strides> found = reshaped_strides(x.shape, x.strides, extents);
+  if (!found) return std::nullopt;
+  const Strides& strides = *found;
+  if (strides[inner > 1 ? 2 : 1] == 1) return Folding{x.data, x.dtype, outer, reduced, inner, strides[0], strides[1]};
+  if (inner == 1 && strides[0] == 1) return Folding{x.data, x.dtype, 1, reduced, outer, 0, strides[1]};
+  if (outer == 1 && strides[1] == 1) return Folding{x.data, x.dtype, inner, reduced, 1, strides[2], 1};
+  return std::nullopt;
+}
+
+// Axes that are not neighbours are folded in turn, the last ones first.
+void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& out) {
+  Dims extents = {1, 1, 1};
+  Dims left = dims_of(x.shape);
+  bool is_final = true;
+  for (int axis = x.rank(); axis-- > 0;) {
+    const bool joins = axes.contains(axis) && extents[0] == 1;
+    is_final = is_final && (joins || !axes.contains(axis) || x.shape[axis] == 1);
+    extents[joins ? 1 : extents[1] > 1 ? 0 : 2] *= x.shape[axis];
+    if (joins) left[axis] = 1;
   }
-  return groups;
+  std::optional<Folding> folding = folding_in_place(x, extents);
+  const Tensor copied = folding ? Tensor() : copy_of(x, x.dtype);
+  if (!folding) folding = folding_in_place(impl_of(copied), extents);
+  if (is_final) return fold_chunks(reduction, *folding, out);
+  const DType wide = total_dtype(x.dtype);
+  const Scratch<std::byte> partials(extents[0] * extents[2] * size_of(wide));
+  fold_chunks(reduction, *folding, {partials.data(), wide});
+  fold_axes(reduction, View({left, wide}, partials.data()), axes, out);
 }
 
 }  // namespace
@@ -69,29 +113,7 @@ void CpuBackend::reduce(Reduction reduction, const View& x, AxisSet axes, const 
     double result = result_over_nothing(reduction, x.dtype);
     return copy(View({{}, DType::float64}, &result), out);
   }
-  const std::optional<Dims> groups = grouped_extents(x.shape, axes);
-  const Dims extents = groups ? *groups : Dims{out.size, x.size / out.size, 1};
-  Folding folding{x.data, x.dtype, extents[0], extents[1], extents[2], extents[1] * extents[2], extents[2]};
-
-  Tensor copied;
-  if (!groups || !x.dense) {
-    const auto strides = groups ? reshaped_strides(x.shape, x.strides, extents) : std::nullopt;
-    if (strides && (*strides)[folding.inner > 1 ? 2 : 1] == 1) {
-      folding.outer_stride = (*strides)[0];
-      folding.reduced_stride = (*strides)[1];
-    } else {
-      copied = copy_of(groups ? x : x.permuted(moved_to_end(axes, x.rank())), folding.dtype);
-      folding.data = impl_of(copied).data;
-    }
-  }
-
-  if (!is_float(x.dtype)) return fold_chunks(reduction, folding, x.dtype, out.data);
-  const Scratch<double> wide(out.size);
-  fold_chunks(reduction, folding, DType::float64, reinterpret_cast<std::byte*>(wide.data()));
-  if (reduction == Reduction::mean) {
-    for (std::int64_t i = 0; i < out.size; ++i) wide[i] /= static_cast<double>(folding.reduced);
-  }
-  copy(View(out.with(DType::float64), wide.data()), out);
+  fold_axes(reduction, x, axes, {out.data, out.dtype, reduction == Reduction::mean ? x.size / out.size : 1});
 }
 
 }  // namespace tape::detail::cpu

@@ -7,31 +7,52 @@ namespace tape::detail::cpu {
 namespace {
 
 template <class T>
-void scan_row(Scan scan, const T* a, const T* b, T* out, std::int64_t width) {
-  if constexpr (std::integral<T>) {
-    std::uint64_t total = scan == Scan::sum ? 0 : 1;
-    for (std::int64_t i = 0; i < width; ++i) {
-      total = scan == Scan::sum ? total + a[i] : total * a[i];
-      out[i] = static_cast<T>(total);
+void scan_integers(Scan scan, const T* a, T* out, std::int64_t width) {
+  std::uint64_t total = scan == Scan::sum ? 0 : 1;
+  for (std::int64_t i = 0; i < width; ++i) {
+    total = scan == Scan::sum ? total + a[i] : total * a[i];
+    out[i] = static_cast<T>(total);
+  }
+}
+
+// Each step waits for the one before it, so two rows share a register. The second is `gap` after the first.
+template <Scan scan, class T>
+class TwoScans {
+ public:
+  void step(const T* a, const T* b, T* out, std::int64_t gap) {
+    const Pair x = {convert<double>(a[0]), convert<double>(a[gap])};
+    if constexpr (scan == Scan::sum) {
+      sum_.add(x);
+      total_ = sum_.value();
+    } else if constexpr (scan == Scan::product) {
+      total_ *= x;
+    } else {
+      // It carries gradients, for which zero stays zero.
+      total_ = ((total_ == 0) | (x == 0) ? Pair{} : total_ * x) + Pair{convert<double>(b[0]), convert<double>(b[gap])};
     }
-  } else if (scan == Scan::sum) {
-    LongSum<T> total;
-    for (std::int64_t i = 0; i < width; ++i) {
-      total.add(convert<double>(a[i]));
-      out[i] = convert<T>(total.value());
+    out[0] = convert<T>(static_cast<double>(total_[0]));
+    out[gap] = convert<T>(static_cast<double>(total_[1]));
+  }
+
+ private:
+  using Pair = double __attribute__((vector_size(16)));
+  LongSum<T, Pair> sum_;
+  Pair total_ = Pair{} + (scan == Scan::product ? 1 : 0);
+};
+
+template <Scan scan, class T>
+void scan_floats(const T* a, const T* b, T* out, std::int64_t rows, std::int64_t width) {
+  std::int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) {
+    TwoScans<scan, T> upper, lower;
+    for (std::int64_t i = row * width, j = i + 2 * width; i < (row + 1) * width; ++i, ++j) {
+      upper.step(a + i, b + i, out + i, width);
+      lower.step(a + j, b + j, out + j, width);
     }
-  } else {
-    double total = scan == Scan::product ? 1 : 0;
-    for (std::int64_t i = 0; i < width; ++i) {
-      const auto factor = convert<double>(a[i]);
-      if (scan == Scan::product) {
-        total *= factor;
-      } else {
-        // It carries gradients, for which zero stays zero.
-        total = (total == 0 || factor == 0 ? 0 : total * factor) + convert<double>(b[i]);
-      }
-      out[i] = convert<T>(total);
-    }
+  }
+  for (; row < rows; ++row) {
+    TwoScans<scan, T> twice;
+    for (std::int64_t i = row * width; i < (row + 1) * width; ++i) twice.step(a + i, b + i, out + i, 0);
   }
 }
 
@@ -44,8 +65,15 @@ void CpuBackend::scan(Scan scan, Views inputs, const View& out) {
   const std::int64_t width = out.shape[-1];
   visit_dtype(out.dtype, [&]<class T>() {
     parallel_for(out.size / width, out.size * 4, [&](std::int64_t first, std::int64_t last) {
-      for (std::int64_t at = first * width; at < last * width; at += width) {
-        scan_row(scan, a->as<T>() + at, b->as<T>() + at, out.as<T>() + at, width);
+      if constexpr (std::integral<T>) {
+        for (std::int64_t at = first * width; at < last * width; at += width)
+          scan_integers(scan, a->as<T>() + at, out.as<T>() + at, width);
+      } else {
+        const auto loop = scan == Scan::sum       ? scan_floats<Scan::sum, T>
+                          : scan == Scan::product ? scan_floats<Scan::product, T>
+                                                  : scan_floats<Scan::recurrence, T>;
+        const std::int64_t at = first * width;
+        loop(a->as<T>() + at, b->as<T>() + at, out.as<T>() + at, last - first, width);
       }
     });
   });

@@ -15,9 +15,14 @@ struct Block {
   std::int64_t row_step, column_step;  // in bytes
 };
 
-// Folds `rows` rows into `columns` results. Floats are accumulated, and written, as double.
-using ReduceLoop = void (*)(const void* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
-                            void* out);
+// Matrices whose rows are folded into one. Strides count elements.
+struct Folded {
+  const void* data;
+  std::int64_t rows, row_stride, columns;
+  std::int64_t matrices = 1, matrix_stride = 0;
+};
+// The results of floats are written as double. Their bits depend only on the values of their own column.
+using ReduceLoop = void (*)(const Folded& x, void* out);
 
 struct RowArguments {
   std::array<const void*, 3> inputs;
@@ -99,6 +104,8 @@ struct SimdKernels {
   bool has_libmvec;
   ElementLoop (*element_loop)(ElementOp op, DType dtype);
   ElementLoop (*half_loop)(ElementOp op, DType dtype);  // for operands that all have 16 bits
+  // That one of the two inputs is one number, which is a float32 beside 16-bit floats.
+  ElementLoop (*number_loop)(ElementOp op, DType dtype, int input);
   ElementLoop (*convert_loop)(DType from, DType to);
   void (*move_block)(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);

@@ -6,45 +6,6 @@
 #include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
-namespace {
-
-ElementOp combining_op(Reduction reduction) {
-  switch (reduction) {
-    case Reduction::product: return ElementOp::multiply;
-    case Reduction::maximum: return ElementOp::maximum;
-    case Reduction::minimum: return ElementOp::minimum;
-    default: return ElementOp::add;
-  }
-}
-
-// For rows as short as a point's coordinates, where a call for each would cost more than its sum.
-template <class T, std::int64_t width>
-void sum_short_rows(const T* x, std::int64_t rows, bool across, double* out) {
-  if (across) {
-    for (std::int64_t row = 0; row < rows; ++row) {
-      double sum = x[row * width];
-      for (std::int64_t j = 1; j < width; ++j) sum += x[row * width + j];
-      out[row] = sum;
-    }
-    return;
-  }
-  std::array<double, width> sums;
-  std::copy_n(x, width, sums.begin());
-  for (std::int64_t row = 1; row < rows; ++row) {
-    for (std::int64_t j = 0; j < width; ++j) sums[j] += x[row * width + j];
-  }
-  std::ranges::copy(sums, out);
-}
-
-template <class T>
-void sum_short_rows(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool across,
-                    double* out) {
-  static constexpr std::array by_width = {sum_short_rows<T, 1>, sum_short_rows<T, 2>, sum_short_rows<T, 3>,
-                                          sum_short_rows<T, 4>};
-  by_width[columns - 1](reinterpret_cast<const T*>(tile), rows, across, out);
-}
-
-}  // namespace
 
 TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t terms, const LoopTiles& tiles)
     : size_(total.to.view.size),
@@ -61,15 +22,8 @@ TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t ter
       narrow_(simd().convert_loop(DType::float64, total.to.view.dtype)) {}
 
 void TileTotal::fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const {
-  if (across_ && (down_ || rows == 1)) return reduce_(tile, rows * columns, 1, 1, out);
-  if (!across_ && (!down_ || rows == 1)) return reduce_(tile, 1, 0, rows * columns, out);
-  if (columns <= 4 && combining_op(reduction_) == ElementOp::add && !is_half(dtype_)) {
-    return dtype_ == DType::float32 ? sum_short_rows<float>(tile, rows, columns, across_, out)
-                                    : sum_short_rows<double>(tile, rows, columns, across_, out);
-  }
-  if (!across_) return reduce_(tile, rows, columns, columns, out);
-  for (std::int64_t row = 0; row < rows; ++row)
-    reduce_(tile + row * columns * size_of(dtype_), columns, 1, 1, out + row);
+  if (across_) return reduce_(down_ ? Folded{tile, rows * columns, 1, 1} : Folded{tile, columns, 1, 1, rows, columns}, out);
+  reduce_(down_ ? Folded{tile, rows, columns, columns} : Folded{tile, 1, 0, rows * columns}, out);
 }
 
 void TileTotal::add(const std::byte* tile, std::int64_t rows, std::int64_t columns, bool is_first,

@@ -35,15 +35,6 @@ struct ReducePlan {
   std::byte* out = nullptr;  // [results, parts]
 };
 
-constexpr ElementOp fold_of(Reduction reduction) {
-  switch (reduction) {
-    case Reduction::product: return ElementOp::multiply;
-    case Reduction::maximum: return ElementOp::maximum;
-    case Reduction::minimum: return ElementOp::minimum;
-    default: return ElementOp::add;
-  }
-}
-
 template <ElementOp op, class Wide>
 constexpr Wide fold_identity() {
   using Limits = std::numeric_limits<Wide>;
@@ -100,8 +91,9 @@ __global__ void reduce_kernel(const __grid_constant__ ReducePlan plan) {
     const std::int64_t first = part * plan.part_items;
     const Share items{first + member, active ? std::min(first + plan.part_items, plan.items) : 0, plan.team};
     const std::byte* x = plan.x.data + (active ? plan.x.results(result)[0] : 0);
-    select_case<Reduction::mean, Reduction::minimum>(plan.reduction, [&]<Reduction reduction>() {
-      constexpr ElementOp op = fold_of(reduction);
+    constexpr Reduction last = std::integral<Total<T>> ? Reduction::minimum : Reduction::norm;
+    select_case<Reduction::mean, last>(plan.reduction, [&]<Reduction reduction>() {
+      constexpr ElementOp op = combining_op(reduction);
       totals[thread] = fold_items<op, T>(plan, x, items);
       for (int half = plan.team / 2; half > 0; half /= 2) {
         __syncthreads();

@@ -44,7 +44,8 @@ struct Indexing {
 // Thresholds::longest_plain_segment updates, and keeps a LongSum for the others.
 enum class Combine : std::uint8_t { update, sum, add, subtract, minimum, maximum };
 
-enum class Reduction : std::uint8_t { sum, mean, product, maximum, minimum };
+// `norm` is the root of the sum of squares, for floats. No square overflows or vanishes on the way.
+enum class Reduction : std::uint8_t { sum, mean, product, maximum, minimum, norm };
 
 // A recurrence is y[i] = a[i] * y[i - 1] + b[i], with y[0] = b[0].
 enum class Scan : std::uint8_t { sum, product, recurrence };

@@ -31,8 +31,10 @@ struct Thresholds {
 
   // The trees of reductions. The first two are at least 2.
   std::int64_t reduced_run = 2048;
-  std::int64_t reduced_rows = 128;
+  std::int64_t reduced_rows = 128;  // in a compiled loop
   std::int64_t reduced_columns = 512;
+  // Softmax and normalisation give a row up to this width one lane of a register.
+  std::int64_t widest_crossed_row = 40;
 
   std::int64_t shortest_vector_slice = 8;
   std::int64_t scatter_batch = 512;

@@ -55,20 +55,38 @@ ElementLoop half_loop_for([[maybe_unused]] DType dtype) {
   return nullptr;
 }
 
+template <ElementOp op>
+ElementLoop number_loop_for([[maybe_unused]] DType dtype, [[maybe_unused]] int input) {
+  using enum ElementOp;
+  if constexpr (op == add || op == subtract || op == multiply || op == divide || op == chain ||
+                op == chain_divide || op == maximum || op == minimum) {
+    return visit_dtype(dtype, [=]<class T>() -> ElementLoop {
+      if constexpr (std::floating_point<T> || (HalfType<T> && Registers<float>::converts_halves))
+        return input == 0 ? number_loop<op, T, 0> : number_loop<op, T, 1>;
+      return nullptr;
+    });
+  }
+  return nullptr;
+}
+
+struct LoopFinders {
+  ElementLoop (*plain)(DType dtype);
+  ElementLoop (*half)(DType dtype);
+  ElementLoop (*number)(DType dtype, int input);
+};
+
+const LoopFinders& finders_of(ElementOp op) {
+  static constexpr auto finders = []<std::size_t... ops>(std::index_sequence<ops...>) {
+    return std::array{LoopFinders{loop_for<static_cast<ElementOp>(ops)>, half_loop_for<static_cast<ElementOp>(ops)>,
+                                  number_loop_for<static_cast<ElementOp>(ops)>}...};
+  }(std::make_index_sequence<element_table.size()>());
+  return finders[static_cast<std::size_t>(op)];
+}
+
 }  // namespace
 
-ElementLoop find_element_loop(ElementOp op, DType dtype) {
-  static constexpr auto finders = []<std::size_t... ops>(std::index_sequence<ops...>) {
-    return std::array{loop_for<static_cast<ElementOp>(ops)>...};
-  }(std::make_index_sequence<element_table.size()>());
-  return finders[static_cast<std::size_t>(op)](dtype);
-}
-
-ElementLoop find_half_loop(ElementOp op, DType dtype) {
-  static constexpr auto finders = []<std::size_t... ops>(std::index_sequence<ops...>) {
-    return std::array{half_loop_for<static_cast<ElementOp>(ops)>...};
-  }(std::make_index_sequence<element_table.size()>());
-  return finders[static_cast<std::size_t>(op)](dtype);
-}
+ElementLoop find_element_loop(ElementOp op, DType dtype) { return finders_of(op).plain(dtype); }
+ElementLoop find_half_loop(ElementOp op, DType dtype) { return finders_of(op).half(dtype); }
+ElementLoop find_number_loop(ElementOp op, DType dtype, int input) { return finders_of(op).number(dtype, input); }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

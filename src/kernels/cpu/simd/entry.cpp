@@ -26,6 +26,7 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .has_libmvec = loops::LibraryMath::is_vectorised,
       .element_loop = loops::find_element_loop,
       .half_loop = loops::find_half_loop,
+      .number_loop = loops::find_number_loop,
       .convert_loop = loops::find_convert_loop,
       .move_block = loops::move_block,
       .reduce_loop = loops::find_reduce_loop,

@@ -30,4 +30,24 @@ template <ElementOp op, class T>
   });
 }
 
+// The same for an op of two inputs, of which `input` is one number, of the type that is computed in.
+template <ElementOp op, class T, int input>
+[[gnu::flatten]] void number_loop(const void* const* inputs, void* out, std::int64_t count) {
+  using Wide = std::conditional_t<HalfType<T>, float, T>;
+  using Math = VectorMath<Wide>;
+  const auto number = Math::all(*static_cast<const Wide*>(inputs[input]));
+  const auto result = [number, x = static_cast<const T*>(inputs[1 - input])](std::int64_t i, std::int64_t n) {
+    const auto value = Math::load(x + i, n);
+    return FloatFunctions<Math>::template evaluate<op>(input == 0 ? number : value, input == 0 ? value : number,
+                                                       value);
+  };
+  T* to = static_cast<T*>(out);
+  if (count < Math::lanes) return Math::store(to, result(0, count), count);
+  // The last register overlaps the one before it. It is computed first, since `out` may be the input.
+  const auto last = result(count - Math::lanes, Math::lanes);
+  for (std::int64_t i = 0; i < count - Math::lanes; i += Math::lanes)
+    Math::store(to + i, result(i, Math::lanes), Math::lanes);
+  Math::store(to + count - Math::lanes, last, Math::lanes);
+}
+
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -20,6 +20,7 @@ inline constexpr int register_bytes = 16;
 ElementLoop find_element_loop(ElementOp op, DType dtype);
 ElementLoop find_wide_element_loop(ElementOp op, DType dtype);
 ElementLoop find_half_loop(ElementOp op, DType dtype);
+ElementLoop find_number_loop(ElementOp op, DType dtype, int input);
 ElementLoop find_convert_loop(DType from, DType to);
 void move_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
 ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);

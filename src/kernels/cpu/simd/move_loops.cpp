@@ -11,7 +11,7 @@ template <class Bits>
 class Mover {
  public:
   static void move(Block from, Block to, std::int64_t rows, std::int64_t columns) {
-    if (to.column_step != size && to.row_step == size) {
+    if (columns == 1 || (to.column_step != size && to.row_step == size && rows > 1)) {
       std::swap(from.row_step, from.column_step);
       std::swap(to.row_step, to.column_step);
       std::swap(rows, columns);
@@ -35,6 +35,7 @@ class Mover {
         for (std::int64_t i = 0; i < columns; ++i) target[i] = source[i * step];
       }
     };
+    if (from.column_step == size) return takes_every.template operator()<1>();
     if (columns >= lanes && from.column_step == -size) return takes_every.template operator()<-1>();
     if (columns >= lanes && with_small_constant(from.column_step / size, takes_every)) return;
     if (from.row_step == size && rows >= side && columns >= side) return transpose(from, to, rows, columns);

@@ -1,61 +1,226 @@
+// Floats are folded in one tree, however they lie: row i joins strand i % 16, the strands meet in halves, and
+// the rows after the last whole 16 follow in turn. That vectorises both along a row and across columns.
 #include <algorithm>
 
 #include "kernels/common/element_ops.h"
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/registers.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
-template <ElementOp op, class T, class Wide>
-void fold_rows(const T* x, std::int64_t rows, std::int64_t row_stride, std::int64_t columns,
-               Wide* __restrict totals) {
-  for (std::int64_t column = 0; column < columns; ++column) totals[column] = convert<Wide>(x[column]);
-  std::int64_t row = 1;
-  // Four rows for each visit to the totals, in the same order.
-  constexpr bool is_common = op == ElementOp::add && std::floating_point<T>;
-  for (; is_common && row + 4 <= rows; row += 4, x += 4 * row_stride) {
-    for (std::int64_t column = 0; column < columns; ++column) {
-      Wide total = totals[column];
-      for (std::int64_t i = 1; i <= 4; ++i)
-        total = combine_elements<op, Wide>(total, convert<Wide>(x[i * row_stride + column]));
-      totals[column] = total;
+template <Reduction reduction, class T>
+class FloatFolder {
+ public:
+  static void fold(const Folded& x, void* results) {
+    const auto* data = static_cast<const T*>(x.data);
+    auto* out = static_cast<double*>(results);
+    const bool has_runs = x.columns == 1 && x.row_stride == 1;
+    if (has_runs && (x.rows >= strands || x.matrices < pack)) {
+      fold_runs(x, out);
+    } else if (has_runs) {
+      fold_short_runs(x, out);
+    } else {
+      for (std::int64_t i = 0; i < x.matrices; ++i)
+        fold_columns(data + i * x.matrix_stride, x.rows, x.row_stride, x.columns, out + i * x.columns);
+    }
+    if constexpr (reduction == Reduction::norm) take_roots(x, out);
+  }
+
+ private:
+  static constexpr bool picks = reduction == Reduction::maximum || reduction == Reduction::minimum;
+  using Narrow = std::conditional_t<std::same_as<T, double>, double, float>;
+  using Total = std::conditional_t<picks, Narrow, double>;
+  using Math = Registers<Total>;
+  using V = typename Math::Value;
+  static constexpr int strands = 16;
+  // What one load gives: a register of T, in one or two of Total.
+  static constexpr int pack = Registers<Narrow>::lanes;
+  static constexpr int parts = pack / Math::lanes;
+  // Totals are padded to whole packs.
+  static constexpr std::int64_t capacity = usual_thresholds.reduced_columns;
+
+  template <class Value>
+  static Value term(Value x) {
+    return reduction == Reduction::norm ? x * x : x;
+  }
+  // A tie keeps the total. A NaN sets all its bits, and so stays.
+  static V combine(V total, V x) {
+    if constexpr (picks) {
+      const V best = (reduction == Reduction::maximum ? x > total : x < total) ? x : total;
+      return reinterpret_cast<V>(reinterpret_cast<typename Math::Mask>(best) | (x != x));
+    } else {
+      return reduction == Reduction::product ? total * x : total + x;
     }
   }
-  for (; row < rows; ++row) {
-    x += row_stride;
-    for (std::int64_t column = 0; column < columns; ++column)
-      totals[column] = combine_elements<op, Wide>(totals[column], convert<Wide>(x[column]));
+  static Total combine(Total total, Total x) {
+    if constexpr (picks) return combine(Math::all(total), Math::all(x))[0];
+    return reduction == Reduction::product ? total * x : total + x;
   }
-}
+  static double result_of(Total total) {
+    return picks && total != total ? std::numeric_limits<double>::quiet_NaN() : total;
+  }
 
-// A contiguous run is folded as a matrix of a fixed width, which vectorises in the same order everywhere.
-template <ElementOp op, class T, class Wide>
-Wide fold_run(const T* x, std::int64_t count) {
-  constexpr std::int64_t width = 16;
-  Wide total = convert<Wide>(x[0]);
-  std::int64_t done = 1;
-  if (count >= width) {
-    std::array<Wide, width> totals;
-    fold_rows<op>(x, count / width, width, width, totals.data());
-    for (std::int64_t half = width / 2; half > 0; half /= 2) {
-      for (std::int64_t i = 0; i < half; ++i) totals[i] = combine_elements<op>(totals[i], totals[i + half]);
+  // Calls body(part, terms) for each register of a pack.
+  template <class Body>
+  static void with_terms(const T* x, std::int64_t count, const Body& body) {
+    const auto values = Registers<Narrow>::load(x, count);
+    if constexpr (parts == 1) {
+      body(0, term(values));
+    } else {
+      const auto [low, high] = Registers<float>::as_doubles(values);
+      body(0, term(low));
+      body(1, term(high));
     }
-    total = totals[0];
-    done = count / width * width;
   }
-  for (; done < count; ++done) total = combine_elements<op, Wide>(total, convert<Wide>(x[done]));
-  return total;
-}
 
+  [[gnu::flatten, gnu::noinline]] static void fold_runs(const Folded& runs, double* out) {
+    constexpr int registers = strands / Math::lanes;
+    const std::int64_t count = runs.rows;
+    for (std::int64_t run = 0; run < runs.matrices; ++run) {
+      const T* x = static_cast<const T*>(runs.data) + run * runs.matrix_stride;
+      Total total = term(convert<Total>(x[0]));
+      std::int64_t done = 1;
+      if (count >= strands) {
+        V totals[registers];
+        const auto each_register = [&](const T* row, const auto& body) {
+#pragma GCC unroll 8
+          for (int i = 0; i < strands / pack; ++i)
+            with_terms(row + i * pack, pack, [&](int part, V terms) { body(totals[i * parts + part], terms); });
+        };
+        each_register(x, [](V& own, V terms) { own = terms; });
+        for (done = strands; done + strands <= count; done += strands)
+          each_register(x + done, [](V& own, V terms) { own = combine(own, terms); });
+#pragma GCC unroll 4
+        for (int half = registers / 2; half > 0; half /= 2) {
+#pragma GCC unroll 4
+          for (int i = 0; i < half; ++i) totals[i] = combine(totals[i], totals[i + half]);
+        }
+        total = Math::fold_lanes(totals[0], [](V a, V b) { return combine(a, b); });
+      }
+      for (; done < count; ++done) total = combine(total, term(convert<Total>(x[done])));
+      out[run] = result_of(total);
+    }
+  }
+
+  // They are transposed, so that a register holds one element of several runs.
+  static void fold_short_runs(const Folded& runs, double* out) {
+    constexpr std::int64_t most = 120;
+    constexpr std::int64_t size = sizeof(T);
+    std::array<T, most*(strands - 1)> crossed;
+    for (std::int64_t first = 0; first < runs.matrices; first += most) {
+      const std::int64_t count = std::min(most, runs.matrices - first);
+      auto* from = static_cast<std::byte*>(const_cast<void*>(runs.data)) + first * runs.matrix_stride * size;
+      move_block({from, size, runs.matrix_stride * size},
+                 {reinterpret_cast<std::byte*>(crossed.data()), most * size, size}, runs.rows, count, size);
+      fold_columns(crossed.data(), runs.rows, most, count, out + first);
+    }
+  }
+
+  // Takes rows in their order, several for each visit to the totals.
+  [[gnu::flatten, gnu::noinline]] static void fold_rows(const T* x, std::int64_t rows, std::int64_t stride,
+                                                        std::int64_t columns, bool starts, Total* totals) {
+    constexpr std::int64_t most_rows = 8;
+    for (; rows > 0; rows -= most_rows, x += most_rows * stride, starts = false) {
+      const std::int64_t count = std::min(rows, most_rows);
+      Registers<Narrow>::for_each(0, columns, [&](std::int64_t column, std::int64_t n) {
+        V own[parts];
+        if (starts) {
+          with_terms(x + column, n, [&](int part, V terms) { own[part] = terms; });
+        } else {
+          for (int part = 0; part < parts; ++part)
+            own[part] = Math::load(totals + column + part * Math::lanes, Math::lanes);
+        }
+        for (std::int64_t row = starts ? 1 : 0; row < count; ++row)
+          with_terms(x + row * stride + column, n, [&](int part, V terms) { own[part] = combine(own[part], terms); });
+        for (int part = 0; part < parts; ++part)
+          Math::store(totals + column + part * Math::lanes, own[part], Math::lanes);
+      });
+    }
+  }
+
+  static void join(Total* totals, const Total* others, std::int64_t count) {
+    Math::for_each(0, count, [=](std::int64_t i, std::int64_t n) {
+      Math::store(totals + i, combine(Math::load(totals + i, n), Math::load(others + i, n)), n);
+    });
+  }
+
+  // The strands that begin at x and at every `step`th row after it.
+  static void fold_strands(const T* x, std::int64_t length, std::int64_t stride, std::int64_t columns, int step,
+                           Total* totals) {
+    if (step == strands) return fold_rows(x, length, strands * stride, columns, true, totals);
+    std::array<Total, capacity> others;
+    fold_strands(x, length, stride, columns, 2 * step, totals);
+    fold_strands(x + step * stride, length, stride, columns, 2 * step, others.data());
+    join(totals, others.data(), divide_up(columns, pack) * pack);
+  }
+
+  static void fold_columns(const T* x, std::int64_t rows, std::int64_t stride, std::int64_t columns,
+                           double* out) {
+    const std::int64_t length = rows / strands;
+    const std::int64_t widest = thresholds.reduced_columns;
+    std::array<Total, capacity> totals;
+    for (std::int64_t first = 0; first < columns; first += widest) {
+      const std::int64_t count = std::min(widest, columns - first);
+      if (length > 0 && stride == columns && strands * columns <= widest) {
+        // All the strands side by side are one row of a wider matrix.
+        fold_rows(x, length, strands * columns, strands * columns, true, totals.data());
+        for (int half = strands / 2; half > 0; half /= 2)
+          join(totals.data(), totals.data() + half * columns, half * columns);
+      } else if (length > 0) {
+        fold_strands(x + first, length, stride, count, 1, totals.data());
+      }
+      fold_rows(x + length * strands * stride + first, rows % strands, stride, count, length == 0, totals.data());
+      for (std::int64_t i = 0; i < count; ++i) out[first + i] = result_of(totals[i]);
+    }
+  }
+
+  // Only the squares of float64 can leave its range. Those are summed again, on another scale.
+  static void take_roots(const Folded& x, double* out) {
+    for (std::int64_t i = 0; i < x.matrices * x.columns; ++i) {
+      double scale = 1;
+      if (std::same_as<T, double> && (out[i] < 0x1p-900 || out[i] == Math::infinity)) {
+        const T* terms = static_cast<const T*>(x.data) + i / x.columns * x.matrix_stride + i % x.columns;
+        scale = out[i] < 1 ? 0x1p600 : 0x1p-600;
+        out[i] = 0;
+        for (std::int64_t row = 0; row < x.rows; ++row)
+          out[i] += term(convert<double>(terms[row * x.row_stride]) * scale);
+      }
+      out[i] = std::sqrt(out[i]) / scale;
+    }
+  }
+};
+
+// The order makes no difference, so the compiler chooses it.
 template <ElementOp op, class T>
-[[gnu::flatten]] void reduce_loop(const void* x, std::int64_t rows, std::int64_t row_stride,
-                                  std::int64_t columns, void* out) {
-  using Wide = std::conditional_t<std::integral<T>, T, double>;
-  if (columns == 1 && row_stride == 1) {
-    *static_cast<Wide*>(out) = fold_run<op, T, Wide>(static_cast<const T*>(x), rows);
-  } else {
-    fold_rows<op>(static_cast<const T*>(x), rows, row_stride, columns, static_cast<Wide*>(out));
+void fold_integers(const Folded& x, void* results) {
+  const std::int64_t rows = x.rows;
+  const std::int64_t columns = x.columns;
+  for (std::int64_t i = 0; i < x.matrices; ++i) {
+    const T* __restrict terms = static_cast<const T*>(x.data) + i * x.matrix_stride;
+    T* __restrict totals = static_cast<T*>(results) + i * columns;
+    if (columns == 1 && x.row_stride == 1) {
+      T total = terms[0];
+      for (std::int64_t row = 1; row < rows; ++row) total = combine_elements<op>(total, terms[row]);
+      *totals = total;
+      continue;
+    }
+    std::copy_n(terms, columns, totals);
+    for (std::int64_t row = 1; row < rows; ++row) {
+      terms += x.row_stride;
+      for (std::int64_t j = 0; j < columns; ++j) totals[j] = combine_elements<op>(totals[j], terms[j]);
+    }
   }
+}
+
+template <Reduction reduction, class T>
+ReduceLoop reduce_loop() {
+  if constexpr (!std::integral<T>) {
+    return FloatFolder<reduction, T>::fold;
+  } else if constexpr (reduction != Reduction::norm) {
+    return fold_integers<combining_op(reduction), T>;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -65,10 +230,11 @@ ReduceLoop find_reduce_loop(Reduction reduction, DType dtype) {
     using T = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;
     switch (reduction) {
       case Reduction::sum:
-      case Reduction::mean: return reduce_loop<ElementOp::add, T>;
-      case Reduction::product: return reduce_loop<ElementOp::multiply, T>;
-      case Reduction::maximum: return reduce_loop<ElementOp::maximum, T>;
-      case Reduction::minimum: return reduce_loop<ElementOp::minimum, T>;
+      case Reduction::mean: return reduce_loop<Reduction::sum, T>();
+      case Reduction::product: return reduce_loop<Reduction::product, T>();
+      case Reduction::maximum: return reduce_loop<Reduction::maximum, T>();
+      case Reduction::minimum: return reduce_loop<Reduction::minimum, T>();
+      case Reduction::norm: return reduce_loop<Reduction::norm, T>();
     }
     return nullptr;
   });

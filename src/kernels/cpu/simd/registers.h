@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -111,11 +112,40 @@ struct Registers {
     }
   }
 
+  // A register of float32, as two of float64.
+  static auto as_doubles(V x) {
+    static_assert(single);
+    using Doubles = typename Register<double>::Type;
+    struct {
+      Doubles low, high;
+    } halves;
+#if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
+    halves.low = _mm256_cvtps_pd(_mm256_castps256_ps128(x));
+    halves.high = _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1));
+#else
+    const auto both = __builtin_convertvector(x, typename Register<double, 2 * register_bytes>::Type);
+    std::memcpy(&halves, &both, sizeof halves);
+#endif
+    return halves;
+  }
+
   // Calls body(position, count) for each register's worth of [first, last).
   template <class Body>
   static void for_each(std::int64_t first, std::int64_t last, Body body) {
     for (; first + lanes <= last; first += lanes) body(first, std::int64_t{lanes});
     if (first < last) body(first, last - first);
+  }
+
+  // Folds the lanes in halves, so that lane i meets lane i + lanes / 2 first.
+  template <class Combine>
+  static T fold_lanes(V x, Combine combine) {
+    [&]<int... i>(std::integer_sequence<int, i...>) {
+      if constexpr (lanes >= 16) x = combine(x, __builtin_shufflevector(x, x, (i ^ 8)...));
+      if constexpr (lanes >= 8) x = combine(x, __builtin_shufflevector(x, x, (i ^ 4)...));
+      if constexpr (lanes >= 4) x = combine(x, __builtin_shufflevector(x, x, (i ^ 2)...));
+      x = combine(x, __builtin_shufflevector(x, x, (i ^ 1)...));
+    }(std::make_integer_sequence<int, lanes>());
+    return x[0];
   }
 
   // It rounds once only where that is fast, as `fuses` tells.

@@ -1,208 +1,248 @@
-// Softmax, cross entropy and normalisation: a few passes over one row, while it is in the cache.
-#include <algorithm>
+// Softmax, cross entropy and normalisation: a few passes over a row, while it is in the cache.
 #include <utility>
 
-#include "kernels/cpu/simd/vector_math.h"
+#include "kernels/cpu/simd/row_walks.h"
+#include "tape/core/thresholds.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
-template <class T>
+template <class Walk>
 class RowFunctions {
+  using T = typename Walk::Element;
   using Math = VectorMath<T>;
   using Functions = FloatFunctions<Math>;
   using V = typename Math::Value;
+  using Sums = TwoSums<T>;
 
  public:
-  RowFunctions(std::int64_t width, double epsilon) : width_(width), epsilon_(epsilon) {}
+  RowFunctions(std::int64_t width, double epsilon)
+      : walk_(width),
+        epsilon_(epsilon == 0 ? 0 : std::max(static_cast<T>(epsilon), std::numeric_limits<T>::denorm_min())) {}
 
   void softmax(const T* x, T* out) const {
-    const T shift = shift_of(x);
-    map(out, [=](V v) { return Math::exp(v - shift); }, x);
-    const double total = sum([](V e) { return e; }, out);
-    const T scale = total == 0 ? 0 : static_cast<T>(1 / total);
-    map(out, [=](V e) { return e * scale; }, out);
+    const V shift = shift_of(x);
+    walk_.map(out, [=](V v) { return Math::exp(v - shift); }, x);
+    const V scale = inverse_of(sum([](V e) { return e; }, out));
+    walk_.map(out, [=](V e) { return e * scale; }, out);
   }
 
   // The shift is subtracted first, or a large one would swallow the logarithm.
   void log_softmax(const T* x, T* out) const {
-    const T shift = shift_of(x);
-    const T log_total = finite_log_total(x, shift);
-    map(out, [=](V v) { return v - shift - log_total; }, x);
+    const V shift = shift_of(x);
+    const V log_total = finite_log_total(x, shift);
+    walk_.map(out, [=](V v) { return v - shift - log_total; }, x);
   }
 
-  T logsumexp(const T* x) const {
-    const T top = maximum(x);
-    return std::isfinite(top) ? top + finite_log_total(x, top) : top;
+  V logsumexp(const T* x) const {
+    const V top = walk_.maximum(x);
+    const auto is_finite = Math::abs(top) < Math::infinity;
+    const V result = top + finite_log_total(x, top);
+    if (!Math::any(~is_finite)) return result;
+    return is_finite ? result : top + sum([](V v) { return v != v ? v : V{}; }, x);
   }
 
-  T cross_entropy(const T* x, std::int64_t label) const {
-    const T shift = shift_of(x);
-    return finite_log_total(x, shift) - (x[label] - shift);
+  V cross_entropy(const T* x, const std::int64_t* label) const {
+    const V shift = shift_of(x);
+    return finite_log_total(x, shift) - (Walk::at(x, label) - shift);
   }
 
   // The label's p - 1 is taken as minus the other probabilities, which does not cancel.
-  void cross_entropy_grad(const T* x, std::int64_t label, T gradient, T* out) const {
-    const T shift = shift_of(x);
-    map(out, [=](V v) { return Math::exp(v - shift); }, x);
-    const T own = std::exchange(out[label], T{0});
-    const double others = sum([](V e) { return e; }, out);
-    const double total = others + own;
-    const T scale = total == 0 ? 0 : static_cast<T>(1 / total);
-    map(out, [=](V e) { return Functions::chain(Math::all(gradient), e * scale); }, out);
-    out[label] = Functions::chain(Math::all(gradient),
-                                  Math::all(total == 0 ? -1 : static_cast<T>(-others / total)))[0];
+  void cross_entropy_grad(const T* x, const std::int64_t* label, V gradient, T* out) const {
+    const V shift = shift_of(x);
+    walk_.map(out, [=](V v) { return Math::exp(v - shift); }, x);
+    const V own = Walk::at(out, label);
+    Walk::put(V{}, out, label);
+    const V others = sum([](V e) { return e; }, out);
+    const V total = others + own;
+    const V scale = inverse_of(total);
+    walk_.map(out, [=](V e) { return Functions::chain(gradient, e * scale); }, out);
+    Walk::put(Functions::chain(gradient, total == 0 ? Math::all(-1) : -others / total), out, label);
   }
 
   void softmax_grad(const T* gradient, const T* y, T* out) const {
-    const auto dot = static_cast<T>(sum(Functions::chain, gradient, y));
-    map(out, [=](V g, V p) { return Functions::chain(g - dot, p); }, gradient, y);
+    const V dot = sum([](V g, V p) { return Functions::chain(g, p); }, gradient, y);
+    walk_.map(out, [=](V g, V p) { return Functions::chain(g - dot, p); }, gradient, y);
   }
 
   // For a class that leads, g - p (g + others) would cancel, so it is g (1 - p) - p others.
   void log_softmax_grad(const T* gradient, const T* y, T* out) const {
     static constexpr auto leads = static_cast<T>(leading_log_probability);
-    const double others = sum([](V g, V log_p) { return log_p > leads ? V{} : g; }, gradient, y);
-    const V top = Math::all(maximum(y));
-    const double own =
-        top[0] > leads ? sum([](V g, V log_p) { return log_p > leads ? g : V{}; }, gradient, y) : 0;
-    const V leader = Functions::chain(Math::all(static_cast<T>(own)), -Math::expm1(top)) -
-                     Functions::chain(Math::all(static_cast<T>(others)), Math::exp(top));
-    const V total = Math::all(static_cast<T>(own + others));
-    map(
+    const auto apart = [](V g, V log_p) { return Sums{log_p > leads ? g : V{}, log_p > leads ? V{} : g}; };
+    const auto [own, others] = walk_.sums(1, apart, gradient, y);
+    const V top = walk_.maximum(y);
+    const V leader = Functions::chain(own, -Math::expm1(top)) - Functions::chain(others, Math::exp(top));
+    const V total = own + others;
+    walk_.map(
         out,
         [=](V g, V log_p) { return log_p > leads ? leader : g - Functions::chain(total, Math::exp(log_p)); },
         gradient, y);
   }
 
-  void normalize(const T* x, bool centers, T* out) const { map(out, standardizer(x, centers), x); }
+  void normalize(const T* x, bool centers, T* out) const { walk_.map(out, standardizer(x, centers), x); }
 
   void normalize_grad(const T* gradient, const T* x, bool centers, T* out) const {
     const Standardizer standard = standardizer(x, centers);
-    const auto level = static_cast<T>(centers ? mean([](V g) { return g; }, gradient) : 0);
-    const auto tilt =
-        static_cast<T>(mean([=](V g, V v) { return Functions::chain(g, standard(v)); }, gradient, x));
+    const Sums both = means([=](V g, V v) { return Sums{g, Functions::chain(g, standard(v))}; }, gradient, x);
+    const V level = centers ? both.first : V{};
+    const V tilt = both.second;
     const auto slope = [=](V g, V v) {
-      return Functions::chain(g - level - Functions::chain(standard(v), Math::all(tilt)),
-                              Math::all(standard.scale));
+      return Functions::chain(g - level - Functions::chain(standard(v), tilt), standard.scale);
     };
-    map(out, slope, gradient, x);
+    walk_.map(out, slope, gradient, x);
   }
 
  private:
   // The mean is held in two parts, so that data far from 0 keeps its precision.
   struct Standardizer {
-    T center, residue, scale;
+    V center, residue, scale;
     V operator()(V x) const { return (x - center - residue) * scale; }
   };
 
   Standardizer standardizer(const T* x, bool centers) const {
-    Standardizer standard{0, 0, 1};
+    const V center = centers ? mean([](V v) { return v; }, x) : V{};
+    const Sums moments = means([=](V v) { return Sums{v - center, (v - center) * (v - center)}; }, x);
+    const V residue = centers ? moments.first : V{};
+    const V variance = moments.second - residue * residue;
+    const Standardizer usual{center, residue, 1 / Math::sqrt(variance + epsilon_)};
+    // Unless that has cancelled or overflowed.
+    const auto is_sound = (residue * residue <= variance) & (variance < Math::infinity);
+    if (!Math::any(~is_sound)) return usual;
+    const Standardizer careful = careful_standardizer(x, centers);
+    return {is_sound ? center : careful.center, is_sound ? residue : careful.residue,
+            is_sound ? usual.scale : careful.scale};
+  }
+
+  [[gnu::noinline]] Standardizer careful_standardizer(const T* x, bool centers) const {
+    // The terms may be so large that their sum overflows.
+    const auto mean_in_range = [&](const Standardizer& terms) {
+      const Sums both = means([&](V v) { return Sums{terms(v), terms(v) * T(0x1p-64)}; }, x);
+      return Math::abs(both.first) < Math::infinity ? both.first : both.second * T(0x1p64);
+    };
+    Standardizer standard{V{}, V{}, Math::all(1)};
     if (centers) {
-      standard.center = mean_in_range([](V v) { return v; }, x);
-      standard.residue = mean_in_range(standard, x);
+      standard.center = mean_in_range(standard);
+      standard.residue = mean_in_range(standard);
     }
-    const auto squared = [&](V v) { return standard(v) * standard(v); };
-    double variance = mean(squared, x);
-    if (std::isinf(variance)) {
-      // The squares overflowed, so they are taken again on a smaller scale.
-      standard.scale = std::ldexp(T{1}, -std::numeric_limits<T>::max_exponent * 5 / 8);
-      variance = mean(squared, x);
-    }
-    standard.scale =
-        static_cast<T>(standard.scale / std::sqrt(variance + epsilon_ * standard.scale * standard.scale));
+    // Squares that overflow are taken on a smaller scale.
+    const T small = std::ldexp(T{1}, -std::numeric_limits<T>::max_exponent * 5 / 8);
+    const auto squares = [&](V v) {
+      const V distance = standard(v);
+      return Sums{distance * distance, (distance * small) * (distance * small)};
+    };
+    const auto [plain, scaled] = means(squares, x);
+    standard.scale = plain == Math::infinity ? small / Math::sqrt(scaled + epsilon_ * small * small)
+                                             : 1 / Math::sqrt(plain + epsilon_);
     return standard;
   }
 
-  T maximum(const T* x) const {
-    V top = Math::all(-Math::infinity);
-    Math::for_each(0, width_, [&](std::int64_t i, std::int64_t n) {
-      top = Math::first_lanes(n) ? larger(top, Math::load(x + i, n)) : top;
-    });
-    T result = top[0];
-    for (int lane = 1; lane < Math::lanes; ++lane) result = larger<T>(result, top[lane]);
-    return result;
+  // For a row that is all -inf, these three give 0, so that its probabilities come out as 0 and not NaN.
+  V shift_of(const T* x) const {
+    const V top = walk_.maximum(x);
+    return top == -Math::infinity ? V{} : top;
   }
-
-  // For a row that is all -inf, these two give 0, so that its probabilities come out as 0 and not NaN.
-  T shift_of(const T* x) const {
-    const T top = maximum(x);
-    return top == -Math::infinity ? 0 : top;
-  }
+  static V inverse_of(V total) { return total == 0 ? V{} : 1 / total; }
   // The maximum's 1 stays out of the sum, which would round a clear winner's rivals away.
-  T finite_log_total(const T* x, T shift) const {
-    const double rivals = sum([=](V v) { return v - shift == 0 ? V{} : Math::exp(v - shift); }, x);
-    const double ties = sum([=](V v) { return v - shift == 0 ? Math::all(1) : V{}; }, x);
-    return rivals + ties == 0 ? 0 : static_cast<T>(std::log1p(rivals + (ties - 1)));
+  V finite_log_total(const T* x, V shift) const {
+    const auto apart = [=](V v) {
+      const auto ties = v - shift == 0;
+      const V power = Math::exp(v - shift);
+      return Sums{ties ? V{} : power, ties ? Math::all(1) : V{}};
+    };
+    const auto [rivals, ties] = walk_.sums(1, apart, x);
+    return Math::log1p(rivals + ties == 0 ? V{} : rivals + (ties - 1));
   }
 
   template <class Function, class... Rows>
-  void map(T* out, Function function, const Rows*... rows) const {
-    Math::for_each(0, width_, [&](std::int64_t i, std::int64_t n) {
-      Math::store(out + i, function(Math::load(rows + i, n)...), n);
-    });
+  V sum(Function function, const Rows*... rows) const {
+    return walk_.sums(1, [=](auto... v) { return Sums{function(v...)}; }, rows...).first;
   }
-
-  // Short blocks are summed in T, and their totals in double.
   template <class Function, class... Rows>
-  double sum(Function function, const Rows*... rows) const {
-    constexpr std::int64_t block = 256;
-    double total = 0;
-    for (std::int64_t first = 0; first < width_; first += block) {
-      V partial{};
-      Math::for_each(first, std::min(first + block, width_), [&](std::int64_t i, std::int64_t n) {
-        partial += Math::first_lanes(n) ? function(Math::load(rows + i, n)...) : V{};
-      });
-      for (int lane = 0; lane < Math::lanes; lane += 2) total += partial[lane] + partial[lane + 1];
-    }
-    return total;
+  Sums means(Function function, const Rows*... rows) const {
+    return walk_.sums(static_cast<double>(walk_.width()), function, rows...);
   }
-
-  template <class Function, class... Rows>
-  double mean(Function function, const Rows*... rows) const {
-    return sum(function, rows...) / static_cast<double>(width_);
-  }
-
-  // For terms that may be so large that their sum overflows.
   template <class Function>
-  T mean_in_range(Function function, const T* x) const {
-    const double plain = mean(function, x);
-    if (std::isfinite(plain)) return static_cast<T>(plain);
-    return static_cast<T>(mean([=](V v) { return function(v) * T(0x1p-64); }, x) * 0x1p64);
+  V mean(Function function, const T* x) const {
+    return means([=](V v) { return Sums{function(v)}; }, x).first;
   }
 
-  std::int64_t width_;
-  double epsilon_;
+  Walk walk_;
+  T epsilon_;
 };
 
-template <RowOp op, class T>
-[[gnu::flatten]] void row_loop(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row) {
-  const RowFunctions<T> rows(arguments.width, arguments.epsilon);
+template <RowOp op, class Walk>
+[[gnu::flatten]] void walk_rows(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row) {
+  using T = typename Walk::Element;
+  using Math = VectorMath<T>;
+  constexpr bool across = std::same_as<Walk, AcrossRows<T>>;
+  constexpr int at_once = across ? Math::lanes : 1;
+  const RowFunctions<Walk> rows(arguments.width, arguments.epsilon);
   const auto* first = static_cast<const T*>(arguments.inputs[0]);
   const auto* second = static_cast<const T*>(arguments.inputs[1]);
   const auto* labels = static_cast<const std::int64_t*>(arguments.inputs[1]);
   const auto* third = static_cast<const T*>(arguments.inputs[2]);
   auto* out = static_cast<T*>(arguments.out);
-  for (std::int64_t row = first_row; row < last_row; ++row) {
-    const std::int64_t at = row * arguments.width;
-    switch (op) {
-      case RowOp::softmax: rows.softmax(first + at, out + at); break;
-      case RowOp::log_softmax: rows.log_softmax(first + at, out + at); break;
-      case RowOp::logsumexp: out[row] = rows.logsumexp(first + at); break;
-      case RowOp::normalize:
-      case RowOp::rms_normalize: rows.normalize(first + at, op == RowOp::normalize, out + at); break;
-      case RowOp::softmax_grad: rows.softmax_grad(first + at, second + at, out + at); break;
-      case RowOp::log_softmax_grad: rows.log_softmax_grad(first + at, second + at, out + at); break;
-      case RowOp::normalize_grad:
-      case RowOp::rms_normalize_grad:
-        rows.normalize_grad(first + at, second + at, op == RowOp::normalize_grad, out + at);
-        break;
-      case RowOp::cross_entropy: out[row] = rows.cross_entropy(first + at, labels[row]); break;
-      case RowOp::cross_entropy_grad:
-        rows.cross_entropy_grad(first + at, labels[row], third[row], out + at);
-        break;
+  for (std::int64_t row = first_row; row < last_row; row += at_once) {
+    const std::int64_t at = across ? row : row * arguments.width;
+    if constexpr (op == RowOp::softmax) rows.softmax(first + at, out + at);
+    if constexpr (op == RowOp::log_softmax) rows.log_softmax(first + at, out + at);
+    if constexpr (op == RowOp::logsumexp) Math::store(out + row, rows.logsumexp(first + at), at_once);
+    if constexpr (op == RowOp::normalize || op == RowOp::rms_normalize)
+      rows.normalize(first + at, op == RowOp::normalize, out + at);
+    if constexpr (op == RowOp::softmax_grad) rows.softmax_grad(first + at, second + at, out + at);
+    if constexpr (op == RowOp::log_softmax_grad) rows.log_softmax_grad(first + at, second + at, out + at);
+    if constexpr (op == RowOp::normalize_grad || op == RowOp::rms_normalize_grad)
+      rows.normalize_grad(first + at, second + at, op == RowOp::normalize_grad, out + at);
+    if constexpr (op == RowOp::cross_entropy)
+      Math::store(out + row, rows.cross_entropy(first + at, labels + row), at_once);
+    if constexpr (op == RowOp::cross_entropy_grad) {
+      const auto gradient = across ? Math::load(third + row, at_once) : Math::all(third[row]);
+      rows.cross_entropy_grad(first + at, labels + row, gradient, out + at);
     }
   }
+}
+
+// Transposes a few rows at a time for `loop`, and its results back. Spare lanes get rows of zeros.
+template <class T>
+[[gnu::noinline]] void cross_rows(RowOp op, RowLoop loop, const RowArguments& arguments, std::int64_t first_row,
+                                  std::int64_t last_row) {
+  constexpr std::int64_t step = AcrossRows<T>::step;
+  constexpr std::int64_t size = sizeof(T);
+  const bool has_labels = op == RowOp::cross_entropy || op == RowOp::cross_entropy_grad;
+  const std::int64_t width = arguments.width;
+  const std::int64_t out_width = op == RowOp::logsumexp || op == RowOp::cross_entropy ? 1 : width;
+  alignas(64) std::array<std::array<T, step * usual_thresholds.widest_crossed_row>, 3> crossed;
+  std::array<std::int64_t, step> labels;
+  const RowArguments staged{
+      {crossed[1].data(), has_labels ? static_cast<void*>(labels.data()) : crossed[2].data(), crossed[2].data()},
+      crossed[0].data(), width, arguments.epsilon};
+  for (std::int64_t row = first_row; row < last_row; row += step) {
+    const std::int64_t count = std::min(step, last_row - row);
+    const auto given = [&](const void* rows, std::int64_t length) {
+      return Block{static_cast<std::byte*>(const_cast<void*>(rows)) + row * length * size, size, length * size};
+    };
+    const auto own = [&](int i) { return Block{reinterpret_cast<std::byte*>(crossed[i].data()), step * size, size}; };
+    const auto cross = [&](const void* rows, std::int64_t length, int i) {
+      constexpr int lanes = VectorMath<T>::lanes;
+      for (std::int64_t j = 0; count % lanes != 0 && j < length; ++j)
+        std::fill_n(&crossed[i][j * step + count / lanes * lanes], lanes, T{0});
+      move_block(given(rows, length), own(i), length, count, size);
+    };
+    cross(arguments.inputs[0], width, 1);
+    if (has_labels) {
+      std::fill(std::copy_n(static_cast<const std::int64_t*>(arguments.inputs[1]) + row, count, labels.begin()),
+                labels.end(), 0);
+    }
+    if (const void* other = arguments.inputs[has_labels ? 2 : 1]) cross(other, has_labels ? 1 : width, 2);
+    loop(staged, 0, count);
+    move_block(own(0), given(arguments.out, out_width), out_width, count, size);
+  }
+}
+
+template <RowOp op, class T>
+void row_loop(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row) {
+  if (arguments.width > thresholds.widest_crossed_row) return walk_rows<op, AlongRow<T>>(arguments, first_row, last_row);
+  cross_rows<T>(op, walk_rows<op, AcrossRows<T>>, arguments, first_row, last_row);
 }
 
 }  // namespace

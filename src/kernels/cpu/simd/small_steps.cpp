@@ -231,6 +231,7 @@ class SmallHandlers {
       case Reduction::product: fold<ElementOp::multiply, T>(*i, memory); break;
       case Reduction::maximum: fold<ElementOp::maximum, T>(*i, memory); break;
       case Reduction::minimum: fold<ElementOp::minimum, T>(*i, memory); break;
+      case Reduction::norm: break;  // its op is never fused
     }
     return proceed(i, memory, context);
   }
