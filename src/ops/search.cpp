@@ -38,15 +38,22 @@ struct SearchSorted {
   }
 };
 
-// Every position is written, and only a true one is kept: there is no branch to mispredict.
+// The last coordinate is written for every flag, and only a true one's is kept: there is no branch to mispredict.
 void list_coordinates(const bool* flags, const Shape& shape, std::span<std::int64_t> out) {
-  const std::size_t rank = shape.size();
-  const std::int64_t* extents = shape.begin();
-  std::array<std::int64_t, max_rank> position{};
-  for (std::size_t written = 0; written < out.size(); ++flags) {
-    for (std::size_t axis = 0; axis < rank; ++axis) out[written + axis] = position[axis];
-    written += *flags ? rank : 0;
-    for (std::size_t axis = rank; axis-- > 0 && ++position[axis] == extents[axis];) position[axis] = 0;
+  if (out.empty()) return;
+  const std::size_t last = shape.size() - 1;
+  const std::int64_t width = shape[-1];
+  std::array<std::int64_t, max_rank> line{};
+  for (std::size_t written = 0; written < out.size(); flags += width) {
+    const std::size_t first = written;
+    for (std::int64_t i = 0; i < width && written < out.size(); ++i) {
+      out[written + last] = i;
+      written += (last + 1) * static_cast<std::size_t>(flags[i]);
+    }
+    for (std::size_t axis = 0; axis < last; ++axis) {
+      for (std::size_t at = first + axis; at < written; at += last + 1) out[at] = line[axis];
+    }
+    for (std::size_t axis = last; axis-- > 0 && ++line[axis] == shape.begin()[axis];) line[axis] = 0;
   }
 }
 

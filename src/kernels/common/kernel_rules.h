@@ -15,25 +15,28 @@ template <class T>
 constexpr std::uint64_t sort_key(T value, Ordering ordering) {
   constexpr std::uint64_t sign = std::uint64_t{1} << 63;
   std::uint64_t key = 0;
-  if constexpr (std::integral<T>) {
+  if constexpr (std::same_as<T, std::uint64_t>) {
+    key = value;  // no dtype has this type, so it is a key already
+  } else if constexpr (std::integral<T>) {
     key = static_cast<std::uint64_t>(convert<std::int64_t>(value)) ^ sign;
   } else {
     const double real = convert<double>(value) + 0.0;  // -0.0 equals 0.0
     if (real != real) return ordering == Ordering::ascending ? UINT64_MAX : 0;
     const auto bits = std::bit_cast<std::uint64_t>(real);
-    key = real < 0 ? ~bits : bits | sign;
+    key = bits ^ (sign | (0 - (bits >> 63)));
   }
   return ordering == Ordering::descending ? ~key : key;
 }
 
 // How many elements of an ascending row come before `value`. The loop has no branch to mispredict.
-template <class T>
-constexpr std::int64_t insertion_point(const T* row, std::int64_t width, T value, bool after_equals) {
+template <class Sorted, class T>
+constexpr std::int64_t insertion_point(const Sorted* row, std::int64_t width, T value, bool after_equals) {
   const std::uint64_t key = sort_key(value, Ordering::ascending);
   std::int64_t first = 0;
   for (; width > 0; width /= 2) {
     const std::uint64_t middle = sort_key(row[first + width / 2], Ordering::ascending);
-    first += (middle < key) | (after_equals & (middle == key)) ? width - width / 2 : 0;
+    const auto passes = static_cast<std::int64_t>((middle < key) | (after_equals & (middle == key)));
+    first += (width - width / 2) & -passes;
   }
   return first;
 }

@@ -16,9 +16,8 @@ using RandomWords = std::array<std::uint32_t, 4>;
 
 template <class T>
 class RealSampler {
-  using Real = std::conditional_t<std::same_as<T, double>, double, float>;
-
  public:
+  using Real = std::conditional_t<std::same_as<T, double>, double, float>;
   using Element = T;
   static constexpr int per_block = sizeof(RandomWords) / sizeof(Real);
 
@@ -47,11 +46,10 @@ class RealSampler {
     return elements;
   }
 
- private:
   // In [0, 1), of 24 bits or of 53.
   static constexpr Real fraction(const RandomWords& words, int i) {
     if constexpr (sizeof(Real) == 4) {
-      return static_cast<float>(words[i] >> 8) * 0x1p-24F;
+      return static_cast<float>(static_cast<std::int32_t>(words[i] >> 8)) * 0x1p-24F;
     } else {
       return static_cast<double>(join_words(words[2 * i], words[2 * i + 1]) >> 11) * 0x1p-53;
     }
@@ -60,6 +58,7 @@ class RealSampler {
     return convert<T>(std::min(std::max(low_ * (1 - u) + high_ * u, least_), most_));
   }
 
+ private:
   bool normal_;
   double low_, high_;
   double least_, most_;  // rounding must not carry a value out of [low, high)

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "kernels/common/element_ops.h"
 #include "kernels/common/widening.h"
@@ -84,7 +86,42 @@ void convolve_in_shares(Backend& backend, const ConvProblem& problem, std::int64
   if (summed) backend.reduce(Reduction::sum, impl_of(terms), AxisSet(0, terms.shape()), filter);
 }
 
+void convolve_dense(Backend& backend, const ConvProblem& problem);
+
+// oneDNN is slow on groups that do not fill a register, so neighbours are merged, with zeros between them. If a
+// result is then not finite, a zero may be to blame, and this gives false.
+bool convolved_with_merged_groups(Backend& backend, const ConvProblem& problem) {
+  constexpr std::int64_t full = 8;
+  const Shape& hwio = problem.filter.shape;
+  const std::int64_t groups = problem.groups();
+  const std::int64_t inputs = hwio[2];
+  const std::int64_t outputs = hwio[3] / groups;
+  const std::int64_t merged = full / std::gcd(full, std::gcd(inputs, outputs));
+  if (merged == 1 || merged == full || groups % merged != 0 || !onednn_may_convolve(problem)) return false;
+
+  const Tensor room = allocate(problem.filter.with(with_extent(hwio, 2, merged * inputs)));
+  const View& wide = impl_of(room);
+  const TensorSpec blocks = wide.with(Shape{hwio[0] * hwio[1], inputs, groups / merged, merged, outputs});
+  const View own(blocks, problem.filter.data);
+  const View diagonal(blocks, wide.data,
+                      {merged * inputs * hwio[3], hwio[3], merged * outputs, inputs * hwio[3] + outputs, 1});
+  if (problem.wanted != ConvPart::filter) {
+    std::fill_n(wide.data, wide.bytes(), std::byte{0});
+    backend.copy(own, diagonal);
+  }
+  convolve_dense(backend, {problem.wanted, problem.window, problem.image, wide, problem.result});
+  if (problem.wanted == ConvPart::filter) {
+    backend.copy(diagonal, own);
+    return true;
+  }
+  const View& out = problem.wanted == ConvPart::image ? problem.image : problem.result;
+  double total = 0;
+  backend.reduce(Reduction::sum, out, AxisSet(Axes::all(), out.shape), View({{}, DType::float64}, &total));
+  return std::isfinite(total);
+}
+
 void convolve_dense(Backend& backend, const ConvProblem& problem) {
+  if (convolved_with_merged_groups(backend, problem)) return;
   const bool threaded =
       onednn_may_convolve(problem) && reaches(problem, thresholds.least_threaded_convolution);
   const int threads = threaded ? available_threads() : 1;

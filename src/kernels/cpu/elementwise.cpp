@@ -28,8 +28,11 @@ struct ElementKernel {
 
   std::int64_t step_of(Views inputs, std::size_t i) const { return i == number ? 0 : size_of(inputs[i]->dtype); }
 
-  void operator()(InputPointers inputs, std::size_t arity, void* out, std::int64_t count) const {
-    if (widen == nullptr) return loop(inputs.data(), out, count);
+  void operator()(const InputPointers& inputs, std::size_t arity, void* out, std::int64_t count) const {
+    widen == nullptr ? loop(inputs.data(), out, count) : run_widened(inputs, arity, out, count);
+  }
+
+  [[gnu::noinline]] void run_widened(InputPointers inputs, std::size_t arity, void* out, std::int64_t count) const {
     if (number < arity) {
       float wide = 0;
       widen(&inputs[number], &wide, 1);

@@ -6,9 +6,31 @@
 #include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
+namespace {
+
+// There is an offset for each element, so they are made a few at a time and never leave the cache.
+void gather_elements(const View& x, const View& indices, int axis, const View& out) {
+  const ElementOffsets elements(x.shape, x.strides, indices, axis);
+  parallel_for(out.size, out.size * 2, [&](std::int64_t first, std::int64_t last) {
+    std::array<std::int64_t, usual_thresholds.scatter_batch> offsets;
+    for (; first < last; first += thresholds.scatter_batch) {
+      const std::int64_t count = std::min(thresholds.scatter_batch, last - first);
+      elements.write(first, first + count, offsets.data());
+      visit_size(size_of(x.dtype), [&]<class Bits>() {
+        const Bits* from = x.as<Bits>();
+        Bits* to = out.as<Bits>() + first;
+#pragma GCC unroll 4
+        for (std::int64_t i = 0; i < count; ++i) to[i] = from[offsets[i]];
+      });
+    }
+  });
+}
+
+}  // namespace
 
 // x is read where it lies, however it is strided, so the cost is that of the output.
 void CpuBackend::gather(const View& x, const View& indices, Indexing indexing, const View& out) {
+  if (indexing.kind == Indexing::Kind::elements) return gather_elements(x, indices, indexing.axis, out);
   const ResolvedIndices resolved(x.shape, x.strides, indices, indexing);
   if (out.size == 0) return;
   const std::int64_t count = resolved.count;

@@ -10,11 +10,11 @@
 namespace tape::detail::cpu {
 namespace {
 
-// Adds to each offset the coordinates of its index, which address the axes from `axis` on. `Depth` is their
+// Makes each offset from the coordinates of its index, which address the axes from `axis` on. `Depth` is their
 // count, and a constant for the usual ones.
 template <class Index, class Depth>
-void add_coordinates(const Shape& shape, const Strides& strides, int axis, Depth depth, const View& indices,
-                     bool keep, const ResolvedIndices& resolved) {
+void join_coordinates(const Shape& shape, const Strides& strides, int axis, Depth depth, const View& indices,
+                     const ResolvedIndices& resolved) {
   parallel_for(resolved.count, indices.size * 2, [&](std::int64_t first, std::int64_t last) {
     // Local copies, which the stores below cannot be taken to change.
     std::array<std::int64_t, max_rank> bounds, steps;
@@ -24,10 +24,9 @@ void add_coordinates(const Shape& shape, const Strides& strides, int axis, Depth
     }
     const Index* values = indices.as<Index>();
     std::int64_t* offsets = resolved.offsets.data();
-    const bool kept = keep;
     const Depth count = depth;
     for (std::int64_t i = first; i < last; ++i) {
-      std::int64_t offset = kept ? offsets[i] : 0;
+      std::int64_t offset = 0;
       for (int d = 0; d < count; ++d) {
         const std::int64_t value = values[i * count + d];
         if (static_cast<std::uint64_t>(value) >= static_cast<std::uint64_t>(bounds[d]))
@@ -39,7 +38,49 @@ void add_coordinates(const Shape& shape, const Strides& strides, int axis, Depth
   });
 }
 
+int last_long_axis(const Shape& shape) {
+  int axis = rank_of(shape) - 1;
+  while (axis > 0 && shape[axis] == 1) --axis;
+  return axis;
+}
+
 }  // namespace
+
+ElementOffsets::ElementOffsets(const Shape& shape, const Strides& strides, const View& indices, int axis)
+    : indices_(indices),
+      bound_(shape[axis]),
+      index_step_(strides[axis]),
+      line_axis_(last_long_axis(indices.shape)),
+      line_step_(line_axis_ == axis ? 0 : strides[line_axis_]),
+      line_offsets_(indices.size == 0 ? 0 : extent_product(indices.shape, 0, line_axis_)) {
+  Strides others = strides;
+  others[axis] = 0;
+  if (indices.size > 0) list_offsets(indices.shape, others, 0, line_axis_, line_offsets_.data());
+}
+
+template <class Index>
+void ElementOffsets::write_as(std::int64_t first, std::int64_t last, std::int64_t* offsets) const {
+  // Local copies, which the stores below cannot be taken to change.
+  const Index* values = indices_->as<Index>();
+  const std::int64_t width = indices_->shape[line_axis_];
+  const std::int64_t bound = bound_;
+  const std::int64_t index_step = index_step_;
+  const std::int64_t line_step = line_step_;
+  for (std::int64_t line = first / width; first < last; ++line) {
+    std::int64_t offset = line_offsets_[line] + (first - line * width) * line_step;
+    for (const std::int64_t end = std::min(last, (line + 1) * width); first < end; ++first, offset += line_step) {
+      const std::int64_t value = values[first];
+      if (static_cast<std::uint64_t>(value) >= static_cast<std::uint64_t>(bound))
+        fail_index(indices_->shape, first, value, bound);
+      *offsets++ = offset + value * index_step;
+    }
+  }
+}
+
+void ElementOffsets::write(std::int64_t first, std::int64_t last, std::int64_t* offsets) const {
+  indices_->dtype == DType::int32 ? write_as<std::int32_t>(first, last, offsets)
+                                  : write_as<std::int64_t>(first, last, offsets);
+}
 
 ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, const View& indices,
                                  Indexing indexing)
@@ -47,21 +88,22 @@ ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, con
                 ? extent_product(indices.shape, 0, indices.rank() - 1)
                 : indices.size),
       offsets(count) {
-  const int depth = indexing.kind == Indexing::Kind::coordinates ? static_cast<int>(indices.shape[-1]) : 1;
-  const bool by_element = indexing.kind == Indexing::Kind::elements;
-  first_axis = by_element ? 0 : indexing.axis;
-  last_axis = by_element ? rank_of(shape) : first_axis + depth;
-  if (by_element) {
-    Strides others = strides;
-    others[indexing.axis] = 0;
-    list_offsets(indices.shape, others, 0, indices.rank(), offsets.data());
+  if (indexing.kind == Indexing::Kind::elements) {
+    last_axis = rank_of(shape);
+    groups = extent_product(indices.shape, 0, indexing.axis);
+    const ElementOffsets elements(shape, strides, indices, indexing.axis);
+    parallel_for(count, count * 2,
+                 [&](std::int64_t first, std::int64_t last) { elements.write(first, last, &offsets[first]); });
+    return;
   }
+  const int depth = indexing.kind == Indexing::Kind::coordinates ? static_cast<int>(indices.shape[-1]) : 1;
+  first_axis = indexing.axis;
+  last_axis = first_axis + depth;
   const DenseInput dense(indices);
   const auto add = [&](auto coordinates) {
     if (indices.dtype == DType::int32)
-      return add_coordinates<std::int32_t>(shape, strides, indexing.axis, coordinates, *dense, by_element,
-                                           *this);
-    add_coordinates<std::int64_t>(shape, strides, indexing.axis, coordinates, *dense, by_element, *this);
+      return join_coordinates<std::int32_t>(shape, strides, indexing.axis, coordinates, *dense, *this);
+    join_coordinates<std::int64_t>(shape, strides, indexing.axis, coordinates, *dense, *this);
   };
   if (depth == 1) {
     add(std::integral_constant<int, 1>());

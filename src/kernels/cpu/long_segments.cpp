@@ -1,6 +1,8 @@
 #include "kernels/cpu/long_segments.h"
 
 #include <algorithm>
+#include <bit>
+#include <functional>
 
 #include "kernels/common/long_sum.h"
 #include "kernels/cpu/parallel.h"
@@ -13,13 +15,42 @@ void visit_wide_float(DType dtype, const Visitor& visitor) {
   dtype == DType::float32 ? visitor.template operator()<float>() : visitor.template operator()<double>();
 }
 
+// Counts the updates in a small table, whose entries slots share. So no slot has more than the result.
+std::int64_t bound_on_duplicates(const ResolvedIndices& indices, std::int64_t inner) {
+  const std::int64_t updates = indices.count;
+  const auto entries = static_cast<std::int64_t>(
+      std::bit_ceil(static_cast<std::uint64_t>(4 * updates / thresholds.longest_plain_segment)));
+  const std::int64_t parts = std::min<std::int64_t>(parallel_parts(updates, 2 * updates), 8);
+  const Scratch<std::uint32_t> tallies(parts * entries);
+  parallel_for(parts, 2 * updates, [&](std::int64_t first, std::int64_t last) {
+    // What is left of `inner` in the offsets is odd, and so spreads them over all the entries.
+    const int shift = std::countr_zero(static_cast<std::uint64_t>(inner));
+    const std::int64_t mask = entries - 1;
+    const std::int64_t* offsets = indices.offsets.data();
+    for (std::int64_t part = first; part < last; ++part) {
+      std::uint32_t* own = &tallies[part * entries];
+      std::fill_n(own, entries, 0);
+      for (std::int64_t i = part_start(updates, parts, part), end = part_start(updates, parts, part + 1); i < end; ++i)
+        ++own[(offsets[i] >> shift) & mask];
+    }
+  });
+  std::uint32_t* __restrict totals = tallies.data();
+  for (std::int64_t part = 1; part < parts; ++part)
+    std::transform(totals, totals + entries, &tallies[part * entries], totals, std::plus());
+  std::uint32_t most = 0;
+  for (std::int64_t i = 0; i < entries; ++i) most = std::max(most, totals[i]);
+  return most;
+}
+
 }  // namespace
 
 bool LongSegments::possible(const View& indices, Indexing indexing, const ResolvedIndices& resolved,
-                            const View& updates) {
+                            const View& updates, std::int64_t inner) {
   const std::int64_t most_duplicates =
       indexing.kind == Indexing::Kind::elements ? indices.shape[indexing.axis] : resolved.count;
-  return is_float(updates.dtype) && updates.size > 0 && most_duplicates > thresholds.longest_plain_segment;
+  if (!is_float(updates.dtype) || updates.size == 0 || most_duplicates <= thresholds.longest_plain_segment)
+    return false;
+  return resolved.count > UINT32_MAX || bound_on_duplicates(resolved, inner) > thresholds.longest_plain_segment;
 }
 
 LongSegments::LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer,

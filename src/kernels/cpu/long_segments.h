@@ -12,7 +12,7 @@ class LongSegments : Pinned {
  public:
   // Whether there can be any.
   static bool possible(const View& indices, Indexing indexing, const ResolvedIndices& resolved,
-                       const View& updates);
+                       const View& updates, std::int64_t inner);
 
   // `out` is dense, and seen as [outer, slots, inner].
   LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer, std::int64_t inner);

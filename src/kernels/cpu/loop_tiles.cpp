@@ -45,7 +45,7 @@ LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements, std::int6
     if (axis.reduced) terms_in_tile *= axis.tile;
   }
   chunk_tiles_ =
-      std::max(divide_up(thresholds.reduced_rows, 4), divide_up(thresholds.reduced_rows, terms_in_tile));
+      std::max(divide_up(thresholds.fused_reduced_rows, 4), divide_up(thresholds.fused_reduced_rows, terms_in_tile));
   chunks_ = divide_up(reduced_tiles_, chunk_tiles_);
 }
 

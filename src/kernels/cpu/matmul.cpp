@@ -12,6 +12,7 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/strided.h"
+#include "kernels/cpu/thin_matmul.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -54,15 +55,57 @@ bool sums_are_long(const Gemm& product) {
   return is_float(product.dtype) && !product.subtracts && product.k > slack * thresholds.longest_running_sum;
 }
 
+// Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
+// so that the memory in use does not depend on timing.
+template <class Body>
+void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, std::span<std::byte> lent,
+                    const Body& body) {
+  const std::int64_t parts = parallel_parts(count, work);
+  const std::int64_t bytes = simd().gemm_workspace(largest);
+  const bool borrows = parts * bytes <= std::ssize(lent);
+  const Scratch<std::byte> own(borrows ? 0 : parts * bytes);
+  std::byte* workspace = borrows ? lent.data() : own.data();
+  parallel_for(parts, work, [&](std::int64_t first, std::int64_t last) {
+    body(part_start(count, parts, first), part_start(count, parts, last), workspace + first * bytes);
+  });
+}
+
+// The product over [first, last) of k.
+Gemm part_of_sums(const Gemm& whole, std::int64_t first, std::int64_t last, std::byte* out, std::int64_t leading) {
+  Gemm part{whole.dtype, whole.m, whole.n, last - first, whole.a, whole.b, out, leading};
+  part.a.data += first * (whole.a.transposed ? whole.a.leading : 1) * size_of(whole.dtype);
+  part.b.data += first * (whole.b.transposed ? 1 : whole.b.leading) * size_of(whole.dtype);
+  return part;
+}
+
+// The threads share pieces of k, whose products are then summed as a reduction is.
+void gemm_in_pieces(const Gemm& whole) {
+  const std::int64_t pieces = divide_up(whole.k, thresholds.longest_running_sum);
+  const TensorSpec spec{{whole.m, whole.n}, whole.dtype};
+  const std::int64_t bytes = whole.m * whole.n * size_of(whole.dtype);
+  const Scratch<std::byte> terms((pieces + 1) * bytes);
+  const auto piece = [&](std::int64_t i) {
+    return part_of_sums(whole, part_start(whole.k, pieces, i), part_start(whole.k, pieces, i + 1), &terms[i * bytes],
+                        whole.n);
+  };
+  // A shorter piece may be cut into deeper blocks.
+  const Gemm largest = simd().gemm_workspace(piece(0)) > simd().gemm_workspace(piece(pieces - 1)) ? piece(0) : piece(pieces - 1);
+  share_products(pieces, product_work(whole.m * whole.n, whole.k) + (whole.m + whole.n) * whole.k / 2, largest, {},
+                 [&](std::int64_t first, std::int64_t last, std::byte* workspace) {
+                   for (std::int64_t i = first; i < last; ++i) simd().gemm(piece(i), workspace);
+                 });
+  const View all(spec.with(Shape{pieces, whole.m, whole.n}), terms.data());
+  const View total(spec, &terms[pieces * bytes]);
+  Backend& backend = backend_for(Device::cpu());
+  backend.reduce(Reduction::sum, all, AxisSet(0, all.shape), total);
+  backend.copy(total, View(spec, whole.out, {whole.out_leading, 1}));
+}
+
 // The product over the first half of k, plus that over the second. So the error grows only with the depth.
 void gemm_in_halves(const Gemm& whole) {
-  const std::int64_t element = size_of(whole.dtype);
-  Gemm half{whole.dtype, whole.m, whole.n, whole.k / 2, whole.a, whole.b, whole.out, whole.out_leading};
-  gemm(half);
-  const Scratch<std::byte> rest(whole.m * whole.n * element);
-  half.a.data += half.k * (whole.a.transposed ? whole.a.leading : 1) * element;
-  half.b.data += half.k * (whole.b.transposed ? 1 : whole.b.leading) * element;
-  gemm({whole.dtype, whole.m, whole.n, whole.k - half.k, half.a, half.b, rest.data(), whole.n});
+  gemm(part_of_sums(whole, 0, whole.k / 2, whole.out, whole.out_leading));
+  const Scratch<std::byte> rest(whole.m * whole.n * size_of(whole.dtype));
+  gemm(part_of_sums(whole, whole.k / 2, whole.k, rest.data(), whole.n));
   const TensorSpec spec{{whole.m, whole.n}, whole.dtype};
   const View total(spec, whole.out, {whole.out_leading, 1});
   const View term(spec, rest.data());
@@ -78,21 +121,6 @@ void end_apart(const Gemm& product) {
     backend.elementwise(ElementOp::add, std::array{&out, &addend}, out);
   }
   if (product.rectifies) backend.elementwise(ElementOp::relu, std::array{&out}, out);
-}
-
-// Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
-// so that the memory in use does not depend on timing.
-template <class Body>
-void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, std::span<std::byte> lent,
-                    const Body& body) {
-  const std::int64_t parts = parallel_parts(count, work);
-  const std::int64_t bytes = simd().gemm_workspace(largest);
-  const bool borrows = parts * bytes <= std::ssize(lent);
-  const Scratch<std::byte> own(borrows ? 0 : parts * bytes);
-  std::byte* workspace = borrows ? lent.data() : own.data();
-  parallel_for(parts, work, [&](std::int64_t first, std::int64_t last) {
-    body(part_start(count, parts, first), part_start(count, parts, last), workspace + first * bytes);
-  });
 }
 
 // Threads take bands of the output's longer side, in whole tiles.
@@ -163,7 +191,7 @@ std::optional<std::int64_t> gemm_workspace(const Gemm& product) {
 
 void gemm(const Gemm& product, std::span<std::byte> workspace) {
   if (sums_are_long(product)) {
-    gemm_in_halves(product);
+    product.m * product.n <= thresholds.most_shared_results ? gemm_in_pieces(product) : gemm_in_halves(product);
   } else if (suits_onednn(product) && onednn_has_room()) {
     onednn_gemm(product, available_threads());
   } else {
@@ -178,8 +206,11 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
   const std::int64_t n = out.shape[-1];
   const std::int64_t k = a.shape[-1];
   if (k == 0) return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
-  if (is_half(a.dtype) || is_half(b.dtype) || is_half(out.dtype))
+  if (is_half(a.dtype) || is_half(b.dtype) || is_half(out.dtype)) {
+    if (multiplied_as_half_vector(*this, a, b, out)) return;
     return multiply_widened(*this, thresholds.most_widened_elements, a, b, out);
+  }
+  if (multiplied_as_tiny(a, b, out)) return;
 
   const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
   const BatchedMatrix left(a, batch);

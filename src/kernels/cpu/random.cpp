@@ -1,6 +1,7 @@
 #include "kernels/common/samplers.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd.h"
 
 namespace tape::detail::cpu {
 
@@ -8,21 +9,15 @@ void CpuBackend::random(const Distribution& distribution, const View& state, con
   if (out.size == 0) return;
   const std::int64_t generators = state.size / 2;
   const std::int64_t count = out.size / generators;
-  visit_sampler(distribution, out.dtype, [&]<class Sampler>(const Sampler& sampler) {
-    constexpr std::int64_t per_block = Sampler::per_block;
-    const std::int64_t blocks = divide_up(count, per_block);
-    parallel_for(generators * blocks, out.size * 16, [&](std::int64_t first, std::int64_t last) {
-      for (std::int64_t row = first / blocks; row * blocks < last; ++row) {
-        const RngState words = state.as<RngState>()[row];
-        auto* elements = out.as<typename Sampler::Element>() + row * count;
-        const std::int64_t end = std::min(last - row * blocks, blocks);
-        for (std::int64_t block = std::max<std::int64_t>(first - row * blocks, 0); block < end; ++block) {
-          const auto made = sampler(philox(words, block));
-          for (std::int64_t i = 0; i < per_block && block * per_block + i < count; ++i)
-            elements[block * per_block + i] = made[i];
-        }
-      }
-    });
+  // A whole number of any sampler's blocks.
+  constexpr std::int64_t unit = RealSampler<float>::per_block;
+  const std::int64_t units = divide_up(count, unit);
+  parallel_for(generators * units, out.size * 8, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t row = first / units; row * units < last; ++row) {
+      simd().random(distribution, out.dtype, state.as<RngState>()[row],
+                    std::max<std::int64_t>(first - row * units, 0) * unit,
+                    std::min((last - row * units) * unit, count), out.data + row * count * size_of(out.dtype));
+    }
   });
 }
 

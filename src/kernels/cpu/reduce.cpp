@@ -29,7 +29,8 @@ struct Results {
 };
 
 // Folds each chunk of the reduced axis, into [outer, chunks, inner].
-void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunks, const Results& out) {
+void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, const Results& out) {
+  const std::int64_t chunks = divide_up(x.reduced, chunk);
   const std::int64_t work = x.outer * x.reduced * x.inner;
   // Narrower tiles change no bit, so they are used where the threads would have too few.
   const std::int64_t wanted_tiles = divide_up(parallel_parts(x.inner, work), x.outer * chunks);
@@ -38,7 +39,6 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunks,
   const std::int64_t width = std::min({divide_up(even_width, line) * line, thresholds.reduced_columns, x.inner});
   const std::int64_t tiles = divide_up(x.inner, width);
   const std::int64_t most_matrices = chunks * tiles == 1 ? thresholds.reduced_columns / width : 1;
-  const std::int64_t chunk = thresholds.reduced_run;
   const ReduceLoop loop = simd().reduce_loop(reduction, x.dtype);
   const DType wide = total_dtype(x.dtype);
   const ElementLoop narrow = out.dtype == wide ? nullptr : simd().convert_loop(wide, out.dtype);
@@ -63,13 +63,13 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunks,
   });
 }
 
-void fold_chunks(Reduction reduction, const Folding& x, const Results& out) {
-  const std::int64_t chunks = divide_up(x.reduced, thresholds.reduced_run);
-  if (chunks == 1) return fold_each_chunk(reduction, x, 1, out);
+void fold_chunks(Reduction reduction, const Folding& x, std::int64_t chunk, const Results& out) {
+  const std::int64_t chunks = divide_up(x.reduced, chunk);
+  if (chunks == 1) return fold_each_chunk(reduction, x, chunk, out);
   const DType wide = total_dtype(x.dtype);
   const Scratch<std::byte> partials(x.outer * chunks * x.inner * size_of(wide));
-  fold_each_chunk(reduction, x, chunks, {partials.data(), wide});
-  fold_chunks(reduction, {partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, out);
+  fold_each_chunk(reduction, x, chunk, {partials.data(), wide});
+  fold_chunks(reduction, {partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, chunk, out);
 }
 
 // x as [outer, reduced, inner], if its elements can be read where they lie.
@@ -99,10 +99,12 @@ void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& 
   std::optional<Folding> folding = folding_in_place(x, extents);
   const Tensor copied = folding ? Tensor() : copy_of(x, x.dtype);
   if (!folding) folding = folding_in_place(impl_of(copied), extents);
-  if (is_final) return fold_chunks(reduction, *folding, out);
+  // Short chunks of rows leave each thread the rows that it has most likely written.
+  const std::int64_t chunk = extents[2] == 1 ? thresholds.reduced_run : thresholds.reduced_rows;
+  if (is_final) return fold_chunks(reduction, *folding, chunk, out);
   const DType wide = total_dtype(x.dtype);
   const Scratch<std::byte> partials(extents[0] * extents[2] * size_of(wide));
-  fold_chunks(reduction, *folding, {partials.data(), wide});
+  fold_chunks(reduction, *folding, chunk, {partials.data(), wide});
   fold_axes(reduction, View({left, wide}, partials.data()), axes, out);
 }
 

@@ -9,6 +9,7 @@ namespace {
 template <class T>
 void scan_integers(Scan scan, const T* a, T* out, std::int64_t width) {
   std::uint64_t total = scan == Scan::sum ? 0 : 1;
+#pragma GCC unroll 4
   for (std::int64_t i = 0; i < width; ++i) {
     total = scan == Scan::sum ? total + a[i] : total * a[i];
     out[i] = static_cast<T>(total);

@@ -27,6 +27,14 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
   const std::int64_t* offsets = plan.indices.offsets.data();
   const std::int64_t inner = plan.inner;
   const std::int64_t span = plan.out.size / plan.outer;
+  if (const std::int64_t groups = plan.indices.groups; groups > 1) {
+    return parallel_for(groups, 2 * count, [&, offsets](std::int64_t first, std::int64_t last) {
+      T* out = plan.out.as<T>();
+      const T* updates = plan.updates.as<T>();
+      for (std::int64_t i = first * (count / groups), end = last * (count / groups); i < end; ++i)
+        combine(out + offsets[i], updates + i);
+    });
+  }
   if (plan.outer > 1 || plan.updates.size < thresholds.least_parallel_work ||
       (inner == 1 && available_threads() == 1)) {
     return parallel_for(plan.outer, plan.updates.size, [&](std::int64_t first, std::int64_t last) {
@@ -110,7 +118,7 @@ void CpuBackend::scatter(Combine combine, const View& base, const View& indices,
   const ScatterPlan plan{resolved, *dense_updates, out, extent_product(out.shape, 0, resolved.first_axis),
                          extent_product(out.shape, resolved.last_axis, out.rank())};
   std::optional<LongSegments> long_segments;
-  if (combine == Combine::sum && LongSegments::possible(indices, indexing, resolved, updates))
+  if (combine == Combine::sum && LongSegments::possible(indices, indexing, resolved, updates, plan.inner))
     long_segments.emplace(resolved, out, plan.outer, plan.inner);
   if (base.data != out.data) copy(base, out);
   if (updates.size == 0) return;

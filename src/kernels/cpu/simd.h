@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/common/philox.h"
 #include "kernels/cpu/threaded_code.h"
 #include "tape/core/backend.h"
 
@@ -97,6 +98,42 @@ struct RowSums {
 };
 using RowSumLoop = void (*)(const RowSums& sums, std::int64_t first_row, std::int64_t last_row);
 
+// Dense NHWC arrays. A line is one row of one image, of whichever of the two is written.
+struct PoolArguments {
+  Window window;
+  std::int64_t height, width, channels, result_height, result_width;
+  const void* x;
+  const std::int32_t* choices;
+  void* out;
+};
+using PoolLoop = void (*)(PoolOp op, const PoolArguments& arguments, std::int64_t first_line, std::int64_t last_line);
+
+// Writes elements [first, last) of one generator's draw, where `first` starts a block of its sampler.
+using RandomLoop = void (*)(const Distribution& distribution, DType dtype, const RngState& state, std::int64_t first,
+                            std::int64_t last, void* elements);
+
+// Floats. Element (i, j) of entry t is at t * entry + i * row + j * column.
+struct TinyMatrices {
+  const void* data;
+  std::int64_t entry, row, column;
+};
+// out[t] = a[t] b[t], and is dense.
+struct TinyProducts {
+  DType dtype;
+  std::int64_t m, n, k;
+  TinyMatrices a, b;
+  void* out;
+};
+
+// out[n] = x[k] matrix[k, n], in float32. The matrix has 16-bit floats, and is read only once.
+struct HalfVectorProduct {
+  DType dtype;
+  std::int64_t n, k;
+  const float* x;
+  MatrixOperand matrix;
+  float* out;
+};
+
 // The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.
 struct SimdKernels {
   const char* name;
@@ -114,6 +151,10 @@ struct SimdKernels {
   RowSumLoop (*row_sum_loop)(DType dtype);
   SubstitutionLoop (*substitution_loop)(DType dtype);
   const OrthogonalLoops& (*orthogonal_loops)();
+  PoolLoop (*pool_loop)(DType dtype);
+  RandomLoop random;
+  void (*tiny_products)(const TinyProducts& products, std::int64_t first, std::int64_t last);
+  void (*half_vector_product)(const HalfVectorProduct& product, std::int64_t first_column, std::int64_t last_column);
   Handler (*chain_step)(ChainWalk walk, ChainStep::Task task, DType dtype);
   ChainLoop (*chain_loop)(ChainWalk walk, DType dtype);
   SmallEntry (*small_entry)(const SmallInstruction& instruction, Passed passed);

@@ -72,11 +72,10 @@ concept HalfType = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 
 // Rounds to odd, so that rounding the result again to 16 bits equals rounding `value` once.
 constexpr float to_sticky_float(double value) {
-  const auto rounded = static_cast<float>(value);
-  const auto exact = static_cast<double>(rounded);
-  const std::uint32_t away_from_zero = (value < 0 ? exact < value : exact > value) ? 1 : 0;
-  const std::uint32_t inexact = (exact < value) | (exact > value) ? 1 : 0;
-  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(rounded) - away_from_zero) | inexact);
+  // The bits that a float lacks become its last one. That is exact, but for a subnormal float.
+  constexpr std::uint64_t lacking = (1 << 29) - 1;
+  const auto bits = std::bit_cast<std::uint64_t>(value);
+  return static_cast<float>(std::bit_cast<double>((bits | ((bits & lacking) + lacking)) & ~lacking));
 }
 
 // The one definition of `cast`: floats round to nearest; integers truncate and saturate, and NaN gives 0.

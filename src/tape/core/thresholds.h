@@ -27,19 +27,24 @@ struct Thresholds {
   std::int64_t converted_elements = 256;
   std::int64_t concat_band_bytes = 16384;
   std::int64_t least_concat_band_rows = 8;
-  std::int64_t most_pooled_channels = 256;
 
   // The trees of reductions. The first two are at least 2.
   std::int64_t reduced_run = 2048;
-  std::int64_t reduced_rows = 128;  // in a compiled loop
-  std::int64_t reduced_columns = 512;
+  std::int64_t reduced_rows = 512;
+  std::int64_t reduced_columns = 2048;
   // Softmax and normalisation give a row up to this width one lane of a register.
   std::int64_t widest_crossed_row = 40;
 
   std::int64_t shortest_vector_slice = 8;
   std::int64_t scatter_batch = 512;
-  // Candidates that top_k gathers beyond k, before it drops the worst.
-  std::int64_t spare_candidates = 1024;
+
+  // Rows are sorted by counting up to the first size, and with wider digits from the second.
+  std::int64_t most_counted_keys = 32;
+  std::int64_t least_wide_digit_keys = 1 << 13;
+  // top_k keeps this many in order as it goes. Of more, it gathers some beyond k and then drops the worst.
+  std::int64_t most_inserted_candidates = 16;
+  std::int64_t spare_candidates = 64;
+  std::int64_t skipped_candidates = 32;  // how many are compared at once with the worst that is kept
 
   // Sums with more terms are split, or kept wider.
   std::int64_t longest_running_sum = 4096;
@@ -48,6 +53,11 @@ struct Thresholds {
   // The blocks of our own products: of b's rows, from 8 bytes up, and of b for each vector of a tile.
   std::int64_t product_depth_bytes = 1280;
   std::int64_t product_block_bytes = 128 << 10;
+  // Products whose three matrices have this many elements are taken one in each lane, if there are enough.
+  std::int64_t most_tiny_product_elements = 128;
+  std::int64_t least_tiny_products = 8;
+  // With so few results, the threads share the terms of a long sum instead.
+  std::int64_t most_shared_results = 1024;
   // The most that is widened from 16 bits at a time, of each operand of a product.
   std::int64_t most_widened_elements = 1 << 20;
 
@@ -77,6 +87,7 @@ struct Thresholds {
   std::int64_t most_register_elements = 64;
   std::int64_t fused_tile_bytes = 2048;
   std::int64_t shortest_fused_row = 128;
+  std::int64_t fused_reduced_rows = 128;
   std::int64_t most_fused_values = 160;
   // A sum of products that are shallower is made as products of this depth.
   std::int64_t merged_product_depth = 256;

@@ -40,6 +40,10 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .substitution_loop = nullptr,
       .orthogonal_loops = nullptr,
 #endif
+      .pool_loop = loops::find_pool_loop,
+      .random = loops::draw_elements,
+      .tiny_products = loops::multiply_tiny,
+      .half_vector_product = loops::multiply_by_halves,
       .chain_step = loops::find_chain_step,
       .chain_loop = loops::find_chain_loop,
       .small_entry = loops::find_small_entry,

@@ -1,7 +1,7 @@
 #include <Eigen/Core>
 
 #include "kernels/cpu/simd/blocked_product.h"
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/registers.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
@@ -22,16 +22,24 @@ void matrix_times_vector(const MatrixOperand& matrix, std::int64_t rows, std::in
   }
 }
 
-// Adding 0 gives a zero the sign that a sum would.
+// Row i is factors[i * step] times `row`. Adding 0 gives a zero the sign that a sum would.
 template <class T>
-void outer_product(const Gemm& product) {
-  const T* __restrict row = reinterpret_cast<const T*>(product.b.data);
-  const std::int64_t step = product.a.transposed ? 1 : product.a.leading;
-  for (std::int64_t i = 0, n = product.n; i < product.m; ++i) {
-    const T factor = reinterpret_cast<const T*>(product.a.data)[i * step];
-    T* __restrict out = reinterpret_cast<T*>(product.out) + i * product.out_leading;
-    for (std::int64_t j = 0; j < n; ++j) out[j] = factor * row[j] + 0;
+[[gnu::flatten]] void outer_product(const std::byte* factors, std::int64_t step, std::int64_t rows, const std::byte* row,
+                   std::int64_t columns, std::byte* out, std::int64_t leading) {
+  using Math = Registers<T>;
+  for (std::int64_t i = 0; i < rows; ++i) {
+    const T factor = reinterpret_cast<const T*>(factors)[i * step];
+    Math::for_each(0, columns, [=](std::int64_t j, std::int64_t n) {
+      Math::store(reinterpret_cast<T*>(out) + i * leading + j,
+                  factor * Math::load(reinterpret_cast<const T*>(row) + j, n) + 0, n);
+    });
   }
+}
+
+template <class T>
+T dot_product(const std::byte* a, const std::byte* b, std::int64_t count) {
+  using Vector = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, 1>>;
+  return Vector(reinterpret_cast<const T*>(a), count).dot(Vector(reinterpret_cast<const T*>(b), count));
 }
 
 bool has_one_dense_row(const Gemm& product) {
@@ -47,12 +55,17 @@ void float_gemm(const Gemm& product, std::byte* workspace) {
       product;
   constexpr auto by_rows = matrix_times_vector<T, Eigen::RowMajor>;
   constexpr auto by_columns = matrix_times_vector<T, Eigen::ColMajor>;
-  if (has_one_dense_row(product)) {
+  const bool only_scales = k == 1 && addend == nullptr && !rectifies && !subtracts;
+  const std::int64_t a_step = a.transposed ? 1 : a.leading;
+  if (only_scales && n == 1 && a_step == 1 && out_leading == 1) return outer_product<T>(b.data, 0, 1, a.data, m, out, 0);
+  if (only_scales && (!b.transposed || b.leading == 1))
+    return outer_product<T>(a.data, a_step, m, b.data, n, out, out_leading);
+  if (has_one_dense_row(product) && has_one_dense_column(product) && !subtracts) {
+    *reinterpret_cast<T*>(out) = dot_product<T>(a.data, b.data, k) + 0;
+  } else if (has_one_dense_row(product)) {
     (b.transposed || (n == 1 && b.leading == 1) ? by_rows : by_columns)(b, n, k, a.data, out, subtracts);
   } else if (has_one_dense_column(product)) {
     (a.transposed ? by_columns : by_rows)(a, m, k, b.data, out, subtracts);
-  } else if (k == 1 && (!b.transposed || b.leading == 1) && addend == nullptr && !rectifies && !subtracts) {
-    return outer_product<T>(product);
   } else {
     return BlockedProduct<T>::run(product, reinterpret_cast<T*>(workspace));
   }

@@ -49,6 +49,8 @@ class FloatFolder {
     if constexpr (picks) {
       const V best = (reduction == Reduction::maximum ? x > total : x < total) ? x : total;
       return reinterpret_cast<V>(reinterpret_cast<typename Math::Mask>(best) | (x != x));
+    } else if constexpr (reduction == Reduction::sum && parts == 2 && Math::fuses) {
+      return Math::multiply_add(x, Math::all(1), total);  // the adders are busy with the conversions
     } else {
       return reduction == Reduction::product ? total * x : total + x;
     }
@@ -64,11 +66,10 @@ class FloatFolder {
   // Calls body(part, terms) for each register of a pack.
   template <class Body>
   static void with_terms(const T* x, std::int64_t count, const Body& body) {
-    const auto values = Registers<Narrow>::load(x, count);
     if constexpr (parts == 1) {
-      body(0, term(values));
+      body(0, term(Math::load(x, count)));
     } else {
-      const auto [low, high] = Registers<float>::as_doubles(values);
+      const auto [low, high] = Registers<float>::load_doubles(x, count);
       body(0, term(low));
       body(1, term(high));
     }
@@ -131,8 +132,12 @@ class FloatFolder {
           for (int part = 0; part < parts; ++part)
             own[part] = Math::load(totals + column + part * Math::lanes, Math::lanes);
         }
-        for (std::int64_t row = starts ? 1 : 0; row < count; ++row)
+#pragma GCC unroll 8
+        for (std::int64_t row = 0; row < most_rows; ++row) {
+          if (row == count) break;
+          if (row == 0 && starts) continue;
           with_terms(x + row * stride + column, n, [&](int part, V terms) { own[part] = combine(own[part], terms); });
+        }
         for (int part = 0; part < parts; ++part)
           Math::store(totals + column + part * Math::lanes, own[part], Math::lanes);
       });

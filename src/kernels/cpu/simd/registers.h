@@ -112,21 +112,32 @@ struct Registers {
     }
   }
 
-  // A register of float32, as two of float64.
-  static auto as_doubles(V x) {
+  // What load() gives, as two registers of float64.
+  template <class Stored>
+  static auto load_doubles(const Stored* from, std::int64_t count) {
     static_assert(single);
-    using Doubles = typename Register<double>::Type;
     struct {
-      Doubles low, high;
+      typename Register<double>::Type low, high;
     } halves;
 #if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
-    halves.low = _mm256_cvtps_pd(_mm256_castps256_ps128(x));
-    halves.high = _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1));
+    if constexpr (std::same_as<Stored, float>) {
+      if (count == lanes)
+        return decltype(halves){_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
+    }
+    const V x = load(from, count);
+    halves = {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
 #else
-    const auto both = __builtin_convertvector(x, typename Register<double, 2 * register_bytes>::Type);
+    const auto both = __builtin_convertvector(load(from, count), typename Register<double, 2 * register_bytes>::Type);
     std::memcpy(&halves, &both, sizeof halves);
 #endif
     return halves;
+  }
+
+  static V from_doubles(typename Register<double>::Type low, typename Register<double>::Type high) {
+    using Half = typename Register<float, register_bytes / 2>::Type;
+    return [&]<int... i>(std::integer_sequence<int, i...>) {
+      return __builtin_shufflevector(__builtin_convertvector(low, Half), __builtin_convertvector(high, Half), i...);
+    }(std::make_integer_sequence<int, lanes>());
   }
 
   // Calls body(position, count) for each register's worth of [first, last).

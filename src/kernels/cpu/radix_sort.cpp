@@ -1,0 +1,119 @@
+// A word holds a position, and above it the leading bits in which the keys differ. A few passes sort the words
+// by those bits, and the rare runs that tie in them are sorted again by the next ones.
+#include "kernels/cpu/radix_sort.h"
+
+#include <array>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "kernels/cpu/parallel.h"
+#include "tape/core/allocator.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+class KeySorter {
+ public:
+  KeySorter(const std::uint64_t* keys, std::int64_t count)
+      : keys_(keys), position_bits_(std::bit_width(static_cast<std::uint64_t>(count))) {}
+
+  // `order` holds ascending positions.
+  void sort(std::uint64_t* order, std::int64_t count, std::uint64_t* spare) const {
+    if (count <= thresholds.most_counted_keys) return sort_by_counting(order, count);
+    std::uint64_t least = UINT64_MAX;
+    std::uint64_t most = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      least = std::min(least, keys_[order[i]]);
+      most = std::max(most, keys_[order[i]]);
+    }
+    const int range_bits = std::bit_width(most - least);
+    if (range_bits == 0) return;
+    const int widest_digit = count < thresholds.least_wide_digit_keys ? 8 : 11;
+    const int bits = std::min({range_bits, 3 * widest_digit, 64 - position_bits_});
+    const int passes = (bits + widest_digit - 1) / widest_digit;
+    const int digit_bits = (bits + passes - 1) / passes;
+
+    // An odd count of passes starts in the spare room, so that the last ends in `order`.
+    std::uint64_t* from = passes % 2 == 0 ? order : spare;
+    std::uint64_t* to = passes % 2 == 0 ? spare : order;
+    parallel_for(count, 2 * count, [=, *this](std::int64_t first, std::int64_t last) {
+      for (std::int64_t i = first; i < last; ++i)
+        from[i] = (((keys_[order[i]] - least) >> (range_bits - bits)) << position_bits_) | order[i];
+    });
+    for (int pass = 0; pass < passes; ++pass, std::swap(from, to))
+      distribute(from, count, position_bits_ + pass * digit_bits, digit_bits, to);
+
+    const std::uint64_t positions = (std::uint64_t{1} << position_bits_) - 1;
+    for (std::int64_t first = 0, last = 0; first < count; first = last) {
+      const std::uint64_t leading = order[first] | positions;
+      order[last++] &= positions;
+      while (bits < range_bits && last < count && (order[last] | positions) == leading) order[last++] &= positions;
+      if (last - first > 1) sort(order + first, last - first, spare);
+    }
+  }
+
+ private:
+  // It has no branch to mispredict.
+  void sort_by_counting(std::uint64_t* order, std::int64_t count) const {
+    std::array<std::uint64_t, usual_thresholds.most_counted_keys> keys, positions;
+    for (std::int64_t i = 0; i < count; ++i) {
+      positions[i] = order[i];
+      keys[i] = keys_[order[i]];
+    }
+    std::array<std::int64_t, usual_thresholds.most_counted_keys> ranks;
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::int64_t rank = i;
+      for (std::int64_t j = 0; j < i; ++j) {
+        const auto overtakes = static_cast<std::int64_t>(keys[i] < keys[j]);
+        ranks[j] += overtakes;
+        rank -= overtakes;
+      }
+      ranks[i] = rank;
+    }
+    for (std::int64_t i = 0; i < count; ++i) order[ranks[i]] = positions[i];
+  }
+
+  // One stable pass. Each thread's share of a digit's words goes after that of the thread before it.
+  static void distribute(const std::uint64_t* from, std::int64_t count, int shift, int digit_bits,
+                         std::uint64_t* to) {
+    const std::int64_t digits = std::int64_t{1} << digit_bits;
+    const std::int64_t parts = parallel_parts(count, 2 * count);
+    const Scratch<std::int64_t> places(parts * digits);
+    const auto each_word = [&](auto body) {
+      parallel_for(parts, 2 * count, [&](std::int64_t first, std::int64_t last) {
+        for (std::int64_t part = first; part < last; ++part) {
+          std::int64_t* own = places.data() + part * digits;
+          const std::uint64_t* end = from + part_start(count, parts, part + 1);
+          const std::uint64_t mask = digits - 1;
+          const int low = shift;
+          for (const std::uint64_t* word = from + part_start(count, parts, part); word < end; ++word)
+            body(*word, own[(*word >> low) & mask]);
+        }
+      });
+    };
+    std::fill_n(places.data(), parts * digits, 0);
+    each_word([](std::uint64_t /*word*/, std::int64_t& tally) { ++tally; });
+    for (std::int64_t digit = 0, next = 0; digit < digits; ++digit) {
+      for (std::int64_t part = 0; part < parts; ++part) {
+ const std::int64_t tally = std::exchange(places[part * digits + digit], next);
+ next += tally;
+}
+    }
+    each_word([to](std::uint64_t word, std::int64_t& place) { to[place++] = word; });
+  }
+
+  const std::uint64_t* keys_;
+  int position_bits_;
+};
+
+}  // namespace
+
+void order_by_keys(const std::uint64_t* keys, std::int64_t count, std::uint64_t* order, std::uint64_t* spare) {
+  parallel_for(count, count, [=](std::int64_t first, std::int64_t last) {
+    std::iota(order + first, order + last, static_cast<std::uint64_t>(first));
+  });
+  KeySorter(keys, count).sort(order, count, spare);
+}
+
+}  // namespace tape::detail::cpu

@@ -1,0 +1,65 @@
+#include "kernels/cpu/thin_matmul.h"
+
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/strided.h"
+
+namespace tape::detail::cpu {
+namespace {
+
+// If one step leads from each entry of the batch to the next.
+std::optional<TinyMatrices> as_tiny_matrices(const View& x, const Shape& batch) {
+  const Strides strides = broadcast_strides(dims_of(x.shape, 0, x.rank() - 2), x.strides, batch);
+  const std::optional<Strides> step = reshaped_strides(batch, strides, {element_count(batch)});
+  if (!step) return std::nullopt;
+  return TinyMatrices{x.data, (*step)[0], x.strides[x.rank() - 2], x.strides[x.rank() - 1]};
+}
+
+}  // namespace
+
+bool multiplied_as_tiny(const View& a, const View& b, const View& out) {
+  constexpr std::int64_t vector_columns = 8;  // from here on, the general product fills its registers
+  const std::int64_t n = out.shape[-1];
+  const std::int64_t k = a.shape[-1];
+  const bool by_rows = out.size == out.shape[-2] * n;
+  const std::int64_t m = by_rows ? 1 : out.shape[-2];
+  const std::int64_t entries = out.size / (m * n);
+  const std::int64_t elements = m * k + k * n + m * n;
+  if (!is_float(out.dtype) || elements > thresholds.most_tiny_product_elements ||
+      entries < thresholds.least_tiny_products || (by_rows && std::max(n, k) >= vector_columns))
+    return false;
+  const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
+  std::optional<TinyMatrices> left = as_tiny_matrices(a, batch);
+  std::optional<TinyMatrices> right = as_tiny_matrices(b, batch);
+  if (!left || !right) return false;
+  if (by_rows) {
+    left->entry = left->row;
+    right->entry = 0;
+  }
+  const TinyProducts products{out.dtype, m, n, k, *left, *right, out.data};
+  parallel_for(entries, entries * elements,
+               [&](std::int64_t first, std::int64_t last) { simd().tiny_products(products, first, last); });
+  return true;
+}
+
+bool multiplied_as_half_vector(Backend& backend, const View& a, const View& b, const View& out) {
+  const bool by_row = out.size == out.shape[-1];
+  const View& weights = by_row ? b : a;
+  if ((!by_row && out.size != out.shape[-2]) || !is_half(weights.dtype)) return false;
+  std::optional<MatrixOperand> matrix = as_matrix(weights);
+  if (!matrix) return false;
+  matrix->transposed = matrix->transposed == by_row;
+  // Along a line, each of at least four lanes has a sum of its own.
+  const std::int64_t k = a.shape[-1];
+  if (k > (matrix->transposed ? 4 : 1) * thresholds.longest_running_sum) return false;
+
+  const DenseInput x(by_row ? a : b, DType::float32);
+  const Scratch<float> sums(out.size);
+  const HalfVectorProduct product{weights.dtype, out.size, k, x->as<float>(), *matrix, sums.data()};
+  parallel_for(out.size, weights.size / 2,
+               [&](std::int64_t first, std::int64_t last) { simd().half_vector_product(product, first, last); });
+  backend.copy(View(out.with(DType::float32), sums.data()), out);
+  return true;
+}
+
+}  // namespace tape::detail::cpu
