@@ -38,7 +38,8 @@ struct SearchSorted {
   }
 };
 
-// The last coordinate is written for every flag, and only a true one's is kept: there is no branch to mispredict.
+// The last coordinate is written for every flag, and only a true one's is kept: there is no branch to
+// mispredict.
 void list_coordinates(const bool* flags, const Shape& shape, std::span<std::int64_t> out) {
   if (out.empty()) return;
   const std::size_t last = shape.size() - 1;

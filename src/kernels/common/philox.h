@@ -11,8 +11,8 @@ struct RngState {
   std::uint64_t draws;
 };
 
-// Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). A word is the low half of a 64-bit number, or of each in
-// a vector of them. `product` multiplies two words without loss.
+// Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). A word is the low half of a 64-bit number, or of each
+// in a vector of them. `product` multiplies two words without loss.
 template <class Wide, class Product>
 constexpr auto philox_rounds(RngState state, Wide block, Product product) {
   struct Words {
@@ -33,8 +33,8 @@ constexpr auto philox_rounds(RngState state, Wide block, Product product) {
 // 128 random bits for block `block` of one draw.
 constexpr std::array<std::uint32_t, 4> philox(RngState state, std::uint64_t block) {
   const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
-  const auto words =
-      philox_rounds(state, block, [=](std::uint32_t factor, std::uint64_t x) { return std::uint64_t{factor} * low(x); });
+  const auto words = philox_rounds(
+      state, block, [=](std::uint32_t factor, std::uint64_t x) { return std::uint64_t{factor} * low(x); });
   return {low(words[0]), low(words[1]), low(words[2]), low(words[3])};
 }
 

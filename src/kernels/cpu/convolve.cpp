@@ -88,8 +88,8 @@ void convolve_in_shares(Backend& backend, const ConvProblem& problem, std::int64
 
 void convolve_dense(Backend& backend, const ConvProblem& problem);
 
-// oneDNN is slow on groups that do not fill a register, so neighbours are merged, with zeros between them. If a
-// result is then not finite, a zero may be to blame, and this gives false.
+// oneDNN is slow on groups that do not fill a register, so neighbours are merged, with zeros between them. If
+// a result is then not finite, a zero may be to blame, and this gives false.
 bool convolved_with_merged_groups(Backend& backend, const ConvProblem& problem) {
   constexpr std::int64_t full = 8;
   const Shape& hwio = problem.filter.shape;

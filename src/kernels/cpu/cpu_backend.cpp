@@ -11,7 +11,7 @@ namespace tape::detail::cpu {
 
 std::string CpuBackend::description() {
   return std::string("CPU: ") + simd().name + ", " + simd().eigen_version +
- (simd().has_libmvec ? ", libmvec, " : ", ") + onednn_description();
+         (simd().has_libmvec ? ", libmvec, " : ", ") + onednn_description();
 }
 
 Storage* CpuBackend::allocate(std::int64_t bytes) { return allocate_host_storage(bytes); }

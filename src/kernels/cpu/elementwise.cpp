@@ -26,13 +26,16 @@ struct ElementKernel {
   // The input that has one number for each row, if the loop reads no more of it.
   std::size_t number = Tiling::most_operands;
 
-  std::int64_t step_of(Views inputs, std::size_t i) const { return i == number ? 0 : size_of(inputs[i]->dtype); }
+  std::int64_t step_of(Views inputs, std::size_t i) const {
+    return i == number ? 0 : size_of(inputs[i]->dtype);
+  }
 
   void operator()(const InputPointers& inputs, std::size_t arity, void* out, std::int64_t count) const {
     widen == nullptr ? loop(inputs.data(), out, count) : run_widened(inputs, arity, out, count);
   }
 
-  [[gnu::noinline]] void run_widened(InputPointers inputs, std::size_t arity, void* out, std::int64_t count) const {
+  [[gnu::noinline]] void run_widened(InputPointers inputs, std::size_t arity, void* out,
+                                     std::int64_t count) const {
     if (number < arity) {
       float wide = 0;
       widen(&inputs[number], &wide, 1);
@@ -75,7 +78,7 @@ class TileRunner {
       const std::int64_t row_bytes = tile.columns * sizes_[i];
       const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
       const bool long_rows = tile.columns >= (blocks[i].row_step == 0 ? thresholds.shortest_unrepeated_row
-                                                                       : thresholds.shortest_unpacked_row);
+                                                                      : thresholds.shortest_unpacked_row);
       const bool contiguous_rows = blocks[i].column_step == sizes_[i] || tile.columns == 1;
       if (contiguous_rows && (gapless || long_rows)) {
         flat = flat && gapless;
@@ -197,7 +200,8 @@ std::optional<ElementKernel> kernel_with_number(ElementOp op, DType dtype, Views
     if (inputs[1 - i]->dtype != dtype || !is_constant_along_rows(*inputs[i], *inputs[1 - i], out)) continue;
     const ElementLoop loop = simd().number_loop(op, dtype, i);
     if (loop == nullptr) break;
-    const ElementLoop widen = is_half(inputs[i]->dtype) ? simd().convert_loop(dtype, DType::float32) : nullptr;
+    const ElementLoop widen =
+        is_half(inputs[i]->dtype) ? simd().convert_loop(dtype, DType::float32) : nullptr;
     return ElementKernel{.loop = loop, .widen = widen, .number = static_cast<std::size_t>(i)};
   }
   return std::nullopt;

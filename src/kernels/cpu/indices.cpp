@@ -10,11 +10,11 @@
 namespace tape::detail::cpu {
 namespace {
 
-// Makes each offset from the coordinates of its index, which address the axes from `axis` on. `Depth` is their
-// count, and a constant for the usual ones.
+// Makes each offset from the coordinates of its index, which address the axes from `axis` on. `Depth` is
+// their count, and a constant for the usual ones.
 template <class Index, class Depth>
 void join_coordinates(const Shape& shape, const Strides& strides, int axis, Depth depth, const View& indices,
-                     const ResolvedIndices& resolved) {
+                      const ResolvedIndices& resolved) {
   parallel_for(resolved.count, indices.size * 2, [&](std::int64_t first, std::int64_t last) {
     // Local copies, which the stores below cannot be taken to change.
     std::array<std::int64_t, max_rank> bounds, steps;
@@ -68,7 +68,8 @@ void ElementOffsets::write_as(std::int64_t first, std::int64_t last, std::int64_
   const std::int64_t line_step = line_step_;
   for (std::int64_t line = first / width; first < last; ++line) {
     std::int64_t offset = line_offsets_[line] + (first - line * width) * line_step;
-    for (const std::int64_t end = std::min(last, (line + 1) * width); first < end; ++first, offset += line_step) {
+    for (const std::int64_t end = std::min(last, (line + 1) * width); first < end;
+         ++first, offset += line_step) {
       const std::int64_t value = values[first];
       if (static_cast<std::uint64_t>(value) >= static_cast<std::uint64_t>(bound))
         fail_index(indices_->shape, first, value, bound);
@@ -92,8 +93,9 @@ ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, con
     last_axis = rank_of(shape);
     groups = extent_product(indices.shape, 0, indexing.axis);
     const ElementOffsets elements(shape, strides, indices, indexing.axis);
-    parallel_for(count, count * 2,
-                 [&](std::int64_t first, std::int64_t last) { elements.write(first, last, &offsets[first]); });
+    parallel_for(count, count * 2, [&](std::int64_t first, std::int64_t last) {
+      elements.write(first, last, &offsets[first]);
+    });
     return;
   }
   const int depth = indexing.kind == Indexing::Kind::coordinates ? static_cast<int>(indices.shape[-1]) : 1;

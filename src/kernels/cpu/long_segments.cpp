@@ -30,7 +30,8 @@ std::int64_t bound_on_duplicates(const ResolvedIndices& indices, std::int64_t in
     for (std::int64_t part = first; part < last; ++part) {
       std::uint32_t* own = &tallies[part * entries];
       std::fill_n(own, entries, 0);
-      for (std::int64_t i = part_start(updates, parts, part), end = part_start(updates, parts, part + 1); i < end; ++i)
+      for (std::int64_t i = part_start(updates, parts, part), end = part_start(updates, parts, part + 1);
+           i < end; ++i)
         ++own[(offsets[i] >> shift) & mask];
     }
   });
@@ -50,7 +51,8 @@ bool LongSegments::possible(const View& indices, Indexing indexing, const Resolv
       indexing.kind == Indexing::Kind::elements ? indices.shape[indexing.axis] : resolved.count;
   if (!is_float(updates.dtype) || updates.size == 0 || most_duplicates <= thresholds.longest_plain_segment)
     return false;
-  return resolved.count > UINT32_MAX || bound_on_duplicates(resolved, inner) > thresholds.longest_plain_segment;
+  return resolved.count > UINT32_MAX ||
+         bound_on_duplicates(resolved, inner) > thresholds.longest_plain_segment;
 }
 
 LongSegments::LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer,

@@ -44,8 +44,8 @@ LoopTiles::LoopTiles(const LoopNest& nest, std::int64_t tile_elements, std::int6
     (axis.reduced ? reduced_tiles_ : kept_tiles_) *= axis.tiles();
     if (axis.reduced) terms_in_tile *= axis.tile;
   }
-  chunk_tiles_ =
-      std::max(divide_up(thresholds.fused_reduced_rows, 4), divide_up(thresholds.fused_reduced_rows, terms_in_tile));
+  chunk_tiles_ = std::max(divide_up(thresholds.fused_reduced_rows, 4),
+                          divide_up(thresholds.fused_reduced_rows, terms_in_tile));
   chunks_ = divide_up(reduced_tiles_, chunk_tiles_);
 }
 

@@ -71,7 +71,8 @@ void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, 
 }
 
 // The product over [first, last) of k.
-Gemm part_of_sums(const Gemm& whole, std::int64_t first, std::int64_t last, std::byte* out, std::int64_t leading) {
+Gemm part_of_sums(const Gemm& whole, std::int64_t first, std::int64_t last, std::byte* out,
+                  std::int64_t leading) {
   Gemm part{whole.dtype, whole.m, whole.n, last - first, whole.a, whole.b, out, leading};
   part.a.data += first * (whole.a.transposed ? whole.a.leading : 1) * size_of(whole.dtype);
   part.b.data += first * (whole.b.transposed ? 1 : whole.b.leading) * size_of(whole.dtype);
@@ -85,13 +86,15 @@ void gemm_in_pieces(const Gemm& whole) {
   const std::int64_t bytes = whole.m * whole.n * size_of(whole.dtype);
   const Scratch<std::byte> terms((pieces + 1) * bytes);
   const auto piece = [&](std::int64_t i) {
-    return part_of_sums(whole, part_start(whole.k, pieces, i), part_start(whole.k, pieces, i + 1), &terms[i * bytes],
-                        whole.n);
+    return part_of_sums(whole, part_start(whole.k, pieces, i), part_start(whole.k, pieces, i + 1),
+                        &terms[i * bytes], whole.n);
   };
   // A shorter piece may be cut into deeper blocks.
-  const Gemm largest = simd().gemm_workspace(piece(0)) > simd().gemm_workspace(piece(pieces - 1)) ? piece(0) : piece(pieces - 1);
-  share_products(pieces, product_work(whole.m * whole.n, whole.k) + (whole.m + whole.n) * whole.k / 2, largest, {},
-                 [&](std::int64_t first, std::int64_t last, std::byte* workspace) {
+  const Gemm largest = simd().gemm_workspace(piece(0)) > simd().gemm_workspace(piece(pieces - 1))
+                           ? piece(0)
+                           : piece(pieces - 1);
+  share_products(pieces, product_work(whole.m * whole.n, whole.k) + (whole.m + whole.n) * whole.k / 2,
+                 largest, {}, [&](std::int64_t first, std::int64_t last, std::byte* workspace) {
                    for (std::int64_t i = first; i < last; ++i) simd().gemm(piece(i), workspace);
                  });
   const View all(spec.with(Shape{pieces, whole.m, whole.n}), terms.data());
@@ -191,7 +194,8 @@ std::optional<std::int64_t> gemm_workspace(const Gemm& product) {
 
 void gemm(const Gemm& product, std::span<std::byte> workspace) {
   if (sums_are_long(product)) {
-    product.m * product.n <= thresholds.most_shared_results ? gemm_in_pieces(product) : gemm_in_halves(product);
+    product.m* product.n <= thresholds.most_shared_results ? gemm_in_pieces(product)
+                                                           : gemm_in_halves(product);
   } else if (suits_onednn(product) && onednn_has_room()) {
     onednn_gemm(product, available_threads());
   } else {

@@ -26,8 +26,9 @@ void CpuBackend::pool(PoolOp op, const Window& window, Views inputs, const View&
   const View& written = widened.defined() ? impl_of(widened) : out;
   const View& image = writes_image ? out : *x;
   const View& result = writes_image ? *x : out;
-  const PoolArguments arguments{window, image.shape[1], image.shape[2], image.shape[3], result.shape[1],
-                                result.shape[2], x->data, chosen, written.data};
+  const PoolArguments arguments{window,         image.shape[1],  image.shape[2],
+                                image.shape[3], result.shape[1], result.shape[2],
+                                x->data,        chosen,          written.data};
   const PoolLoop loop = simd().pool_loop(x->dtype);
   parallel_for(out.shape[0] * out.shape[1], image.size + result.size,
                [&](std::int64_t first, std::int64_t last) { loop(op, arguments, first, last); });

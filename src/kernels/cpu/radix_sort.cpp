@@ -1,5 +1,5 @@
-// A word holds a position, and above it the leading bits in which the keys differ. A few passes sort the words
-// by those bits, and the rare runs that tie in them are sorted again by the next ones.
+// A word holds a position, and above it the leading bits in which the keys differ. A few passes sort the
+// words by those bits, and the rare runs that tie in them are sorted again by the next ones.
 #include "kernels/cpu/radix_sort.h"
 
 #include <array>
@@ -48,7 +48,8 @@ class KeySorter {
     for (std::int64_t first = 0, last = 0; first < count; first = last) {
       const std::uint64_t leading = order[first] | positions;
       order[last++] &= positions;
-      while (bits < range_bits && last < count && (order[last] | positions) == leading) order[last++] &= positions;
+      while (bits < range_bits && last < count && (order[last] | positions) == leading)
+        order[last++] &= positions;
       if (last - first > 1) sort(order + first, last - first, spare);
     }
   }
@@ -96,9 +97,9 @@ class KeySorter {
     each_word([](std::uint64_t /*word*/, std::int64_t& tally) { ++tally; });
     for (std::int64_t digit = 0, next = 0; digit < digits; ++digit) {
       for (std::int64_t part = 0; part < parts; ++part) {
- const std::int64_t tally = std::exchange(places[part * digits + digit], next);
- next += tally;
-}
+        const std::int64_t tally = std::exchange(places[part * digits + digit], next);
+        next += tally;
+      }
     }
     each_word([to](std::uint64_t word, std::int64_t& place) { to[place++] = word; });
   }
@@ -109,7 +110,8 @@ class KeySorter {
 
 }  // namespace
 
-void order_by_keys(const std::uint64_t* keys, std::int64_t count, std::uint64_t* order, std::uint64_t* spare) {
+void order_by_keys(const std::uint64_t* keys, std::int64_t count, std::uint64_t* order,
+                   std::uint64_t* spare) {
   parallel_for(count, count, [=](std::int64_t first, std::int64_t last) {
     std::iota(order + first, order + last, static_cast<std::uint64_t>(first));
   });

@@ -16,7 +16,8 @@ void CpuBackend::random(const Distribution& distribution, const View& state, con
     for (std::int64_t row = first / units; row * units < last; ++row) {
       simd().random(distribution, out.dtype, state.as<RngState>()[row],
                     std::max<std::int64_t>(first - row * units, 0) * unit,
-                    std::min((last - row * units) * unit, count), out.data + row * count * size_of(out.dtype));
+                    std::min((last - row * units) * unit, count),
+                    out.data + row * count * size_of(out.dtype));
     }
   });
 }

@@ -35,8 +35,10 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, 
   // Narrower tiles change no bit, so they are used where the threads would have too few.
   const std::int64_t wanted_tiles = divide_up(parallel_parts(x.inner, work), x.outer * chunks);
   const std::int64_t line = block_alignment / size_of(x.dtype);
-  const std::int64_t even_width = divide_up(x.inner, std::max(wanted_tiles, divide_up(x.inner, thresholds.reduced_columns)));
-  const std::int64_t width = std::min({divide_up(even_width, line) * line, thresholds.reduced_columns, x.inner});
+  const std::int64_t even_width =
+      divide_up(x.inner, std::max(wanted_tiles, divide_up(x.inner, thresholds.reduced_columns)));
+  const std::int64_t width =
+      std::min({divide_up(even_width, line) * line, thresholds.reduced_columns, x.inner});
   const std::int64_t tiles = divide_up(x.inner, width);
   const std::int64_t most_matrices = chunks * tiles == 1 ? thresholds.reduced_columns / width : 1;
   const ReduceLoop loop = simd().reduce_loop(reduction, x.dtype);
@@ -57,7 +59,8 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, 
             matrices, x.outer_stride},
            totals);
       const auto divisor = static_cast<double>(out.divisor);
-      for (std::int64_t i = 0; divisor != 1 && i < matrices * columns; ++i) static_cast<double*>(totals)[i] /= divisor;
+      for (std::int64_t i = 0; divisor != 1 && i < matrices * columns; ++i)
+        static_cast<double*>(totals)[i] /= divisor;
       if (narrow != nullptr) narrow(&totals, results, matrices * columns);
     }
   });
@@ -69,7 +72,8 @@ void fold_chunks(Reduction reduction, const Folding& x, std::int64_t chunk, cons
   const DType wide = total_dtype(x.dtype);
   const Scratch<std::byte> partials(x.outer * chunks * x.inner * size_of(wide));
   fold_each_chunk(reduction, x, chunk, {partials.data(), wide});
-  fold_chunks(reduction, {partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, chunk, out);
+  fold_chunks(reduction, {partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, chunk,
+              out);
 }
 
 // x as [outer, reduced, inner], if its elements can be read where they lie.
@@ -79,7 +83,8 @@ std::optional<Folding> folding_in_place(const View& x, const Dims& extents) {
   const std::optional<Strides> found = reshaped_strides(x.shape, x.strides, extents);
   if (!found) return std::nullopt;
   const Strides& strides = *found;
-  if (strides[inner > 1 ? 2 : 1] == 1) return Folding{x.data, x.dtype, outer, reduced, inner, strides[0], strides[1]};
+  if (strides[inner > 1 ? 2 : 1] == 1)
+    return Folding{x.data, x.dtype, outer, reduced, inner, strides[0], strides[1]};
   if (inner == 1 && strides[0] == 1) return Folding{x.data, x.dtype, 1, reduced, outer, 0, strides[1]};
   if (outer == 1 && strides[1] == 1) return Folding{x.data, x.dtype, inner, reduced, 1, strides[2], 1};
   return std::nullopt;

@@ -29,7 +29,8 @@ class TwoScans {
       total_ *= x;
     } else {
       // It carries gradients, for which zero stays zero.
-      total_ = ((total_ == 0) | (x == 0) ? Pair{} : total_ * x) + Pair{convert<double>(b[0]), convert<double>(b[gap])};
+      total_ = ((total_ == 0) | (x == 0) ? Pair{} : total_ * x) +
+               Pair{convert<double>(b[0]), convert<double>(b[gap])};
     }
     out[0] = convert<T>(static_cast<double>(total_[0]));
     out[gap] = convert<T>(static_cast<double>(total_[1]));

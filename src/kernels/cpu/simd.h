@@ -106,11 +106,12 @@ struct PoolArguments {
   const std::int32_t* choices;
   void* out;
 };
-using PoolLoop = void (*)(PoolOp op, const PoolArguments& arguments, std::int64_t first_line, std::int64_t last_line);
+using PoolLoop = void (*)(PoolOp op, const PoolArguments& arguments, std::int64_t first_line,
+                          std::int64_t last_line);
 
 // Writes elements [first, last) of one generator's draw, where `first` starts a block of its sampler.
-using RandomLoop = void (*)(const Distribution& distribution, DType dtype, const RngState& state, std::int64_t first,
-                            std::int64_t last, void* elements);
+using RandomLoop = void (*)(const Distribution& distribution, DType dtype, const RngState& state,
+                            std::int64_t first, std::int64_t last, void* elements);
 
 // Floats. Element (i, j) of entry t is at t * entry + i * row + j * column.
 struct TinyMatrices {
@@ -144,7 +145,8 @@ struct SimdKernels {
   // That one of the two inputs is one number, which is a float32 beside 16-bit floats.
   ElementLoop (*number_loop)(ElementOp op, DType dtype, int input);
   ElementLoop (*convert_loop)(DType from, DType to);
-  void (*move_block)(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
+  void (*move_block)(Block from, Block to, std::int64_t rows, std::int64_t columns,
+                     std::int64_t element_bytes);
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
@@ -154,7 +156,8 @@ struct SimdKernels {
   PoolLoop (*pool_loop)(DType dtype);
   RandomLoop random;
   void (*tiny_products)(const TinyProducts& products, std::int64_t first, std::int64_t last);
-  void (*half_vector_product)(const HalfVectorProduct& product, std::int64_t first_column, std::int64_t last_column);
+  void (*half_vector_product)(const HalfVectorProduct& product, std::int64_t first_column,
+                              std::int64_t last_column);
   Handler (*chain_step)(ChainWalk walk, ChainStep::Task task, DType dtype);
   ChainLoop (*chain_loop)(ChainWalk walk, DType dtype);
   SmallEntry (*small_entry)(const SmallInstruction& instruction, Passed passed);

@@ -113,7 +113,8 @@ void rank_rows(Ordering ordering, const View& x, const View& out, std::int64_t f
            out.as<std::int64_t>() + row * wanted);
   };
   if (wanted == 1 && width <= 2 * thresholds.skipped_candidates)
-    return each_row([](const KeyedRow<T>& row, std::int64_t* positions) { *positions = row.first_position(); });
+    return each_row(
+        [](const KeyedRow<T>& row, std::int64_t* positions) { *positions = row.first_position(); });
   if (wanted > width / 8) {
     const Scratch<std::uint64_t> room((wanted == width ? 2 : 3) * width);
     return each_row([&](const KeyedRow<T>& row, std::int64_t* positions) {

@@ -114,7 +114,8 @@ Tiling::Tiling(const View& out, Views inputs, std::int64_t tile_elements) {
   std::int64_t widest = tile_elements;
   for (std::size_t i = 0; i < operands; ++i) {
     if (rows.steps[i] != 0 && std::abs(rows.steps[i]) < std::abs(axes_[0].steps[i]))
-      widest = std::min(std::max(thresholds.transposed_tile_side, tile_elements / rows.extent), tile_elements);
+      widest =
+          std::min(std::max(thresholds.transposed_tile_side, tile_elements / rows.extent), tile_elements);
   }
   axes_[0].tile = std::min(axes_[0].extent, widest);
   rows.tile = out.size <= tile_elements ? rows.extent : tile_elements / axes_[0].tile;

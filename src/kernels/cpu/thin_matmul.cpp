@@ -56,8 +56,9 @@ bool multiplied_as_half_vector(Backend& backend, const View& a, const View& b, c
   const DenseInput x(by_row ? a : b, DType::float32);
   const Scratch<float> sums(out.size);
   const HalfVectorProduct product{weights.dtype, out.size, k, x->as<float>(), *matrix, sums.data()};
-  parallel_for(out.size, weights.size / 2,
-               [&](std::int64_t first, std::int64_t last) { simd().half_vector_product(product, first, last); });
+  parallel_for(out.size, weights.size / 2, [&](std::int64_t first, std::int64_t last) {
+    simd().half_vector_product(product, first, last);
+  });
   backend.copy(View(out.with(DType::float32), sums.data()), out);
   return true;
 }

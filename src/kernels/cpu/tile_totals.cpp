@@ -22,7 +22,9 @@ TileTotal::TileTotal(const LoopNest::Total& total, DType dtype, std::int64_t ter
       narrow_(simd().convert_loop(DType::float64, total.to.view.dtype)) {}
 
 void TileTotal::fold(const std::byte* tile, std::int64_t rows, std::int64_t columns, double* out) const {
-  if (across_) return reduce_(down_ ? Folded{tile, rows * columns, 1, 1} : Folded{tile, columns, 1, 1, rows, columns}, out);
+  if (across_)
+    return reduce_(down_ ? Folded{tile, rows * columns, 1, 1} : Folded{tile, columns, 1, 1, rows, columns},
+                   out);
   reduce_(down_ ? Folded{tile, rows, columns, columns} : Folded{tile, 1, 0, rows * columns}, out);
 }
 

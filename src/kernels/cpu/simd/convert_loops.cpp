@@ -66,8 +66,9 @@ template <class From, class To>
                        (HalfType<To> && std::same_as<From, float>)) {
     using Floats = Registers<float>;
     if constexpr (Floats::converts_halves) {
-      Floats::for_each(
-          0, count, [=](std::int64_t i, std::int64_t n) { Floats::store(to + i, Floats::load(from + i, n), n); });
+      Floats::for_each(0, count, [=](std::int64_t i, std::int64_t n) {
+        Floats::store(to + i, Floats::load(from + i, n), n);
+      });
     } else {
       for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
     }

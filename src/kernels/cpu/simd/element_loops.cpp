@@ -77,7 +77,8 @@ struct LoopFinders {
 
 const LoopFinders& finders_of(ElementOp op) {
   static constexpr auto finders = []<std::size_t... ops>(std::index_sequence<ops...>) {
-    return std::array{LoopFinders{loop_for<static_cast<ElementOp>(ops)>, half_loop_for<static_cast<ElementOp>(ops)>,
+    return std::array{LoopFinders{loop_for<static_cast<ElementOp>(ops)>,
+                                  half_loop_for<static_cast<ElementOp>(ops)>,
                                   number_loop_for<static_cast<ElementOp>(ops)>}...};
   }(std::make_index_sequence<element_table.size()>());
   return finders[static_cast<std::size_t>(op)];
@@ -87,6 +88,8 @@ const LoopFinders& finders_of(ElementOp op) {
 
 ElementLoop find_element_loop(ElementOp op, DType dtype) { return finders_of(op).plain(dtype); }
 ElementLoop find_half_loop(ElementOp op, DType dtype) { return finders_of(op).half(dtype); }
-ElementLoop find_number_loop(ElementOp op, DType dtype, int input) { return finders_of(op).number(dtype, input); }
+ElementLoop find_number_loop(ElementOp op, DType dtype, int input) {
+  return finders_of(op).number(dtype, input);
+}
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -38,8 +38,8 @@ template <ElementOp op, class T, int input>
   const auto number = Math::all(*static_cast<const Wide*>(inputs[input]));
   const auto result = [number, x = static_cast<const T*>(inputs[1 - input])](std::int64_t i, std::int64_t n) {
     const auto value = Math::load(x + i, n);
-    return FloatFunctions<Math>::template evaluate<op>(input == 0 ? number : value, input == 0 ? value : number,
-                                                       value);
+    return FloatFunctions<Math>::template evaluate<op>(input == 0 ? number : value,
+                                                       input == 0 ? value : number, value);
   };
   T* to = static_cast<T*>(out);
   if (count < Math::lanes) return Math::store(to, result(0, count), count);

@@ -24,8 +24,9 @@ void matrix_times_vector(const MatrixOperand& matrix, std::int64_t rows, std::in
 
 // Row i is factors[i * step] times `row`. Adding 0 gives a zero the sign that a sum would.
 template <class T>
-[[gnu::flatten]] void outer_product(const std::byte* factors, std::int64_t step, std::int64_t rows, const std::byte* row,
-                   std::int64_t columns, std::byte* out, std::int64_t leading) {
+[[gnu::flatten]] void outer_product(const std::byte* factors, std::int64_t step, std::int64_t rows,
+                                    const std::byte* row, std::int64_t columns, std::byte* out,
+                                    std::int64_t leading) {
   using Math = Registers<T>;
   for (std::int64_t i = 0; i < rows; ++i) {
     const T factor = reinterpret_cast<const T*>(factors)[i * step];
@@ -57,7 +58,8 @@ void float_gemm(const Gemm& product, std::byte* workspace) {
   constexpr auto by_columns = matrix_times_vector<T, Eigen::ColMajor>;
   const bool only_scales = k == 1 && addend == nullptr && !rectifies && !subtracts;
   const std::int64_t a_step = a.transposed ? 1 : a.leading;
-  if (only_scales && n == 1 && a_step == 1 && out_leading == 1) return outer_product<T>(b.data, 0, 1, a.data, m, out, 0);
+  if (only_scales && n == 1 && a_step == 1 && out_leading == 1)
+    return outer_product<T>(b.data, 0, 1, a.data, m, out, 0);
   if (only_scales && (!b.transposed || b.leading == 1))
     return outer_product<T>(a.data, a_step, m, b.data, n, out, out_leading);
   if (has_one_dense_row(product) && has_one_dense_column(product) && !subtracts) {

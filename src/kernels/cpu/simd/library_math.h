@@ -37,10 +37,10 @@ V on_avx2_registers(Function function, V x, Rest... rest) {
 }
 
 // The names are those of the x86-64 vector ABI. glibc declares them only under -ffast-math.
-#define TAPE_DECLARE_UNARY(name)                              \
+#define TAPE_DECLARE_UNARY(name)                                \
   __m256 libmvec_##name(__m256) __asm__("_ZGVdN8v_" #name "f"); \
   __m256d libmvec_##name(__m256d) __asm__("_ZGVdN4v_" #name);
-#define TAPE_DECLARE_BINARY(name)                                      \
+#define TAPE_DECLARE_BINARY(name)                                        \
   __m256 libmvec_##name(__m256, __m256) __asm__("_ZGVdN8vv_" #name "f"); \
   __m256d libmvec_##name(__m256d, __m256d) __asm__("_ZGVdN4vv_" #name);
 #define TAPE_CALL(name, ...) on_avx2_registers([](auto... v) { return libmvec_##name(v...); }, __VA_ARGS__)

@@ -30,9 +30,11 @@ RowSumLoop find_row_sum_loop(DType dtype);
 SubstitutionLoop find_substitution_loop(DType dtype);
 const OrthogonalLoops& find_orthogonal_loops();
 PoolLoop find_pool_loop(DType dtype);
-void draw_elements(const Distribution& distribution, DType dtype, const RngState& state, std::int64_t first, std::int64_t last, void* elements);
+void draw_elements(const Distribution& distribution, DType dtype, const RngState& state, std::int64_t first,
+                   std::int64_t last, void* elements);
 void multiply_tiny(const TinyProducts& products, std::int64_t first, std::int64_t last);
-void multiply_by_halves(const HalfVectorProduct& product, std::int64_t first_column, std::int64_t last_column);
+void multiply_by_halves(const HalfVectorProduct& product, std::int64_t first_column,
+                        std::int64_t last_column);
 SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed);
 const SmallStep* run_small_steps(const SmallStep* first, std::byte* registers, const SmallContext& context);
 Handler find_chain_step(ChainWalk walk, ChainStep::Task task, DType dtype);

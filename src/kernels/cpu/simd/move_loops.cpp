@@ -22,7 +22,8 @@ class Mover {
       const auto interleaves = [&]<int count> {
         for (std::int64_t row = 0; row < rows; ++row) {
           for (int i = 0; i < count; ++i)
-            row_of(to, 0)[row * count + i] = reinterpret_cast<const Bits*>(from.data + i * from.column_step)[row];
+            row_of(to, 0)[row * count + i] =
+                reinterpret_cast<const Bits*>(from.data + i * from.column_step)[row];
         }
       };
       if (to.row_step == columns * size && with_small_constant(columns, interleaves)) return;
@@ -79,7 +80,8 @@ class Mover {
         const auto copies = value(row);
         Bits* target = row_of(to, row);
 #pragma GCC unroll 4
-        for (std::int64_t i = 0; i < columns - lanes; i += lanes) std::memcpy(target + i, &copies, sizeof copies);
+        for (std::int64_t i = 0; i < columns - lanes; i += lanes)
+          std::memcpy(target + i, &copies, sizeof copies);
         std::memcpy(target + columns - lanes, &copies, sizeof copies);
       }
     } else if (to.row_step == columns * size) {

@@ -10,7 +10,8 @@ namespace {
 template <class T>
 class Pooling : PoolArguments {
  public:
-  static void run(PoolOp op, const PoolArguments& arguments, std::int64_t first_line, std::int64_t last_line) {
+  static void run(PoolOp op, const PoolArguments& arguments, std::int64_t first_line,
+                  std::int64_t last_line) {
     const Pooling self(arguments);
     for (std::int64_t line = first_line; line < last_line; ++line) {
       switch (op) {
@@ -44,7 +45,8 @@ class Pooling : PoolArguments {
   void for_channels(const Body& body) const {
     std::int64_t c = 0;
     for (; c + 2 * lanes <= channels; c += 2 * lanes) body.template operator()<2>(c, lanes);
-    for (; c < channels; c += lanes) body.template operator()<1>(c, std::min<std::int64_t>(lanes, channels - c));
+    for (; c < channels; c += lanes)
+      body.template operator()<1>(c, std::min<std::int64_t>(lanes, channels - c));
   }
 
   template <class Body>
@@ -53,7 +55,8 @@ class Pooling : PoolArguments {
     const T* top = static_cast<const T*>(x) + (line / result_height * height + rows.first) * width * channels;
     for (std::int64_t j = 0; j < result_width; ++j) {
       const Covered columns(window.width, j, width);
-      body(Patch{top + columns.first * channels, rows.count, columns.count, (line * result_width + j) * channels});
+      body(Patch{top + columns.first * channels, rows.count, columns.count,
+                 (line * result_width + j) * channels});
     }
   }
 
@@ -158,7 +161,8 @@ class Pooling : PoolArguments {
           V share = Math::load(static_cast<const T*>(self.x) + at + c, n);
           Mask ahead{};  // how many pixels from this one to the chosen one
           if constexpr (by_choice) {
-            ahead = load_choices(self.choices + at + c, n) - static_cast<std::int32_t>((y - rows.first) * columns.count);
+            ahead = load_choices(self.choices + at + c, n) -
+                    static_cast<std::int32_t>((y - rows.first) * columns.count);
           } else {
             share /= static_cast<T>(rows.count * columns.count);
           }
@@ -174,13 +178,15 @@ class Pooling : PoolArguments {
   }
 
   static Mask load_choices(const std::int32_t* from, std::int64_t count) {
-    if constexpr (Math::single) return reinterpret_cast<Mask>(Math::load(reinterpret_cast<const T*>(from), count));
+    if constexpr (Math::single)
+      return reinterpret_cast<Mask>(Math::load(reinterpret_cast<const T*>(from), count));
     Mask wide{};
     for (int i = 0; i < lanes; ++i) wide[i] = i < count ? from[i] : 0;
     return wide;
   }
   static void store_choices(std::int32_t* to, Mask chosen, std::int64_t count) {
-    if constexpr (Math::single) return Math::store(reinterpret_cast<T*>(to), reinterpret_cast<V>(chosen), count);
+    if constexpr (Math::single)
+      return Math::store(reinterpret_cast<T*>(to), reinterpret_cast<V>(chosen), count);
     for (int i = 0; i < count; ++i) to[i] = static_cast<std::int32_t>(chosen[i]);
   }
 };

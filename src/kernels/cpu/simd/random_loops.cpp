@@ -13,18 +13,21 @@ constexpr std::int64_t blocks_at_once = 32;
 struct WordColumns {
   std::array<std::array<std::uint32_t, blocks_at_once>, 4> words;
 
-  RandomWords operator[](std::int64_t i) const { return {words[0][i], words[1][i], words[2][i], words[3][i]}; }
+  RandomWords operator[](std::int64_t i) const {
+    return {words[0][i], words[1][i], words[2][i], words[3][i]};
+  }
 };
 
 // A lane of 64 bits for each word, as the wide product needs.
 using PhiloxLanes = Register<std::uint64_t>::Type;
 constexpr int philox_lanes = register_bytes / 8;
 
-[[gnu::flatten, gnu::noinline]] void make_words(const RngState& state, std::uint64_t first, std::int64_t count,
-                                                WordColumns& columns) {
+[[gnu::flatten, gnu::noinline]] void make_words(const RngState& state, std::uint64_t first,
+                                                std::int64_t count, WordColumns& columns) {
   const auto product = [](std::uint32_t factor, PhiloxLanes x) {
 #ifdef __AVX2__
-    return reinterpret_cast<PhiloxLanes>(_mm256_mul_epu32(reinterpret_cast<__m256i>(x), _mm256_set1_epi64x(factor)));
+    return reinterpret_cast<PhiloxLanes>(
+        _mm256_mul_epu32(reinterpret_cast<__m256i>(x), _mm256_set1_epi64x(factor)));
 #else
     for (int lane = 0; lane < philox_lanes; ++lane) x[lane] = (x[lane] & UINT32_MAX) * factor;
     return x;
@@ -35,7 +38,8 @@ constexpr int philox_lanes = register_bytes / 8;
     for (int lane = 0; lane < philox_lanes; ++lane) blocks[lane] = lane;
     const auto made = philox_rounds(state, blocks + (first + i), product);
     for (int word = 0; word < 4; ++word) {
-      const auto narrow = __builtin_convertvector(made[word], Register<std::uint32_t, register_bytes / 2>::Type);
+      const auto narrow =
+          __builtin_convertvector(made[word], Register<std::uint32_t, register_bytes / 2>::Type);
       std::memcpy(&columns.words[word][i], &narrow, sizeof narrow);
     }
   }

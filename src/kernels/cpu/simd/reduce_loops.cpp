@@ -87,7 +87,8 @@ class FloatFolder {
         const auto each_register = [&](const T* row, const auto& body) {
 #pragma GCC unroll 8
           for (int i = 0; i < strands / pack; ++i)
-            with_terms(row + i * pack, pack, [&](int part, V terms) { body(totals[i * parts + part], terms); });
+            with_terms(row + i * pack, pack,
+                       [&](int part, V terms) { body(totals[i * parts + part], terms); });
         };
         each_register(x, [](V& own, V terms) { own = terms; });
         for (done = strands; done + strands <= count; done += strands)
@@ -136,7 +137,8 @@ class FloatFolder {
         for (std::int64_t row = 0; row < most_rows; ++row) {
           if (row == count) break;
           if (row == 0 && starts) continue;
-          with_terms(x + row * stride + column, n, [&](int part, V terms) { own[part] = combine(own[part], terms); });
+          with_terms(x + row * stride + column, n,
+                     [&](int part, V terms) { own[part] = combine(own[part], terms); });
         }
         for (int part = 0; part < parts; ++part)
           Math::store(totals + column + part * Math::lanes, own[part], Math::lanes);
@@ -151,8 +153,8 @@ class FloatFolder {
   }
 
   // The strands that begin at x and at every `step`th row after it.
-  static void fold_strands(const T* x, std::int64_t length, std::int64_t stride, std::int64_t columns, int step,
-                           Total* totals) {
+  static void fold_strands(const T* x, std::int64_t length, std::int64_t stride, std::int64_t columns,
+                           int step, Total* totals) {
     if (step == strands) return fold_rows(x, length, strands * stride, columns, true, totals);
     std::array<Total, capacity> others;
     fold_strands(x, length, stride, columns, 2 * step, totals);
@@ -175,7 +177,8 @@ class FloatFolder {
       } else if (length > 0) {
         fold_strands(x + first, length, stride, count, 1, totals.data());
       }
-      fold_rows(x + length * strands * stride + first, rows % strands, stride, count, length == 0, totals.data());
+      fold_rows(x + length * strands * stride + first, rows % strands, stride, count, length == 0,
+                totals.data());
       for (std::int64_t i = 0; i < count; ++i) out[first + i] = result_of(totals[i]);
     }
   }

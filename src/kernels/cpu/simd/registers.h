@@ -127,7 +127,8 @@ struct Registers {
     const V x = load(from, count);
     halves = {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
 #else
-    const auto both = __builtin_convertvector(load(from, count), typename Register<double, 2 * register_bytes>::Type);
+    const auto both =
+        __builtin_convertvector(load(from, count), typename Register<double, 2 * register_bytes>::Type);
     std::memcpy(&halves, &both, sizeof halves);
 #endif
     return halves;
@@ -136,7 +137,8 @@ struct Registers {
   static V from_doubles(typename Register<double>::Type low, typename Register<double>::Type high) {
     using Half = typename Register<float, register_bytes / 2>::Type;
     return [&]<int... i>(std::integer_sequence<int, i...>) {
-      return __builtin_shufflevector(__builtin_convertvector(low, Half), __builtin_convertvector(high, Half), i...);
+      return __builtin_shufflevector(__builtin_convertvector(low, Half), __builtin_convertvector(high, Half),
+                                     i...);
     }(std::make_integer_sequence<int, lanes>());
   }
 

@@ -18,7 +18,8 @@ class RowFunctions {
  public:
   RowFunctions(std::int64_t width, double epsilon)
       : walk_(width),
-        epsilon_(epsilon == 0 ? 0 : std::max(static_cast<T>(epsilon), std::numeric_limits<T>::denorm_min())) {}
+        epsilon_(epsilon == 0 ? 0 : std::max(static_cast<T>(epsilon), std::numeric_limits<T>::denorm_min())) {
+  }
 
   void softmax(const T* x, T* out) const {
     const V shift = shift_of(x);
@@ -171,7 +172,8 @@ class RowFunctions {
 };
 
 template <RowOp op, class Walk>
-[[gnu::flatten]] void walk_rows(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row) {
+[[gnu::flatten]] void walk_rows(const RowArguments& arguments, std::int64_t first_row,
+                                std::int64_t last_row) {
   using T = typename Walk::Element;
   using Math = VectorMath<T>;
   constexpr bool across = std::same_as<Walk, AcrossRows<T>>;
@@ -204,8 +206,8 @@ template <RowOp op, class Walk>
 
 // Transposes a few rows at a time for `loop`, and its results back. Spare lanes get rows of zeros.
 template <class T>
-[[gnu::noinline]] void cross_rows(RowOp op, RowLoop loop, const RowArguments& arguments, std::int64_t first_row,
-                                  std::int64_t last_row) {
+[[gnu::noinline]] void cross_rows(RowOp op, RowLoop loop, const RowArguments& arguments,
+                                  std::int64_t first_row, std::int64_t last_row) {
   constexpr std::int64_t step = AcrossRows<T>::step;
   constexpr std::int64_t size = sizeof(T);
   const bool has_labels = op == RowOp::cross_entropy || op == RowOp::cross_entropy_grad;
@@ -214,14 +216,20 @@ template <class T>
   alignas(64) std::array<std::array<T, step * usual_thresholds.widest_crossed_row>, 3> crossed;
   std::array<std::int64_t, step> labels;
   const RowArguments staged{
-      {crossed[1].data(), has_labels ? static_cast<void*>(labels.data()) : crossed[2].data(), crossed[2].data()},
-      crossed[0].data(), width, arguments.epsilon};
+      {crossed[1].data(), has_labels ? static_cast<void*>(labels.data()) : crossed[2].data(),
+       crossed[2].data()},
+      crossed[0].data(),
+      width,
+      arguments.epsilon};
   for (std::int64_t row = first_row; row < last_row; row += step) {
     const std::int64_t count = std::min(step, last_row - row);
     const auto given = [&](const void* rows, std::int64_t length) {
-      return Block{static_cast<std::byte*>(const_cast<void*>(rows)) + row * length * size, size, length * size};
+      return Block{static_cast<std::byte*>(const_cast<void*>(rows)) + row * length * size, size,
+                   length * size};
     };
-    const auto own = [&](int i) { return Block{reinterpret_cast<std::byte*>(crossed[i].data()), step * size, size}; };
+    const auto own = [&](int i) {
+      return Block{reinterpret_cast<std::byte*>(crossed[i].data()), step * size, size};
+    };
     const auto cross = [&](const void* rows, std::int64_t length, int i) {
       constexpr int lanes = VectorMath<T>::lanes;
       for (std::int64_t j = 0; count % lanes != 0 && j < length; ++j)
@@ -230,8 +238,9 @@ template <class T>
     };
     cross(arguments.inputs[0], width, 1);
     if (has_labels) {
-      std::fill(std::copy_n(static_cast<const std::int64_t*>(arguments.inputs[1]) + row, count, labels.begin()),
-                labels.end(), 0);
+      std::fill(
+          std::copy_n(static_cast<const std::int64_t*>(arguments.inputs[1]) + row, count, labels.begin()),
+          labels.end(), 0);
     }
     if (const void* other = arguments.inputs[has_labels ? 2 : 1]) cross(other, has_labels ? 1 : width, 2);
     loop(staged, 0, count);
@@ -241,7 +250,8 @@ template <class T>
 
 template <RowOp op, class T>
 void row_loop(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row) {
-  if (arguments.width > thresholds.widest_crossed_row) return walk_rows<op, AlongRow<T>>(arguments, first_row, last_row);
+  if (arguments.width > thresholds.widest_crossed_row)
+    return walk_rows<op, AlongRow<T>>(arguments, first_row, last_row);
   cross_rows<T>(op, walk_rows<op, AcrossRows<T>>, arguments, first_row, last_row);
 }
 

@@ -1,4 +1,5 @@
-// Two ways to take rows through registers. In both, a register holds for each lane a value of that lane's row.
+// Two ways to take rows through registers. In both, a register holds for each lane a value of that lane's
+// row.
 #pragma once
 
 #include <algorithm>
@@ -40,7 +41,9 @@ class AlongRow {
     double first = 0;
     double second = 0;
     for (std::int64_t start = 0; start < width_; start += block) {
-      const auto add = [](TwoSums<T> a, TwoSums<T> b) { return TwoSums<T>{a.first + b.first, a.second + b.second}; };
+      const auto add = [](TwoSums<T> a, TwoSums<T> b) {
+        return TwoSums<T>{a.first + b.first, a.second + b.second};
+      };
       const auto terms = [&](std::int64_t i, std::int64_t n) {
         const TwoSums<T> own = function(Math::load(rows + i, n)...);
         if (n == lanes) return own;
@@ -76,7 +79,8 @@ class AlongRow {
       even = combine(even, terms(first, lanes));
       odd = combine(odd, terms(first + lanes, lanes));
     }
-    for (; first < last; first += lanes) even = combine(even, terms(first, std::min<std::int64_t>(lanes, last - first)));
+    for (; first < last; first += lanes)
+      even = combine(even, terms(first, std::min<std::int64_t>(lanes, last - first)));
     return combine(even, odd);
   }
 

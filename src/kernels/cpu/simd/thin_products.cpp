@@ -78,7 +78,8 @@ class TinyMultiplier {
 
 // Both forms read four lines of the matrix at a time.
 template <class Half>
-[[gnu::flatten]] void multiply_vector(const HalfVectorProduct& product, std::int64_t first, std::int64_t last) {
+[[gnu::flatten]] void multiply_vector(const HalfVectorProduct& product, std::int64_t first,
+                                      std::int64_t last) {
   using Math = Registers<float>;
   using V = Math::Value;
   constexpr int together = 4;
@@ -126,7 +127,8 @@ void multiply_tiny(const TinyProducts& products, std::int64_t first, std::int64_
                                    : TinyMultiplier<double>::multiply(products, first, last);
 }
 
-void multiply_by_halves(const HalfVectorProduct& product, std::int64_t first_column, std::int64_t last_column) {
+void multiply_by_halves(const HalfVectorProduct& product, std::int64_t first_column,
+                        std::int64_t last_column) {
   product.dtype == DType::float16 ? multiply_vector<Float16>(product, first_column, last_column)
                                   : multiply_vector<BFloat16>(product, first_column, last_column);
 }
