@@ -104,5 +104,6 @@ def timing_table(timings: list[Timing]) -> str:
     return (
         f"{table(['Op', 'tape, us', 'PyTorch, us', 'Ratio'], rows)}\n\n"
         f"Geometric mean of {len(ratios)} timings: {statistics.geometric_mean(ratios.values()):.2f}x "
-        f"(target {LEAST_MEAN}x). Below {LEAST_RATIO}x: {behind} (target 0)."
+        f"(target {LEAST_MEAN}x). Median: {statistics.median(ratios.values()):.2f}x. "
+        f"Below 1x: {sum(ratio < 1 for ratio in ratios.values())}. Below {LEAST_RATIO}x: {behind} (target 0)."
     )

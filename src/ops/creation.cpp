@@ -40,6 +40,18 @@ struct Ramp {
   static constexpr auto batch = batch_without_inputs;
 };
 
+struct Linspace {
+  static constexpr const char* name = "linspace";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  TensorSpec spec;
+  double first, last;
+
+  void attributes(AttributeList& list) const { list(spec)("first", first)("last", last); }
+  TensorSpec infer(Inputs /*in*/) const { return spec; }
+  void compute(Backend& backend, Inputs /*in*/, const View& out) const { backend.linspace(first, last, out); }
+  static constexpr auto batch = batch_without_inputs;
+};
+
 Tensor fill_new(const char* name, const Shape& shape, Number value, DType dtype) {
   const Call call(name);
   return filled({shape, dtype, default_device()}, value);
@@ -130,15 +142,10 @@ Tensor arange(detail::Integer start, detail::Integer stop, detail::Integer step,
 
 Tensor linspace(double first, double last, detail::Integer count, DType dtype) {
   using namespace detail;
-  const Call call("linspace");
+  const Call call(Linspace::name);
   require_float(dtype);
-  const std::int64_t intervals = std::max<std::int64_t>(element_count({count}) - 1, 1);
-  const Tensor position = cast(counting(count, default_device()), DType::float64);
-  // Ends whose difference overflows are halved first.
-  const double scale = std::isfinite(last - first) ? 1 : 2;
-  const double step = (last / scale - first / scale) / static_cast<double>(intervals);
-  return narrowed(where(equal(position, intervals), last, (first / scale + chain(position, step)) * scale),
-                  dtype);
+  element_count({count});
+  return apply(Linspace{{{count}, dtype, default_device()}, first, last});
 }
 
 Tensor one_hot(Operand indices, detail::Integer depth, DType dtype) {

@@ -5,6 +5,7 @@
 
 #include "ops/moments.h"
 #include "ops/rowwise.h"
+#include "ops/shortcuts.h"
 
 namespace tape {
 namespace detail {
@@ -98,7 +99,7 @@ Tensor layer_norm(Operand x, Operand scale, Operand offset, double epsilon) {
   const Tensor factor = norm_parameter(spec, scale);
   const Tensor shift = norm_parameter(spec, offset);
   return call.result(
-      narrowed(apply(Normalize<true>{{{}, epsilon}}, widened(tensor_of(x))) * factor + shift, spec.dtype));
+      narrowed(multiply_add(normalized_rows(widened(tensor_of(x)), epsilon), factor, shift), spec.dtype));
 }
 
 Tensor rms_norm(Operand x, Operand scale, double epsilon) {

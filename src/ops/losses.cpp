@@ -2,6 +2,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/rowwise.h"
+#include "ops/shortcuts.h"
 
 namespace tape {
 namespace detail {
@@ -119,7 +120,7 @@ Tensor mean_squared_error(Operand predictions, Operand targets) {
   const Tensor a = widened_beside(spec, predictions);
   const Tensor b = widened_beside(spec, targets);
   require_same_shape(a.shape(), b.shape());
-  return call.result(narrowed(mean(square(a - b)), spec.dtype));
+  return call.result(narrowed(mean_square(a - b, Axes::all(), false), spec.dtype));
 }
 
 }  // namespace tape

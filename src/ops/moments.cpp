@@ -1,5 +1,7 @@
 #include "ops/moments.h"
 
+#include "ops/shortcuts.h"
+
 namespace tape::detail {
 
 Moments::Moments(const Tensor& x, const Axes& axes) {
@@ -10,10 +12,10 @@ Moments::Moments(const Tensor& x, const Axes& axes) {
   const Tensor high = max(values, axes, true);
   unit_ = where(high - low > (single ? 0x1p48 : 0x1p384), single ? 0x1p-80 : 0x1p-640, ones_like(low));
   center_ = clip(tape::mean(values, axes, true), low, high) * unit_;
-  centered_ = x * unit_ - center_;
+  centered_ = multiply_add(x, unit_, -center_);
   residue_ = tape::mean(centered_, axes, true);
   // No element is nearer to the mean than the center is, so this cancels at most one bit.
-  spread_ = tape::mean(square(centered_), axes, true) - square(residue_);
+  spread_ = mean_square(centered_, axes, true) - square(residue_);
 }
 
 Tensor Moments::scaled_inverse_deviation(double epsilon) const {
@@ -22,7 +24,7 @@ Tensor Moments::scaled_inverse_deviation(double epsilon) const {
 
 Tensor Moments::normalized(double epsilon, const Tensor& scale, const Tensor& offset) const {
   const Tensor factor = scale * scaled_inverse_deviation(epsilon);
-  return centered_ * factor + (offset - residue_ * factor);
+  return multiply_add(centered_, factor, offset - residue_ * factor);
 }
 
 Tensor Moments::over_deviation(double floor) const {

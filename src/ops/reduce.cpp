@@ -111,16 +111,20 @@ Tensor reduce_booleans(const char* name, Operand& x, const Axes& axes, bool keep
 
 }  // namespace
 
+AxisSet broadcast_axes(const Shape& shape, const Shape& full) {
+  const int added = rank_of(full) - rank_of(shape);
+  AxisSet axes;
+  for (int axis = 0; axis < rank_of(full); ++axis) {
+    if (axis < added || shape[axis - added] != full[axis]) axes.insert(axis);
+  }
+  return axes;
+}
+
 Tensor sum_to_shape(Tensor x, const Shape& shape) {
   if (x.shape() == shape) return x;
   const int added = x.rank() - rank_of(shape);
-  AxisSet axes;
-  bool only_added = true;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis >= added && shape[axis - added] == x.dim(axis)) continue;
-    axes.insert(axis);
-    only_added = axis < added;
-  }
+  const AxisSet axes = broadcast_axes(shape, x.shape());
+  const bool only_added = std::equal(shape.begin(), shape.end(), x.shape().begin() + added);
   if (only_added || added == 0) return apply(Sum{{{axes, !only_added}, true}}, x);
   return reshape(apply(Sum{{{axes, true}, true}}, x), shape);
 }

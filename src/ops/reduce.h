@@ -23,6 +23,9 @@ Tensor batch_reduction(Op op, Batch& x) {
   return x.run(op);
 }
 
+// The axes of `full` along which `shape` is repeated.
+AxisSet broadcast_axes(const Shape& shape, const Shape& full);
+
 // For each element, the product of those before it along the last axis.
 Tensor product_before(const Tensor& x);
 

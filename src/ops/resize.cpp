@@ -1,36 +1,43 @@
-// Resizing works one axis at a time: the shapes fix each output's sources and weights, and gathers apply
-// them.
+// Resizing works one axis at a time.
+#include "kernels/common/interpolation.h"
 #include "ops/window.h"
 
 namespace tape {
 namespace detail {
 namespace {
 
-// Output i lies at numerator(i) / denominator on the input. Whole numbers keep ties exact.
-struct ResizedLine {
-  ResizedLine(std::int64_t from, std::int64_t to, bool align_corners, Device device)
-      : denominator(align_corners ? 2 * std::max<std::int64_t>(to - 1, 1) : checked_multiply(2, to)) {
-    const std::int64_t last = checked_multiply(from, denominator) - denominator;
-    const Tensor i = counting(to, device);
-    numerator = clip(align_corners ? i * (2 * (from - 1)) : i * (2 * from) + (from - to), 0, last);
-  }
+struct Resample {
+  static constexpr const char* name = "resample";
+  static constexpr RuleClass rule_class = RuleClass::linear;
+  Resampling line;
+  int axis;
 
-  std::int64_t denominator;
-  Tensor numerator;
+  void attributes(AttributeList& list) const {
+    list("from", line.from)("to", line.to)("align_corners", line.align_corners)(
+        "transposed", line.transposed)("axis", axis);
+  }
+  TensorSpec infer(Inputs in) const {
+    return in[0].with(with_extent(in[0].shape, axis, line.transposed ? line.from : line.to));
+  }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.resample(line, axis, in[0], out);
+  }
+  Tensor batch(Batch& x) const { return x.run(Resample{line, axis + 1}); }
+  void transpose(Pullback& pull) const {
+    Resample back = *this;
+    back.line.transposed = !line.transposed;
+    pull.add(0, apply(back, pull.take_gradient()));
+  }
 };
 
 Tensor resized_along(const Tensor& x, int axis, std::int64_t extent, const ResizeOptions& options) {
-  const std::int64_t from = x.dim(axis);
-  if (from == extent) return x;
-  const auto [denominator, numerator] = ResizedLine(from, extent, options.align_corners, x.device());
-  if (options.method == Interpolation::nearest)
-    return gather(x, floor_divide(numerator + denominator / 2, denominator), axis);
-  const Tensor below = floor_divide(numerator, denominator);
-  const Tensor fraction = reshape(cast(numerator - below * denominator, DType::float64) / denominator,
-                                  with_extent(Dims(4, 1), axis, extent));
-  // With chain(), an infinite neighbour of weight 0 does no harm.
-  return chain(gather(x, below, axis), narrowed(1 - fraction, x.dtype())) +
-         chain(gather(x, minimum(below + 1, from - 1), axis), narrowed(fraction, x.dtype()));
+  const Resampling resampling{x.dim(axis), extent, options.align_corners};
+  if (resampling.from == extent) return x;
+  checked_multiply(checked_multiply(resampling.from, extent), 8);  // so that no place on the line overflows
+  if (options.method == Interpolation::linear) return apply(Resample{resampling, axis}, x);
+  const ResizedLine line(resampling);
+  const Tensor places = clip(counting(extent, x.device()) * line.slope + line.offset, 0, line.end);
+  return gather(x, floor_divide(places + line.denominator / 2, line.denominator), axis);
 }
 
 }  // namespace
@@ -51,7 +58,7 @@ Tensor resize2d(Operand nhwc, Size2d size, ResizeOptions options) {
   }
   const Shape shape = {x.dim(0), extents[0], extents[1], x.dim(3)};
   if (element_count(shape) == 0) return reshape(slice(x, 0, 0, 0), shape);
-  // Whole rows are the cheaper to gather, so they are taken from the larger image.
+  // Whole rows are the cheaper to move, so they are taken from the larger image.
   Tensor y = identity(blends ? widened(x) : x);
   for (const int axis : extents[0] > x.dim(1) ? std::array{2, 1} : std::array{1, 2})
     y = resized_along(y, axis, extents[axis - 1], options);

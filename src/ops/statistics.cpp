@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "ops/reduce.h"
+#include "ops/shortcuts.h"
 
 namespace tape {
 namespace detail {
@@ -60,7 +61,7 @@ Tensor variance(Operand x, const Axes& axes, bool keep_dims) {
   // Far from 0 the mean's rounding error rivals the spread, so what is left of it is taken off as well.
   Tensor centered = wide - mean(stop_gradient(wide), axes, true);
   centered -= mean(centered, axes, true);
-  return call.result(narrowed(mean(square(std::move(centered)), axes, keep_dims), tensor_of(x).dtype()));
+  return call.result(narrowed(mean_square(std::move(centered), axes, keep_dims), tensor_of(x).dtype()));
 }
 
 }  // namespace tape

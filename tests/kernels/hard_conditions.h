@@ -35,6 +35,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .converted_elements = from(1, 20),
           .concat_band_bytes = from(1, 200),
           .least_concat_band_rows = from(1, 3),
+          .padded_band_bytes = from(1, 200),
           .reduced_run = from(2, 40),
           .reduced_rows = from(0, 1) == 0 ? from(2, 5) : 35,
           .reduced_columns = from(0, 2) < 2 ? from(1, 20) : 512,

@@ -83,6 +83,7 @@ struct ElementTraits {
   ROW(silu,                  1, floats,   arithmetic, heavy) \
   ROW(leaky_relu,            2, floats,   arithmetic, light) \
   ROW(divide,                2, floats,   arithmetic, moderate) \
+  ROW(multiply_add,          3, floats,   arithmetic, moderate) \
   ROW(atan2,                 2, floats,   arithmetic, heavy) \
   ROW(hypot,                 2, floats,   arithmetic, heavy) \
   ROW(logaddexp,             2, floats,   arithmetic, heavy) \
@@ -376,6 +377,7 @@ struct FloatFunctions {
     if constexpr (op == Op::silu) return chain(a, sigmoid(a));
     if constexpr (op == Op::leaky_relu) return a <= 0 ? chain(a, b) : a;
     if constexpr (op == Op::divide) return a / b;
+    if constexpr (op == Op::multiply_add) return a * b + c;
     if constexpr (op == Op::atan2) return Math::atan2(a, b);
     if constexpr (op == Op::hypot) return Math::hypot(a, b);
     if constexpr (op == Op::logaddexp) return larger(a, b) + softplus_excess(a == b ? V{} : a - b);

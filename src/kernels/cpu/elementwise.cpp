@@ -142,7 +142,10 @@ class TileRunner {
 
 [[gnu::noinline]] void run_tiled(const ElementKernel& kernel, Views inputs, const View& out,
                                  std::int64_t work) {
-  const Tiling tiling(out, inputs, thresholds.tile_elements);
+  // Narrower elements get longer tiles, which fill the same buffers.
+  std::int64_t widest = kernel.widen != nullptr ? std::int64_t{sizeof(double)} : size_of(out.dtype);
+  for (const View* x : inputs) widest = std::max<std::int64_t>(widest, size_of(x->dtype));
+  const Tiling tiling(out, inputs, thresholds.tile_elements * (std::int64_t{sizeof(double)} / widest));
   parallel_for(tiling.tile_count(), work, [&](std::int64_t first, std::int64_t last) {
     TileRunner runner(kernel, inputs, out);
     tiling.for_tiles(first, last, [&](const Tiling::Tile& tile) { runner.run(tile); });

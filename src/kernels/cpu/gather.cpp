@@ -8,21 +8,16 @@
 namespace tape::detail::cpu {
 namespace {
 
-// There is an offset for each element, so they are made a few at a time and never leave the cache.
+// There is an offset for each element, so they are never stored.
 void gather_elements(const View& x, const View& indices, int axis, const View& out) {
   const ElementOffsets elements(x.shape, x.strides, indices, axis);
-  parallel_for(out.size, out.size * 2, [&](std::int64_t first, std::int64_t last) {
-    std::array<std::int64_t, usual_thresholds.scatter_batch> offsets;
-    for (; first < last; first += thresholds.scatter_batch) {
-      const std::int64_t count = std::min(thresholds.scatter_batch, last - first);
-      elements.write(first, first + count, offsets.data());
-      visit_size(size_of(x.dtype), [&]<class Bits>() {
-        const Bits* from = x.as<Bits>();
-        Bits* to = out.as<Bits>() + first;
-#pragma GCC unroll 4
-        for (std::int64_t i = 0; i < count; ++i) to[i] = from[offsets[i]];
-      });
-    }
+  visit_size(size_of(x.dtype), [&]<class Bits>() {
+    parallel_for(out.size, out.size * 2, [&](std::int64_t first, std::int64_t last) {
+      elements.for_each(first, last,
+                        [from = x.as<Bits>(), to = out.as<Bits>()](std::int64_t i, std::int64_t offset) {
+                          to[i] = from[offset];
+                        });
+    });
   });
 }
 

@@ -47,7 +47,9 @@ int last_long_axis(const Shape& shape) {
 }  // namespace
 
 ElementOffsets::ElementOffsets(const Shape& shape, const Strides& strides, const View& indices, int axis)
-    : indices_(indices),
+    : count(indices.size),
+      groups(extent_product(indices.shape, 0, axis)),
+      indices_(indices),
       bound_(shape[axis]),
       index_step_(strides[axis]),
       line_axis_(last_long_axis(indices.shape)),
@@ -58,31 +60,6 @@ ElementOffsets::ElementOffsets(const Shape& shape, const Strides& strides, const
   if (indices.size > 0) list_offsets(indices.shape, others, 0, line_axis_, line_offsets_.data());
 }
 
-template <class Index>
-void ElementOffsets::write_as(std::int64_t first, std::int64_t last, std::int64_t* offsets) const {
-  // Local copies, which the stores below cannot be taken to change.
-  const Index* values = indices_->as<Index>();
-  const std::int64_t width = indices_->shape[line_axis_];
-  const std::int64_t bound = bound_;
-  const std::int64_t index_step = index_step_;
-  const std::int64_t line_step = line_step_;
-  for (std::int64_t line = first / width; first < last; ++line) {
-    std::int64_t offset = line_offsets_[line] + (first - line * width) * line_step;
-    for (const std::int64_t end = std::min(last, (line + 1) * width); first < end;
-         ++first, offset += line_step) {
-      const std::int64_t value = values[first];
-      if (static_cast<std::uint64_t>(value) >= static_cast<std::uint64_t>(bound))
-        fail_index(indices_->shape, first, value, bound);
-      *offsets++ = offset + value * index_step;
-    }
-  }
-}
-
-void ElementOffsets::write(std::int64_t first, std::int64_t last, std::int64_t* offsets) const {
-  indices_->dtype == DType::int32 ? write_as<std::int32_t>(first, last, offsets)
-                                  : write_as<std::int64_t>(first, last, offsets);
-}
-
 ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, const View& indices,
                                  Indexing indexing)
     : count(indexing.kind == Indexing::Kind::coordinates
@@ -91,10 +68,10 @@ ResolvedIndices::ResolvedIndices(const Shape& shape, const Strides& strides, con
       offsets(count) {
   if (indexing.kind == Indexing::Kind::elements) {
     last_axis = rank_of(shape);
-    groups = extent_product(indices.shape, 0, indexing.axis);
     const ElementOffsets elements(shape, strides, indices, indexing.axis);
     parallel_for(count, count * 2, [&](std::int64_t first, std::int64_t last) {
-      elements.write(first, last, &offsets[first]);
+      elements.for_each(first, last,
+                        [to = offsets.data()](std::int64_t i, std::int64_t offset) { to[i] = offset; });
     });
     return;
   }

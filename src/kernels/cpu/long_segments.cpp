@@ -16,7 +16,8 @@ void visit_wide_float(DType dtype, const Visitor& visitor) {
 }
 
 // Counts the updates in a small table, whose entries slots share. So no slot has more than the result.
-std::int64_t bound_on_duplicates(const ResolvedIndices& indices, std::int64_t inner) {
+template <class Indices>
+std::int64_t bound_on_duplicates(const Indices& indices, std::int64_t inner) {
   const std::int64_t updates = indices.count;
   const auto entries = static_cast<std::int64_t>(
       std::bit_ceil(static_cast<std::uint64_t>(4 * updates / thresholds.longest_plain_segment)));
@@ -26,13 +27,11 @@ std::int64_t bound_on_duplicates(const ResolvedIndices& indices, std::int64_t in
     // What is left of `inner` in the offsets is odd, and so spreads them over all the entries.
     const int shift = std::countr_zero(static_cast<std::uint64_t>(inner));
     const std::int64_t mask = entries - 1;
-    const std::int64_t* offsets = indices.offsets.data();
     for (std::int64_t part = first; part < last; ++part) {
       std::uint32_t* own = &tallies[part * entries];
       std::fill_n(own, entries, 0);
-      for (std::int64_t i = part_start(updates, parts, part), end = part_start(updates, parts, part + 1);
-           i < end; ++i)
-        ++own[(offsets[i] >> shift) & mask];
+      indices.for_each(part_start(updates, parts, part), part_start(updates, parts, part + 1),
+                       [=](std::int64_t /*i*/, std::int64_t offset) { ++own[(offset >> shift) & mask]; });
     }
   });
   std::uint32_t* __restrict totals = tallies.data();
@@ -43,16 +42,21 @@ std::int64_t bound_on_duplicates(const ResolvedIndices& indices, std::int64_t in
   return most;
 }
 
-}  // namespace
-
-bool LongSegments::possible(const View& indices, Indexing indexing, const ResolvedIndices& resolved,
-                            const View& updates, std::int64_t inner) {
-  const std::int64_t most_duplicates =
-      indexing.kind == Indexing::Kind::elements ? indices.shape[indexing.axis] : resolved.count;
+template <class Indices>
+bool may_be_long(const Indices& indices, std::int64_t most_duplicates, const View& updates,
+                 std::int64_t inner) {
   if (!is_float(updates.dtype) || updates.size == 0 || most_duplicates <= thresholds.longest_plain_segment)
     return false;
-  return resolved.count > UINT32_MAX ||
-         bound_on_duplicates(resolved, inner) > thresholds.longest_plain_segment;
+  return indices.count > UINT32_MAX || bound_on_duplicates(indices, inner) > thresholds.longest_plain_segment;
+}
+
+}  // namespace
+
+bool LongSegments::possible(const ResolvedIndices& indices, const View& updates, std::int64_t inner) {
+  return may_be_long(indices, indices.count, updates, inner);
+}
+bool LongSegments::possible(const ElementOffsets& indices, int axis, const View& updates) {
+  return may_be_long(indices, updates.shape[axis], updates, 1);
 }
 
 LongSegments::LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer,

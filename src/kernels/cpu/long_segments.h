@@ -11,8 +11,8 @@ namespace tape::detail::cpu {
 class LongSegments : Pinned {
  public:
   // Whether there can be any.
-  static bool possible(const View& indices, Indexing indexing, const ResolvedIndices& resolved,
-                       const View& updates, std::int64_t inner);
+  static bool possible(const ResolvedIndices& indices, const View& updates, std::int64_t inner);
+  static bool possible(const ElementOffsets& indices, int axis, const View& updates);
 
   // `out` is dense, and seen as [outer, slots, inner].
   LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer, std::int64_t inner);

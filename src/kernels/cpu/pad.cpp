@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/parallel.h"
 
 namespace tape::detail::cpu {
 namespace {
@@ -32,6 +33,19 @@ void fill_side(Backend& backend, const View& region, int axis, std::int64_t star
 // that a border copies whole slabs that are already padded on the later axes.
 void CpuBackend::pad(const View& x, const Dims& before, Border border, const View* fill, const View& out) {
   if (out.size == 0) return;
+  // Borders that are copies are made a band at a time, while their sources are in the cache.
+  if (border != Border::constant && x.rank() > 1 && x.shape[0] == out.shape[0]) {
+    const std::int64_t rows = x.shape[0];
+    const std::int64_t band = std::max<std::int64_t>(thresholds.padded_band_bytes / (out.bytes() / rows), 1);
+    if (rows >= 2 * band * available_threads()) {
+      return parallel_for(divide_up(rows, band), out.size, [&](std::int64_t first, std::int64_t last) {
+        for (std::int64_t row = first * band; row < last * band; row += band) {
+          const std::int64_t count = std::min(band, rows - row);
+          pad(x.sliced(0, row, count), before, border, fill, out.sliced(0, row, count));
+        }
+      });
+    }
+  }
   const auto interior_before = [&](int axes) {
     View region = out;
     for (int axis = 0; axis < axes; ++axis) region = region.sliced(axis, before[axis], x.shape[axis]);

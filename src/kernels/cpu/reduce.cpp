@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/common/kernel_rules.h"
+#include "kernels/common/products_apart.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
@@ -17,6 +18,7 @@ struct Folding {
   DType dtype;
   std::int64_t outer, reduced, inner;
   std::int64_t outer_stride, reduced_stride;
+  const std::byte* factors = nullptr;  // for a sum of products; they lie as `data` does
 };
 
 DType total_dtype(DType dtype) { return is_float(dtype) ? DType::float64 : dtype; }
@@ -41,7 +43,8 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, 
       std::min({divide_up(even_width, line) * line, thresholds.reduced_columns, x.inner});
   const std::int64_t tiles = divide_up(x.inner, width);
   const std::int64_t most_matrices = chunks * tiles == 1 ? thresholds.reduced_columns / width : 1;
-  const ReduceLoop loop = simd().reduce_loop(reduction, x.dtype);
+  const ReduceLoop loop =
+      x.factors != nullptr ? simd().product_sum_loop(x.dtype) : simd().reduce_loop(reduction, x.dtype);
   const DType wide = total_dtype(x.dtype);
   const ElementLoop narrow = out.dtype == wide ? nullptr : simd().convert_loop(wide, out.dtype);
 
@@ -56,7 +59,7 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, 
       std::byte* results = out.data + (first / tiles * x.inner + column) * size_of(out.dtype);
       void* totals = narrow != nullptr ? static_cast<void*>(staged.data()) : results;
       loop({x.data + offset * size_of(x.dtype), std::min(chunk, x.reduced - row), x.reduced_stride, columns,
-            matrices, x.outer_stride},
+            matrices, x.outer_stride, x.factors != nullptr ? x.factors + offset * size_of(x.dtype) : nullptr},
            totals);
       const auto divisor = static_cast<double>(out.divisor);
       for (std::int64_t i = 0; divisor != 1 && i < matrices * columns; ++i)
@@ -91,7 +94,8 @@ std::optional<Folding> folding_in_place(const View& x, const Dims& extents) {
 }
 
 // Axes that are not neighbours are folded in turn, the last ones first.
-void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& out) {
+void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& out,
+               const std::byte* factors = nullptr) {
   Dims extents = {1, 1, 1};
   Dims left = dims_of(x.shape);
   bool is_final = true;
@@ -104,6 +108,7 @@ void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& 
   std::optional<Folding> folding = folding_in_place(x, extents);
   const Tensor copied = folding ? Tensor() : copy_of(x, x.dtype);
   if (!folding) folding = folding_in_place(impl_of(copied), extents);
+  folding->factors = factors;
   // Short chunks of rows leave each thread the rows that it has most likely written.
   const std::int64_t chunk = extents[2] == 1 ? thresholds.reduced_run : thresholds.reduced_rows;
   if (is_final) return fold_chunks(reduction, *folding, chunk, out);
@@ -121,6 +126,13 @@ void CpuBackend::reduce(Reduction reduction, const View& x, AxisSet axes, const 
     return copy(View({{}, DType::float64}, &result), out);
   }
   fold_axes(reduction, x, axes, {out.data, out.dtype, reduction == Reduction::mean ? x.size / out.size : 1});
+}
+
+void CpuBackend::reduce_products(Reduction reduction, const View& a, const View& b, AxisSet axes,
+                                 const View& out) {
+  if (a.size == 0 || !a.dense || !b.dense) return reduce_products_apart(*this, reduction, a, b, axes, out);
+  fold_axes(reduction, a, axes, {out.data, out.dtype, reduction == Reduction::mean ? a.size / out.size : 1},
+            b.data);
 }
 
 }  // namespace tape::detail::cpu

@@ -27,14 +27,6 @@ void for_each_update(const ScatterPlan& plan, CombineSlice combine) {
   const std::int64_t* offsets = plan.indices.offsets.data();
   const std::int64_t inner = plan.inner;
   const std::int64_t span = plan.out.size / plan.outer;
-  if (const std::int64_t groups = plan.indices.groups; groups > 1) {
-    return parallel_for(groups, 2 * count, [&, offsets](std::int64_t first, std::int64_t last) {
-      T* out = plan.out.as<T>();
-      const T* updates = plan.updates.as<T>();
-      for (std::int64_t i = first * (count / groups), end = last * (count / groups); i < end; ++i)
-        combine(out + offsets[i], updates + i);
-    });
-  }
   if (plan.outer > 1 || plan.updates.size < thresholds.least_parallel_work ||
       (inner == 1 && available_threads() == 1)) {
     return parallel_for(plan.outer, plan.updates.size, [&](std::int64_t first, std::int64_t last) {
@@ -108,17 +100,53 @@ void overwrite(const ScatterPlan& plan) {
   });
 }
 
+// Calls body(i, offset) for every index, and gives each thread whole groups.
+template <class Body>
+void for_each_element(const ElementOffsets& elements, const Body& body) {
+  parallel_for(elements.groups, 2 * elements.count, [&](std::int64_t first, std::int64_t last) {
+    const std::int64_t group = elements.count / elements.groups;
+    elements.for_each(first * group, last * group, body);
+  });
+}
+
+// Plain sums of single elements, whose offsets would be more to store than the updates are.
+bool added_by_groups(Backend& backend, Combine combine, const View& base, const View& indices, int axis,
+                     const View& updates, const View& out) {
+  if ((combine != Combine::add && combine != Combine::sum) || updates.size == 0 ||
+      extent_product(indices.shape, 0, axis) == 1)
+    return false;
+  const ElementOffsets elements(out.shape, dense_strides(out.shape), indices, axis);
+  if (combine == Combine::sum && LongSegments::possible(elements, axis, updates)) return false;
+  if (base.data == out.data) {
+    for_each_element(elements,
+                     [](std::int64_t /*i*/, std::int64_t /*offset*/) {});  // throws before any write
+  } else {
+    backend.copy(base, out);
+  }
+  visit_dtype(out.dtype, [&]<class Stored>() {
+    using T = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;
+    for_each_element(elements,
+                     [from = updates.as<T>(), to = out.as<T>()](std::int64_t i, std::int64_t offset) {
+                       to[offset] = combine_elements<ElementOp::add>(to[offset], from[i]);
+                     });
+  });
+  return true;
+}
+
 }  // namespace
 
 void CpuBackend::scatter(Combine combine, const View& base, const View& indices, Indexing indexing,
                          const View& updates, const View& out) {
+  const DenseInput dense_updates(updates);
+  if (indexing.kind == Indexing::Kind::elements &&
+      added_by_groups(*this, combine, base, indices, indexing.axis, *dense_updates, out))
+    return;
   // All that can throw comes before the first write.
   const ResolvedIndices resolved(out.shape, dense_strides(out.shape), indices, indexing);
-  const DenseInput dense_updates(updates);
   const ScatterPlan plan{resolved, *dense_updates, out, extent_product(out.shape, 0, resolved.first_axis),
                          extent_product(out.shape, resolved.last_axis, out.rank())};
   std::optional<LongSegments> long_segments;
-  if (combine == Combine::sum && LongSegments::possible(indices, indexing, resolved, updates, plan.inner))
+  if (combine == Combine::sum && LongSegments::possible(resolved, updates, plan.inner))
     long_segments.emplace(resolved, out, plan.outer, plan.inner);
   if (base.data != out.data) copy(base, out);
   if (updates.size == 0) return;

@@ -21,6 +21,7 @@ struct Folded {
   const void* data;
   std::int64_t rows, row_stride, columns;
   std::int64_t matrices = 1, matrix_stride = 0;
+  const void* factors = nullptr;  // for a sum of products; they lie as `data` does
 };
 // The results of floats are written as double. Their bits depend only on the values of their own column.
 using ReduceLoop = void (*)(const Folded& x, void* out);
@@ -109,6 +110,20 @@ struct PoolArguments {
 using PoolLoop = void (*)(PoolOp op, const PoolArguments& arguments, std::int64_t first_line,
                           std::int64_t last_line);
 
+// The weighted sum of `count` neighbouring rows.
+struct Blend {
+  std::int64_t first, count;
+  const double* weights;
+};
+// From dense [outer, given, inner] to [outer, made, inner], whose rows are counted across `outer`.
+struct BlendArguments {
+  const Blend* blends;
+  std::int64_t given, made, inner;
+  const void* x;
+  void* out;
+};
+using BlendLoop = void (*)(const BlendArguments& arguments, std::int64_t first_row, std::int64_t last_row);
+
 // Writes elements [first, last) of one generator's draw, where `first` starts a block of its sampler.
 using RandomLoop = void (*)(const Distribution& distribution, DType dtype, const RngState& state,
                             std::int64_t first, std::int64_t last, void* elements);
@@ -148,12 +163,14 @@ struct SimdKernels {
   void (*move_block)(Block from, Block to, std::int64_t rows, std::int64_t columns,
                      std::int64_t element_bytes);
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
+  ReduceLoop (*product_sum_loop)(DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);
   UpdateLoop (*update_loop)(UpdateStep::Rule rule, DType dtype);
   RowSumLoop (*row_sum_loop)(DType dtype);
   SubstitutionLoop (*substitution_loop)(DType dtype);
   const OrthogonalLoops& (*orthogonal_loops)();
   PoolLoop (*pool_loop)(DType dtype);
+  BlendLoop (*blend_loop)(DType dtype);
   RandomLoop random;
   void (*tiny_products)(const TinyProducts& products, std::int64_t first, std::int64_t last);
   void (*half_vector_product)(const HalfVectorProduct& product, std::int64_t first_column,

@@ -27,6 +27,7 @@ class CudaBackend final : public Backend {
   void copy(const View& x, const View& out) override;
   void elementwise(ElementOp op, Views inputs, const View& out) override;
   void ramp(std::int64_t start, std::int64_t step, const View& out) override;
+  void linspace(double first, double last, const View& out) override;
   void random(const Distribution& distribution, const View& state, const View& out) override;
   void concat(Views pieces, int axis, const View& out) override;
   void pad(const View& x, const Dims& before, Border border, const View* fill, const View& out) override;
@@ -35,6 +36,8 @@ class CudaBackend final : public Backend {
                const View& out) override;
   void last_duplicates(const Shape& shape, const View& indices, Indexing indexing, const View& out) override;
   void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) override;
+  void reduce_products(Reduction reduction, const View& a, const View& b, AxisSet axes,
+                       const View& out) override;
   void scan(Scan scan, Views inputs, const View& out) override;
   void rank_elements(Ordering ordering, const View& x, const View& out) override;
   void search_sorted(const View& sorted, const View& values, bool after_equals, const View& out) override;
@@ -44,6 +47,7 @@ class CudaBackend final : public Backend {
   void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
                 const View& result) override;
   void pool(PoolOp op, const Window& window, Views inputs, const View& out) override;
+  void resample(const Resampling& resampling, int axis, const View& x, const View& out) override;
   void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) override;
 
  private:

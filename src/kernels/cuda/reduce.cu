@@ -4,6 +4,7 @@
 
 #include "kernels/common/element_ops.h"
 #include "kernels/common/kernel_rules.h"
+#include "kernels/common/products_apart.h"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/walk.cuh"
 #include "tape/core/tensor_impl.h"
@@ -184,6 +185,11 @@ void CudaBackend::reduce(Reduction reduction, const View& x, AxisSet axes, const
   }
   fold_passes(queue, reduction, *input, reduction == Reduction::mean ? static_cast<double>(input->length) : 1,
               out);
+}
+
+void CudaBackend::reduce_products(Reduction reduction, const View& a, const View& b, AxisSet axes,
+                                  const View& out) {
+  reduce_products_apart(*this, reduction, a, b, axes, out);
 }
 
 }  // namespace tape::detail::cuda

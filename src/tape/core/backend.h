@@ -32,6 +32,8 @@ class Backend : Pinned {
   virtual void elementwise(ElementOp op, Views inputs, const View& out) = 0;
   // start, start + step, ... as int64.
   virtual void ramp(std::int64_t start, std::int64_t step, const View& out) = 0;
+  // Floats, with one axis.
+  virtual void linspace(double first, double last, const View& out) = 0;
   // `state` is dense, and ends in an axis of two int64: a generator's key and draw count. Its other axes are
   // the first of `out`, so each generator fills a part of its own.
   virtual void random(const Distribution& distribution, const View& state, const View& out) = 0;
@@ -51,6 +53,9 @@ class Backend : Pinned {
 
   // A float result may be wider than x.
   virtual void reduce(Reduction reduction, const View& x, AxisSet axes, const View& out) = 0;
+  // The sum or the mean of chain(a, b), which are of one shape, in float32 or float64.
+  virtual void reduce_products(Reduction reduction, const View& a, const View& b, AxisSet axes,
+                               const View& out) = 0;
   // Along the last axis, as are the next three. Only Scan::recurrence has a second input.
   virtual void scan(Scan scan, Views inputs, const View& out) = 0;
   // The positions of the first out.shape[-1] elements in a stable order.
@@ -72,6 +77,8 @@ class Backend : Pinned {
   virtual void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
                         const View& result) = 0;
   virtual void pool(PoolOp op, const Window& window, Views inputs, const View& out) = 0;
+  // Linear interpolation along one axis, or its transpose. float32 and float64 only.
+  virtual void resample(const Resampling& resampling, int axis, const View& x, const View& out) = 0;
 
   // One optimizer step in place, on dense views. The moments of 16-bit weights are float32. It takes no
   // memory.

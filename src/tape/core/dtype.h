@@ -72,8 +72,8 @@ concept HalfType = std::same_as<T, Float16> || std::same_as<T, BFloat16>;
 
 // Rounds to odd, so that rounding the result again to 16 bits equals rounding `value` once.
 constexpr float to_sticky_float(double value) {
-  // The bits that a float lacks become its last one. That is exact, but for a subnormal float.
-  constexpr std::uint64_t lacking = (1 << 29) - 1;
+  // It keeps 13 bits, two more than float16, which even a subnormal float has wherever bfloat16 is not 0.
+  constexpr std::uint64_t lacking = (std::uint64_t{1} << 40) - 1;
   const auto bits = std::bit_cast<std::uint64_t>(value);
   return static_cast<float>(std::bit_cast<double>((bits | ((bits & lacking) + lacking)) & ~lacking));
 }

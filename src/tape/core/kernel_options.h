@@ -47,6 +47,13 @@ enum class Combine : std::uint8_t { update, sum, add, subtract, minimum, maximum
 // `norm` is the root of the sum of squares, for floats. No square overflows or vanishes on the way.
 enum class Reduction : std::uint8_t { sum, mean, product, maximum, minimum, norm };
 
+// A line of `from` pixels that is resized to `to`. Neither is 0.
+struct Resampling {
+  std::int64_t from, to;
+  bool align_corners;
+  bool transposed = false;  // takes a gradient of `to` pixels back
+};
+
 // A recurrence is y[i] = a[i] * y[i - 1] + b[i], with y[0] = b[0].
 enum class Scan : std::uint8_t { sum, product, recurrence };
 

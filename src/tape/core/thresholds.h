@@ -17,7 +17,7 @@ struct Thresholds {
   std::int64_t least_streamed_row_bytes = 512;
   std::int64_t streamed_piece_bytes = 512;  // a power of two, from 8 up
 
-  // Tiles of strided operands.
+  // Tiles of strided operands. The first counts elements of 8 bytes.
   std::int64_t tile_elements = 1024;
   std::int64_t most_cramped_tile_elements = 32;
   std::int64_t copy_tile_elements = 16384;
@@ -27,6 +27,7 @@ struct Thresholds {
   std::int64_t converted_elements = 256;
   std::int64_t concat_band_bytes = 16384;
   std::int64_t least_concat_band_rows = 8;
+  std::int64_t padded_band_bytes = 64 << 10;
 
   // The trees of reductions. The first two are at least 2.
   std::int64_t reduced_run = 2048;

@@ -14,7 +14,7 @@ inline constexpr auto primitive_names = [] {
   // clang-format off
   constexpr auto others = std::to_array<std::string_view>({
       // New tensors
-      "full", "arange", "random", "split_generator",
+      "full", "arange", "linspace", "random", "split_generator",
       // The same values
       "cast", "to", "copy", "stop_gradient", "checked",
       // Layout
@@ -22,7 +22,8 @@ inline constexpr auto primitive_names = [] {
       // Indices
       "gather", "scatter", "scatter_extreme", "last_duplicates", "argsort", "searchsorted",
       // Reductions and scans
-      "sum", "mean", "prod", "max", "min", "norm", "cumsum", "cumprod", "recurrence",
+      "sum", "mean", "prod", "max", "min", "norm", "sum_of_products", "mean_square",
+      "cumsum", "cumprod", "recurrence",
       // Rows
       "softmax", "softmax_grad", "log_softmax", "log_softmax_grad", "logsumexp", "normalize", "normalize_grad",
       "rms_normalize", "rms_normalize_grad", "softmax_cross_entropy", "cross_entropy_grad",
@@ -31,7 +32,8 @@ inline constexpr auto primitive_names = [] {
       // Linear algebra
       "cholesky", "lu", "solve", "solve_triangular", "lstsq", "det", "slogdet", "cofactors", "cofactors_grad",
       "qr", "eigh", "svd", "expm",
-      // Pooling
+      // Pooling and resizing
+      "resample",
       "avg_pool2d", "avg_pool2d_grad", "max_pool2d", "max_pool2d_choices", "max_pool2d_pick", "max_pool2d_grad",
       // Training
       "optimizer_step", "collective",

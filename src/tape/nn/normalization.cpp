@@ -1,5 +1,6 @@
 #include "ops/layer_norm.h"
 #include "ops/moments.h"
+#include "ops/shortcuts.h"
 #include "tape/nn/layer_builder.h"
 
 namespace tape {
@@ -14,6 +15,11 @@ constexpr LayerKind group_norm_kind{
 constexpr LayerKind batch_norm_kind{
     .name = "BatchNorm", .default_key = "batch_norm", .bias = true, .epsilon = true, .momentum = true};
 
+Tensor scaled_and_biased(Tensor wide, const Tensor& scale, const LayerCall& call) {
+  if (!call.options().bias) return std::move(wide) * scale;
+  return multiply_add(std::move(wide), scale, widened(call.variable(1)));
+}
+
 // The two modes read the variables in different orders, so recompute notices a layer that was frozen or
 // thawed between its two runs.
 struct BatchNormRun {
@@ -27,7 +33,7 @@ struct BatchNormRun {
     const Tensor center = moving_mean;
     const Tensor scale = widened(gamma) * rsqrt(moving_variance + epsilon);
     // The derivative of a subtraction would negate the whole gradient, and only then sum it.
-    return call.result(narrowed(plus_bias((widened(x) + -center) * scale, call, 1), x.dtype()));
+    return call.result(narrowed(scaled_and_biased(widened(x) + -center, scale, call), x.dtype()));
   }
 
   Tensor with_batch_statistics(const Tensor& x) const {
@@ -69,8 +75,8 @@ Tensor LayerNorm::operator()(Operand x) const {
   const LayerCall call(*this, x);
   const Variable& gamma = call.variable(0);
   const Tensor& input = layer_input(x, gamma.shape()[0], gamma);
-  Tensor scaled = normalized_rows(widened(input), call.options().epsilon.value_or(1e-5)) * widened(gamma);
-  return call.result(narrowed(plus_bias(std::move(scaled), call, 1), input.dtype()));
+  Tensor rows = normalized_rows(widened(input), call.options().epsilon.value_or(1e-5));
+  return call.result(narrowed(scaled_and_biased(std::move(rows), widened(gamma), call), input.dtype()));
 }
 
 RmsNorm::RmsNorm(detail::Integer features, const LayerOptions& options, detail::Location where)
@@ -112,8 +118,8 @@ Tensor GroupNorm::operator()(Operand x) const {
   const Tensor planes = swap_axes(reshape(widened(input), {batch, pixels, channels}), 1, 2);
   const Tensor rows = normalized_rows(reshape(planes, {batch, groups_, channels / groups_ * pixels}),
                                       call.options().epsilon.value_or(1e-5));
-  Tensor scaled = swap_axes(reshape(rows, planes.shape()), 1, 2) * widened(gamma);
-  return call.result(narrowed(reshape(plus_bias(std::move(scaled), call, 1), input.shape()), input.dtype()));
+  Tensor scaled = scaled_and_biased(swap_axes(reshape(rows, planes.shape()), 1, 2), widened(gamma), call);
+  return call.result(narrowed(reshape(std::move(scaled), input.shape()), input.dtype()));
 }
 
 BatchNorm::BatchNorm(detail::Integer features, const LayerOptions& options, detail::Location where)

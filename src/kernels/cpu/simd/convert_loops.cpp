@@ -36,7 +36,7 @@ void convert_through_float32(const From* from, To* to, std::int64_t count) {
   });
 }
 
-// Before AVX-512, only int32 has vector conversions to and from floats. Most values fit it.
+// Before AVX-512, int64 has no vector instruction to convert or to saturate it. Most values fit int32.
 template <class From, class To>
 void convert_through_int32(const From* from, To* to, std::int64_t count) {
   in_conversion_chunks(count, [=](std::int64_t first, std::int64_t size) {
@@ -74,7 +74,7 @@ template <class From, class To>
     }
   } else if constexpr (HalfType<From> || HalfType<To>) {
     convert_through_float32(from, to, count);
-  } else if constexpr ((std::same_as<From, std::int64_t> && std::floating_point<To>) ||
+  } else if constexpr ((std::same_as<From, std::int64_t> && sizeof(To) >= 4) ||
                        (std::same_as<To, std::int64_t> && std::floating_point<From>)) {
     convert_through_int32(from, to, count);
   } else {

@@ -30,6 +30,7 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .convert_loop = loops::find_convert_loop,
       .move_block = loops::move_block,
       .reduce_loop = loops::find_reduce_loop,
+      .product_sum_loop = loops::find_product_sum_loop,
       .row_loop = loops::find_row_loop,
       .update_loop = loops::find_update_loop,
       .row_sum_loop = loops::find_row_sum_loop,
@@ -41,6 +42,7 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .orthogonal_loops = nullptr,
 #endif
       .pool_loop = loops::find_pool_loop,
+      .blend_loop = loops::find_blend_loop,
       .random = loops::draw_elements,
       .tiny_products = loops::multiply_tiny,
       .half_vector_product = loops::multiply_by_halves,

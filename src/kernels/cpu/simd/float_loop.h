@@ -50,4 +50,18 @@ template <ElementOp op, class T, int input>
   Math::store(to + count - Math::lanes, last, Math::lanes);
 }
 
+// The number loop of pow. Each usual exponent, given in halves, has a loop in which it is a constant.
+template <class T, int... halves>
+[[gnu::flatten]] void power_loop(const void* const* inputs, void* out, std::int64_t count) {
+  using Math = VectorMath<T>;
+  const T exponent = *static_cast<const T*>(inputs[1]);
+  const auto raise_to = [=, x = static_cast<const T*>(inputs[0])](T y) {
+    Math::for_each(0, count, [=](std::int64_t i, std::int64_t n) {
+      Math::store(static_cast<T*>(out) + i, Math::pow(Math::load(x + i, n), y), n);
+    });
+    return true;
+  };
+  if (!((2 * exponent == halves && raise_to(T(0.5) * halves)) || ...)) raise_to(exponent);
+}
+
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -6,7 +6,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/registers.h"
 
 #if defined(TAPE_WITH_LIBMVEC) && defined(__AVX2__)
 #define TAPE_CALLS_LIBMVEC
@@ -27,7 +27,7 @@ V on_each_lane(Function function, V x, Rest... rest) {
 template <class Function, class V, class... Rest>
 V on_avx2_registers(Function function, V x, Rest... rest) {
   struct Part {
-    std::conditional_t<sizeof x[0] == 4, decltype(_mm256_setzero_ps()), decltype(_mm256_setzero_pd())> value;
+    typename Register<std::remove_reference_t<decltype(x[0])>, 32>::Type value;
   };
   using Parts = std::array<Part, sizeof(V) / sizeof(Part)>;
   auto parts = std::bit_cast<Parts>(x);

@@ -24,12 +24,14 @@ ElementLoop find_number_loop(ElementOp op, DType dtype, int input);
 ElementLoop find_convert_loop(DType from, DType to);
 void move_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes);
 ReduceLoop find_reduce_loop(Reduction reduction, DType dtype);
+ReduceLoop find_product_sum_loop(DType dtype);
 RowLoop find_row_loop(RowOp op, DType dtype);
 UpdateLoop find_update_loop(UpdateStep::Rule rule, DType dtype);
 RowSumLoop find_row_sum_loop(DType dtype);
 SubstitutionLoop find_substitution_loop(DType dtype);
 const OrthogonalLoops& find_orthogonal_loops();
 PoolLoop find_pool_loop(DType dtype);
+BlendLoop find_blend_loop(DType dtype);
 void draw_elements(const Distribution& distribution, DType dtype, const RngState& state, std::int64_t first,
                    std::int64_t last, void* elements);
 void multiply_tiny(const TinyProducts& products, std::int64_t first, std::int64_t last);

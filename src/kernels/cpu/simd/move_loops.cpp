@@ -103,7 +103,7 @@ class Mover {
 #pragma GCC unroll 16
     for (int i = 0; i < side; ++i) std::memcpy(&lines[i], from + i * from_step, 16);
 #pragma GCC unroll 4
-    for (int stage = 0; stage < std::countr_zero(unsigned{side}); ++stage) {
+    for (int zipped_lines = 1; zipped_lines < side; zipped_lines *= 2) {
       Short next[side];
 #pragma GCC unroll 8
       for (int i = 0; i < side / 2; ++i) {

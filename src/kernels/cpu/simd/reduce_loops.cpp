@@ -9,14 +9,14 @@
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
-template <Reduction reduction, class T>
+template <Reduction reduction, class T, bool multiplies = false>
 class FloatFolder {
  public:
   static void fold(const Folded& x, void* results) {
-    const auto* data = static_cast<const T*>(x.data);
+    const Terms data = terms_of(x);
     auto* out = static_cast<double*>(results);
     const bool has_runs = x.columns == 1 && x.row_stride == 1;
-    if (has_runs && (x.rows >= strands || x.matrices < pack)) {
+    if (has_runs && (x.rows >= strands || x.matrices < pack || multiplies)) {
       fold_runs(x, out);
     } else if (has_runs) {
       fold_short_runs(x, out);
@@ -39,6 +39,25 @@ class FloatFolder {
   static constexpr int parts = pack / Math::lanes;
   // Totals are padded to whole packs.
   static constexpr std::int64_t capacity = usual_thresholds.reduced_columns;
+
+  // A place in the data, and in the factors if there are any.
+  struct Terms {
+    const T *x, *factors;
+    Terms operator+(std::int64_t offset) const {
+      return {x + offset, multiplies ? factors + offset : nullptr};
+    }
+    Total operator[](std::int64_t i) const {
+      if constexpr (multiplies) return products(x + i, factors + i, 1)[0];
+      return term(convert<Total>(x[i]));
+    }
+  };
+  static Terms terms_of(const Folded& x) {
+    return {static_cast<const T*>(x.data), static_cast<const T*>(x.factors)};
+  }
+  static auto products(const T* x, const T* factors, std::int64_t count) {
+    using Floats = Registers<Narrow>;
+    return FloatFunctions<Floats>::chain(Floats::load(x, count), Floats::load(factors, count));
+  }
 
   template <class Value>
   static Value term(Value x) {
@@ -65,11 +84,13 @@ class FloatFolder {
 
   // Calls body(part, terms) for each register of a pack.
   template <class Body>
-  static void with_terms(const T* x, std::int64_t count, const Body& body) {
+  static void with_terms(Terms at, std::int64_t count, const Body& body) {
     if constexpr (parts == 1) {
-      body(0, term(Math::load(x, count)));
+      body(0, multiplies ? products(at.x, at.factors, count) : term(Math::load(at.x, count)));
     } else {
-      const auto [low, high] = Registers<float>::load_doubles(x, count);
+      using Floats = Registers<float>;
+      const auto [low, high] = multiplies ? Floats::to_doubles(products(at.x, at.factors, count))
+                                          : Floats::load_doubles(at.x, count);
       body(0, term(low));
       body(1, term(high));
     }
@@ -79,12 +100,12 @@ class FloatFolder {
     constexpr int registers = strands / Math::lanes;
     const std::int64_t count = runs.rows;
     for (std::int64_t run = 0; run < runs.matrices; ++run) {
-      const T* x = static_cast<const T*>(runs.data) + run * runs.matrix_stride;
-      Total total = term(convert<Total>(x[0]));
+      const Terms x = terms_of(runs) + run * runs.matrix_stride;
+      Total total = x[0];
       std::int64_t done = 1;
       if (count >= strands) {
         V totals[registers];
-        const auto each_register = [&](const T* row, const auto& body) {
+        const auto each_register = [&](Terms row, const auto& body) {
 #pragma GCC unroll 8
           for (int i = 0; i < strands / pack; ++i)
             with_terms(row + i * pack, pack,
@@ -100,7 +121,7 @@ class FloatFolder {
         }
         total = Math::fold_lanes(totals[0], [](V a, V b) { return combine(a, b); });
       }
-      for (; done < count; ++done) total = combine(total, term(convert<Total>(x[done])));
+      for (; done < count; ++done) total = combine(total, x[done]);
       out[run] = result_of(total);
     }
   }
@@ -115,15 +136,15 @@ class FloatFolder {
       auto* from = static_cast<std::byte*>(const_cast<void*>(runs.data)) + first * runs.matrix_stride * size;
       move_block({from, size, runs.matrix_stride * size},
                  {reinterpret_cast<std::byte*>(crossed.data()), most * size, size}, runs.rows, count, size);
-      fold_columns(crossed.data(), runs.rows, most, count, out + first);
+      fold_columns({crossed.data(), nullptr}, runs.rows, most, count, out + first);
     }
   }
 
   // Takes rows in their order, several for each visit to the totals.
-  [[gnu::flatten, gnu::noinline]] static void fold_rows(const T* x, std::int64_t rows, std::int64_t stride,
+  [[gnu::flatten, gnu::noinline]] static void fold_rows(Terms x, std::int64_t rows, std::int64_t stride,
                                                         std::int64_t columns, bool starts, Total* totals) {
     constexpr std::int64_t most_rows = 8;
-    for (; rows > 0; rows -= most_rows, x += most_rows * stride, starts = false) {
+    for (; rows > 0; rows -= most_rows, x = x + most_rows * stride, starts = false) {
       const std::int64_t count = std::min(rows, most_rows);
       Registers<Narrow>::for_each(0, columns, [&](std::int64_t column, std::int64_t n) {
         V own[parts];
@@ -153,8 +174,8 @@ class FloatFolder {
   }
 
   // The strands that begin at x and at every `step`th row after it.
-  static void fold_strands(const T* x, std::int64_t length, std::int64_t stride, std::int64_t columns,
-                           int step, Total* totals) {
+  static void fold_strands(Terms x, std::int64_t length, std::int64_t stride, std::int64_t columns, int step,
+                           Total* totals) {
     if (step == strands) return fold_rows(x, length, strands * stride, columns, true, totals);
     std::array<Total, capacity> others;
     fold_strands(x, length, stride, columns, 2 * step, totals);
@@ -162,7 +183,7 @@ class FloatFolder {
     join(totals, others.data(), divide_up(columns, pack) * pack);
   }
 
-  static void fold_columns(const T* x, std::int64_t rows, std::int64_t stride, std::int64_t columns,
+  static void fold_columns(Terms x, std::int64_t rows, std::int64_t stride, std::int64_t columns,
                            double* out) {
     const std::int64_t length = rows / strands;
     const std::int64_t widest = thresholds.reduced_columns;
@@ -246,6 +267,11 @@ ReduceLoop find_reduce_loop(Reduction reduction, DType dtype) {
     }
     return nullptr;
   });
+}
+
+ReduceLoop find_product_sum_loop(DType dtype) {
+  return dtype == DType::float64 ? FloatFolder<Reduction::sum, double, true>::fold
+                                 : FloatFolder<Reduction::sum, float, true>::fold;
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -112,26 +112,29 @@ struct Registers {
     }
   }
 
-  // What load() gives, as two registers of float64.
-  template <class Stored>
-  static auto load_doubles(const Stored* from, std::int64_t count) {
+  struct Doubles {
+    typename Register<double>::Type low, high;
+  };
+  static Doubles to_doubles(V x) {
     static_assert(single);
-    struct {
-      typename Register<double>::Type low, high;
-    } halves;
+#if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
+    return {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
+#else
+    const auto both = __builtin_convertvector(x, typename Register<double, 2 * register_bytes>::Type);
+    Doubles halves;
+    std::memcpy(&halves, &both, sizeof halves);
+    return halves;
+#endif
+  }
+  template <class Stored>
+  static Doubles load_doubles(const Stored* from, std::int64_t count) {
 #if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
     if constexpr (std::same_as<Stored, float>) {
       if (count == lanes)
-        return decltype(halves){_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
+        return {_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
     }
-    const V x = load(from, count);
-    halves = {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
-#else
-    const auto both =
-        __builtin_convertvector(load(from, count), typename Register<double, 2 * register_bytes>::Type);
-    std::memcpy(&halves, &both, sizeof halves);
 #endif
-    return halves;
+    return to_doubles(load(from, count));
   }
 
   static V from_doubles(typename Register<double>::Type low, typename Register<double>::Type high) {
@@ -242,5 +245,7 @@ struct Registers {
 #endif
   }
 };
+
+#undef TAPE_CONVERTS_HALVES
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

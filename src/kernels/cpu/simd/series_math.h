@@ -58,7 +58,9 @@ class SeriesMath {
   static V capped(V x) { return x > largest_exponent + T(0.3) ? Math::all(largest_exponent + T(0.3)) : x; }
   static Mask whole_number_in(V rounded) { return reinterpret_cast<Mask>(rounded) & 0xffff; }
   static V power_of_two(Mask exponent) {
-    return reinterpret_cast<V>((exponent + (Limits::max_exponent - 1)) << (Limits::digits - 1));
+    using Unsigned = typename Register<std::make_unsigned_t<typename Math::Bits>>::Type;
+    return reinterpret_cast<V>(reinterpret_cast<Unsigned>(exponent + (Limits::max_exponent - 1))
+                               << (Limits::digits - 1));
   }
 
   // The sum of sign^i x^i / (first + step i)! for i below `terms`. Its halves do not wait for each other.

@@ -111,14 +111,14 @@ struct VectorMath : Registers<T>, LibraryMath {
       return SeriesMath<VectorMath>::cos(x);
     }
   }
-  static V pow(V x, V y) {
-    if (any(y != y[0])) return power_by_products<VectorMath>(x, y);
+  static V pow(V x, V y) { return any(y != y[0]) ? power_by_products<VectorMath>(x, y) : pow(x, T{y[0]}); }
+  static V pow(V x, T y) {
     // These are what power_by_products() gives, without its search.
-    if (y[0] == 2) return x * x;
-    if (y[0] == 3) return x * x * x;
-    if (y[0] == 1) return x;
-    if (y[0] == -1) return 1 / x;
-    return power_by_products<VectorMath>(x, T{y[0]});
+    if (y == 2) return x * x;
+    if (y == 3) return x * x * x;
+    if (y == 1) return x;
+    if (y == -1) return 1 / x;
+    return power_by_products<VectorMath>(x, y);
   }
 };
 
