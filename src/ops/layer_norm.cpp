@@ -23,7 +23,7 @@ struct WithEpsilon : Rowwise<kernel> {
 };
 
 template <bool centers>
-Tensor times_normalize_jacobian(const Tensor& vector, const Tensor& x, double epsilon);
+Tensor times_normalize_jacobian(Tensor vector, const Tensor& x, double epsilon);
 
 // Huge values are scaled down before they are squared.
 Tensor inverse_root_mean_square(const Tensor& x, double epsilon) {
@@ -49,6 +49,7 @@ struct Normalize : WithEpsilon<centers ? RowOp::normalize : RowOp::rms_normalize
 template <bool centers>
 struct NormalizeGrad : WithEpsilon<centers ? RowOp::normalize_grad : RowOp::rms_normalize_grad> {
   static constexpr const char* name = centers ? "normalize_grad" : "rms_normalize_grad";
+  static constexpr InputMask reusable = input_bit(0);
 
   void vjp(Pullback& pull) const {
     const Tensor v = pull.take_gradient();
@@ -69,8 +70,8 @@ struct NormalizeGrad : WithEpsilon<centers ? RowOp::normalize_grad : RowOp::rms_
 };
 
 template <bool centers>
-Tensor times_normalize_jacobian(const Tensor& vector, const Tensor& x, double epsilon) {
-  return apply(NormalizeGrad<centers>{{{}, epsilon}}, vector, x);
+Tensor times_normalize_jacobian(Tensor vector, const Tensor& x, double epsilon) {
+  return apply(NormalizeGrad<centers>{{{}, epsilon}}, std::move(vector), x);
 }
 
 void require_epsilon(double epsilon) {

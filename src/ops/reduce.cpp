@@ -59,14 +59,18 @@ struct Prod : Reduce<Reduction::product> {
   void vjp(Pullback& pull) const {
     if (axes.empty()) return pull.add(0, pull.take_gradient());
     const TensorSpec& x = pull.input_spec(0);
-    // Either part may be out of float32's range where their product is not.
-    const Tensor rows = flatten_to_end(narrowed(pull.input(0), DType::float64), axes);
-    const Tensor others = chain(product_before(rows), flip(product_before(flip(rows, -1)), -1));
+    if (element_count(x.shape) == 0) return pull.add(0, constant(0, x));
+    const Tensor rows = flatten_to_end(widened(pull.input(0)), axes);
+    const Tensor g = reshape(widened(pull.take_gradient()), with_extent(rows.shape(), rows.rank() - 1, 1));
+    // The kernel runs in float64. That has room for g among the factors, unless it is float64 itself.
+    const bool joins_last = x.dtype == DType::float64;
+    Paddings ahead(rows.rank());
+    ahead.back() = {rows.dim(-1) - 1, 0};
+    Tensor partials = cumprod_gradient(rows, pad(joins_last ? constant(1, spec_of(g)) : g, ahead));
+    if (joins_last) partials = chain(g, std::move(partials));
     const Dims order = moved_to_end(axes, x.rank());
-    const Tensor partials = tape::transpose(reshape(others, impl_of(pull.input(0)).permuted(order).shape),
-                                            inverse_permutation(order));
-    pull.add(0, narrowed(chain(aligned(narrowed(pull.take_gradient(), DType::float64), x.shape), partials),
-                         compute_dtype(x.dtype)));
+    pull.add(0, tape::transpose(reshape(partials, impl_of(pull.input(0)).permuted(order).shape),
+                                inverse_permutation(order)));
   }
 };
 

@@ -26,7 +26,7 @@ Tensor batch_reduction(Op op, Batch& x) {
 // The axes of `full` along which `shape` is repeated.
 AxisSet broadcast_axes(const Shape& shape, const Shape& full);
 
-// For each element, the product of those before it along the last axis.
-Tensor product_before(const Tensor& x);
+// The gradient of x, from that of its running product along the last axis. Both are float32 or float64.
+Tensor cumprod_gradient(const Tensor& x, const Tensor& gradient);
 
 }  // namespace tape::detail

@@ -170,15 +170,21 @@ Tensor tile(Operand x, const detail::Integers& repeats) {
       std::ranges::any_of(counts, [](std::int64_t n) { return n < 0; })) {
     fail("the repeats {} must be one count from 0 up for each axis of shape {}", counts, input.shape());
   }
-  // One axis at a time, so that the rank never has to double.
+  // Each axis is split in two, so one copy can repeat only half as many as a tensor may have.
+  constexpr int axes_at_once = max_rank / 2 - 1;
   Tensor result = identity(widened(input));
-  for (int axis = input.rank(); axis-- > 0;) {
-    if (counts[axis] == 1) continue;
-    const Shape shape = result.shape();
-    const Shape tiled = with_extent(shape, axis, checked_multiply(shape[axis], counts[axis]));
-    const std::int64_t outer = extent_product(shape, 0, axis);
-    const std::int64_t inner = extent_product(shape, axis, input.rank());
-    result = reshape(broadcast_to(reshape(result, {outer, 1, inner}), {outer, counts[axis], inner}), tiled);
+  for (int last = input.rank(); last > 0; last -= axes_at_once) {
+    const int first = std::max(last - axes_at_once, 0);
+    Dims tiled = dims_of(result.shape());
+    Dims given = {extent_product(result.shape(), 0, first)};
+    Dims repeated = given;
+    for (int axis = first; axis < last; ++axis) {
+      given = joined(given, {1, tiled[axis]});
+      repeated = joined(repeated, {counts[axis], tiled[axis]});
+      tiled[axis] = checked_multiply(tiled[axis], counts[axis]);
+    }
+    const Dims inner = {extent_product(result.shape(), last, input.rank())};
+    result = reshape(broadcast_to(reshape(result, joined(given, inner)), joined(repeated, inner)), tiled);
   }
   return narrowed(std::move(result), input.dtype());
 }

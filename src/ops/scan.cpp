@@ -54,37 +54,56 @@ Tensor Recurrence::run_backwards(const Tensor& a, const Tensor& g) {
 struct Cumprod : ScanKernel<Scan::product> {
   static constexpr const char* name = "cumprod";
   static constexpr RuleClass rule_class = RuleClass::general;
-  static constexpr Saves saves = saves_everything;
+  static constexpr Saves saves = saves_inputs;
 
-  static void vjp(Pullback& pull) {
-    pull.add(
-        0, chain(Recurrence::run_backwards(pull.input(0), pull.take_gradient()), delayed(pull.output(), 1)));
+  // A running product, forwards or backwards, may be out of float32's range where its derivatives are not.
+  static Tensor doubled(const Tensor& x) { return narrowed(x, DType::float64); }
+  static Tensor product_before(const Tensor& x) { return apply(Cumprod{}, delayed(x, 1)); }
+  static Tensor tangent_of(const Tensor& x, const Tensor& before, const Tensor& tangent) {
+    return apply(Recurrence{}, x, chain(tangent, before));
   }
-  static Tensor jvp(Tensor tangent, const SavedValues& v) {
-    return apply(Recurrence{}, v.input(0), chain(std::move(tangent), delayed(v.output(), 1)));
+  static void vjp(Pullback& pull) { pull.add(0, cumprod_gradient(pull.input(0), pull.take_gradient())); }
+  static Tensor jvp(const Tensor& tangent, const SavedValues& v) {
+    const Tensor x = doubled(v.input(0));
+    return narrowed(tangent_of(x, product_before(x), doubled(tangent)), tangent.dtype());
   }
 };
 
-// Floats are taken in float64 if asked, and else in at least float32.
-Tensor call_scan(OpRef op, Operand& x, std::int64_t axis, bool in_float64) {
+// Of x and g: product_before(x) run_backwards(x, g). It is a gradient, so its Jacobian in x is symmetric.
+struct CumprodGrad : ScanKernel<Scan::product_gradient> {
+  static constexpr const char* name = "cumprod_grad";
+  static constexpr RuleClass rule_class = RuleClass::general;
+  static constexpr Saves saves = saves_inputs;
+
+  static void vjp(Pullback& pull) {
+    const DType dtype = pull.input_spec(0).dtype;
+    const Tensor x = Cumprod::doubled(pull.input(0));
+    const Tensor v = Cumprod::doubled(pull.take_gradient());
+    const Tensor before = Cumprod::product_before(x);
+    const Tensor tangent = Cumprod::tangent_of(x, before, v);
+    if (pull.needs(1)) pull.add(1, narrowed(tangent, dtype));
+    if (!pull.needs(0)) return;
+    const Tensor reaching = Recurrence::run_backwards(x, Cumprod::doubled(pull.input(1)));
+    const Tensor change = Recurrence::run_backwards(x, flip(delayed(flip(chain(v, reaching), -1), 0), -1));
+    pull.add(0, narrowed(chain(reaching, delayed(tangent, 0)) + chain(change, before), dtype));
+  }
+};
+
+Tensor call_scan(OpRef op, Operand& x, std::int64_t axis) {
   const Call call(op.type->name, x);
   const Tensor& input = tensor_of(x);
   const int along = resolve_axis(axis, input.shape());
-  const Tensor wide =
-      in_float64 && is_float(input.dtype()) ? narrowed(input, DType::float64) : widened(input);
-  return call.result(narrowed(swap_axes(apply(op, swap_axes(wide, along, -1)), along, -1), input.dtype()));
+  return call.result(
+      narrowed(swap_axes(apply(op, swap_axes(widened(input), along, -1)), along, -1), input.dtype()));
 }
 
 }  // namespace
 
-Tensor product_before(const Tensor& x) { return apply(Cumprod{}, delayed(x, 1)); }
+Tensor cumprod_gradient(const Tensor& x, const Tensor& gradient) { return apply(CumprodGrad{}, x, gradient); }
 
 }  // namespace detail
 
-Tensor cumsum(Operand x, detail::Integer axis) { return detail::call_scan(detail::Cumsum{}, x, axis, false); }
-// A running product, forwards or backwards, may be out of range where its derivatives are not.
-Tensor cumprod(Operand x, detail::Integer axis) {
-  return detail::call_scan(detail::Cumprod{}, x, axis, true);
-}
+Tensor cumsum(Operand x, detail::Integer axis) { return detail::call_scan(detail::Cumsum{}, x, axis); }
+Tensor cumprod(Operand x, detail::Integer axis) { return detail::call_scan(detail::Cumprod{}, x, axis); }
 
 }  // namespace tape

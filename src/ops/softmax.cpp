@@ -82,8 +82,9 @@ Tensor call_along_axis(OpRef op, Operand& x, std::int64_t axis) {
   const Tensor& input = tensor_of(x);
   const int along = resolve_axis(axis, input.shape());
   if (along == input.rank() - 1 && !is_half(input.dtype())) return call.result(apply(op, std::move(x)));
-  return call.result(
-      narrowed(swap_axes(apply(op, swap_axes(widened(input), along, -1)), along, -1), input.dtype()));
+  return call.result(narrowed(
+      move_axes(apply(op, move_axes(widened(input), along, input.rank() - 1)), input.rank() - 1, along),
+      input.dtype()));
 }
 
 }  // namespace

@@ -29,8 +29,7 @@ void CpuBackend::ramp(std::int64_t start, std::int64_t step, const View& out) {
   // Unsigned, because the products may wrap on the way to values that fit.
   auto* values = out.as<std::uint64_t>();
   parallel_for(out.size, out.size, [=](std::int64_t first, std::int64_t last) {
-    std::uint64_t value = start + static_cast<std::uint64_t>(first) * step;
-    for (std::int64_t i = first, stride = step; i < last; ++i, value += stride) values[i] = value;
+    simd().write_ramp(start + static_cast<std::uint64_t>(first) * step, step, last - first, values + first);
   });
 }
 

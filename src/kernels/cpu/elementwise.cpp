@@ -19,11 +19,12 @@ using InputPointers = std::array<const void*, Tiling::most_operands - 1>;
 
 // A loop, with the conversions to and from float32 that 16-bit operands need around it.
 struct ElementKernel {
-  ElementLoop loop;
+  ElementLoop loop = nullptr;
   ElementLoop widen = nullptr;
   ElementLoop narrow = nullptr;
   std::array<bool, Tiling::most_operands - 1> wide_already{};
-  // The input that has one number for each row, if the loop reads no more of it.
+  // Or else a loop for which the input `number` has one value for each row.
+  NumberLoop number_loop = nullptr;
   std::size_t number = Tiling::most_operands;
 
   std::int64_t step_of(Views inputs, std::size_t i) const {
@@ -31,17 +32,24 @@ struct ElementKernel {
   }
 
   void operator()(const InputPointers& inputs, std::size_t arity, void* out, std::int64_t count) const {
+    if (number_loop != nullptr) {
+      return number_loop({static_cast<const std::byte*>(inputs[1 - number]),
+                          static_cast<const std::byte*>(inputs[number]), static_cast<std::byte*>(out), count,
+                          wide_already[number]});
+    }
     widen == nullptr ? loop(inputs.data(), out, count) : run_widened(inputs, arity, out, count);
+  }
+
+  void run_numbered_rows(const Tiling::Tile& tile) const {
+    const Block& out = tile.blocks[0];
+    const Block& x = tile.blocks[2 - number];
+    const Block& numbers = tile.blocks[1 + number];
+    number_loop({x.data, numbers.data, out.data, tile.columns, wide_already[number], tile.rows, x.row_step,
+                 numbers.row_step, out.row_step});
   }
 
   [[gnu::noinline]] void run_widened(InputPointers inputs, std::size_t arity, void* out,
                                      std::int64_t count) const {
-    if (number < arity) {
-      float wide = 0;
-      widen(&inputs[number], &wide, 1);
-      inputs[number] = &wide;
-      return loop(inputs.data(), out, count);
-    }
     std::array<std::array<float, tile_capacity>, Tiling::most_operands - 1> wide;
     for (std::size_t i = 0; i < arity; ++i) {
       if (wide_already[i]) continue;
@@ -70,6 +78,7 @@ class TileRunner {
   void run(const Tiling::Tile& tile) {
     std::array<Block, Tiling::most_operands> blocks = tile.blocks;
     bool flat = true;
+    const bool takes_rows = kernel_.number_loop != nullptr && blocks[kernel_.number + 1].row_step != 0;
     for (std::size_t i = 0; i < operands_; ++i) {
       if (i == kernel_.number + 1) {
         flat = flat && blocks[i].row_step == 0;
@@ -77,8 +86,10 @@ class TileRunner {
       }
       const std::int64_t row_bytes = tile.columns * sizes_[i];
       const bool gapless = tile.rows == 1 || blocks[i].row_step == row_bytes;
-      const bool long_rows = tile.columns >= (blocks[i].row_step == 0 ? thresholds.shortest_unrepeated_row
-                                                                      : thresholds.shortest_unpacked_row);
+      const std::int64_t shortest_row = takes_rows                ? thresholds.shortest_numbered_row
+                                        : blocks[i].row_step == 0 ? thresholds.shortest_unrepeated_row
+                                                                  : thresholds.shortest_unpacked_row;
+      const bool long_rows = tile.columns >= shortest_row;
       const bool contiguous_rows = blocks[i].column_step == sizes_[i] || tile.columns == 1;
       if (contiguous_rows && (gapless || long_rows)) {
         flat = flat && gapless;
@@ -91,21 +102,27 @@ class TileRunner {
         copy_block(tile.blocks[i], blocks[i], tile.rows, tile.columns, sizes_[i]);
     }
     const bool packs_output = blocks[0].data != tile.blocks[0].data;
-    for (std::int64_t row = 0; row < (flat ? 1 : tile.rows); ++row) {
-      InputPointers inputs{};
-      for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = blocks[i].data + row * blocks[i].row_step;
-      std::byte* out = blocks[0].data + row * blocks[0].row_step;
-      const std::int64_t count = tile.columns * (flat ? tile.rows : 1);
-      if (stores_.streamed() && !packs_output) {
-        stream(inputs, out, count);
-      } else {
-        kernel_(inputs, operands_ - 1, out, count);
-      }
+    const bool streams =
+        stores_.streamed() && !packs_output && (flat || tile.columns >= thresholds.shortest_unpacked_row);
+    if (!flat && !streams && kernel_.number_loop != nullptr) {
+      kernel_.run_numbered_rows({blocks, tile.rows, tile.columns});
+    } else {
+      run_rows(blocks, flat ? 1 : tile.rows, tile.columns * (flat ? tile.rows : 1), streams);
     }
     if (packs_output) copy_block(blocks[0], tile.blocks[0], tile.rows, tile.columns, sizes_[0]);
   }
 
  private:
+  void run_rows(const std::array<Block, Tiling::most_operands>& blocks, std::int64_t rows, std::int64_t count,
+                bool streams) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      InputPointers inputs{};
+      for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = blocks[i].data + row * blocks[i].row_step;
+      std::byte* out = blocks[0].data + row * blocks[0].row_step;
+      streams ? stream(inputs, out, count) : kernel_(inputs, operands_ - 1, out, count);
+    }
+  }
+
   // In short pieces, so that reading and writing overlap. They are staged in the output's buffer.
   void stream(InputPointers inputs, std::byte* out, std::int64_t count) {
     const std::int64_t piece_bytes = thresholds.streamed_piece_bytes;
@@ -167,7 +184,7 @@ bool is_one_run(const ElementKernel& kernel, Views inputs, const View& out) {
     const View& x = *inputs[i];
     if (i == kernel.number ? repeats_of(x, out) != out.size : !x.dense || x.size != out.size) return false;
   }
-  return out.dense && (kernel.widen == nullptr || kernel.number < inputs.size());
+  return out.dense && kernel.widen == nullptr;
 }
 
 void run_elementwise(const ElementKernel& kernel, Views inputs, const View& out, std::int64_t cost) {
@@ -192,20 +209,20 @@ bool is_constant_along_rows(const View& x, const View& other, const View& out) {
   if (repeats == out.size) return true;
   // A tile's rows end with the last axis, unless every operand lets the axes merge.
   const bool merges = other.dense && other.size == out.size && out.dense;
-  return repeats > 1 && (merges ? repeats : out.shape[-1]) >= thresholds.shortest_unpacked_row;
+  return repeats > 1 && (merges ? repeats : out.shape[-1]) >= thresholds.shortest_numbered_row;
 }
 
 // An input that is the same along whole rows is not spread out first.
 std::optional<ElementKernel> kernel_with_number(ElementOp op, DType dtype, Views inputs, const View& out) {
-  if (inputs.size() != 2 || (inputs[0]->dense && inputs[1]->dense && inputs[0]->size == inputs[1]->size))
-    return std::nullopt;
+  const auto is_whole = [&](const View* x) { return x->dense && x->size == out.size; };
+  if (inputs.size() != 2 || std::ranges::all_of(inputs, is_whole)) return std::nullopt;
   for (const int i : {1, 0}) {
     if (inputs[1 - i]->dtype != dtype || !is_constant_along_rows(*inputs[i], *inputs[1 - i], out)) continue;
-    const ElementLoop loop = simd().number_loop(op, dtype, i);
-    if (loop == nullptr) break;
-    const ElementLoop widen =
-        is_half(inputs[i]->dtype) ? simd().convert_loop(dtype, DType::float32) : nullptr;
-    return ElementKernel{.loop = loop, .widen = widen, .number = static_cast<std::size_t>(i)};
+    ElementKernel kernel{.number_loop = simd().number_loop(op, dtype, i),
+                         .number = static_cast<std::size_t>(i)};
+    if (kernel.number_loop == nullptr) break;
+    kernel.wide_already[i] = inputs[i]->dtype != dtype;
+    return kernel;
   }
   return std::nullopt;
 }

@@ -42,21 +42,15 @@ std::int64_t bound_on_duplicates(const Indices& indices, std::int64_t inner) {
   return most;
 }
 
-template <class Indices>
-bool may_be_long(const Indices& indices, std::int64_t most_duplicates, const View& updates,
-                 std::int64_t inner) {
-  if (!is_float(updates.dtype) || updates.size == 0 || most_duplicates <= thresholds.longest_plain_segment)
-    return false;
-  return indices.count > UINT32_MAX || bound_on_duplicates(indices, inner) > thresholds.longest_plain_segment;
-}
-
 }  // namespace
 
 bool LongSegments::possible(const ResolvedIndices& indices, const View& updates, std::int64_t inner) {
-  return may_be_long(indices, indices.count, updates, inner);
+  if (!is_float(updates.dtype) || updates.size == 0 || indices.count <= thresholds.longest_plain_segment)
+    return false;
+  return indices.count > UINT32_MAX || bound_on_duplicates(indices, inner) > thresholds.longest_plain_segment;
 }
-bool LongSegments::possible(const ElementOffsets& indices, int axis, const View& updates) {
-  return may_be_long(indices, updates.shape[axis], updates, 1);
+bool LongSegments::possible(const ElementOffsets& indices) {
+  return indices.count > UINT32_MAX || bound_on_duplicates(indices, 1) > thresholds.longest_plain_segment;
 }
 
 LongSegments::LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer,

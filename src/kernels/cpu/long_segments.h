@@ -12,7 +12,8 @@ class LongSegments : Pinned {
  public:
   // Whether there can be any.
   static bool possible(const ResolvedIndices& indices, const View& updates, std::int64_t inner);
-  static bool possible(const ElementOffsets& indices, int axis, const View& updates);
+  // If it is false, every index has been checked.
+  static bool possible(const ElementOffsets& indices);
 
   // `out` is dense, and seen as [outer, slots, inner].
   LongSegments(const ResolvedIndices& indices, const View& out, std::int64_t outer, std::int64_t inner);

@@ -21,12 +21,7 @@ class KeySorter {
   // `order` holds ascending positions.
   void sort(std::uint64_t* order, std::int64_t count, std::uint64_t* spare) const {
     if (count <= thresholds.most_counted_keys) return sort_by_counting(order, count);
-    std::uint64_t least = UINT64_MAX;
-    std::uint64_t most = 0;
-    for (std::int64_t i = 0; i < count; ++i) {
-      least = std::min(least, keys_[order[i]]);
-      most = std::max(most, keys_[order[i]]);
-    }
+    const auto [least, most] = range_of(order, count);
     const int range_bits = std::bit_width(most - least);
     if (range_bits == 0) return;
     const int widest_digit = count < thresholds.least_wide_digit_keys ? 8 : 11;
@@ -37,24 +32,57 @@ class KeySorter {
     // An odd count of passes starts in the spare room, so that the last ends in `order`.
     std::uint64_t* from = passes % 2 == 0 ? order : spare;
     std::uint64_t* to = passes % 2 == 0 ? spare : order;
-    parallel_for(count, 2 * count, [=, *this](std::int64_t first, std::int64_t last) {
+    parallel_for(count, 2 * count, [=, base = least, *this](std::int64_t first, std::int64_t last) {
       for (std::int64_t i = first; i < last; ++i)
-        from[i] = (((keys_[order[i]] - least) >> (range_bits - bits)) << position_bits_) | order[i];
+        from[i] = (((keys_[order[i]] - base) >> (range_bits - bits)) << position_bits_) | order[i];
     });
     for (int pass = 0; pass < passes; ++pass, std::swap(from, to))
       distribute(from, count, position_bits_ + pass * digit_bits, digit_bits, to);
 
-    const std::uint64_t positions = (std::uint64_t{1} << position_bits_) - 1;
-    for (std::int64_t first = 0, last = 0; first < count; first = last) {
-      const std::uint64_t leading = order[first] | positions;
-      order[last++] &= positions;
-      while (bits < range_bits && last < count && (order[last] | positions) == leading)
-        order[last++] &= positions;
-      if (last - first > 1) sort(order + first, last - first, spare);
-    }
+    settle_ties(order, count, bits < range_bits, spare);
   }
 
  private:
+  struct Range {
+    std::uint64_t least = UINT64_MAX, most = 0;
+  };
+  Range range_of(const std::uint64_t* order, std::int64_t count) const {
+    const std::int64_t parts = parallel_parts(count, 2 * count);
+    SmallVector<Range, 4> ranges(parts);
+    parallel_for(parts, 2 * count, [&](std::int64_t first, std::int64_t last) {
+      Range own;
+      for (std::int64_t i = part_start(count, parts, first), end = part_start(count, parts, last); i < end;
+           ++i)
+        own = {std::min(own.least, keys_[order[i]]), std::max(own.most, keys_[order[i]])};
+      ranges[first] = own;
+    });
+    Range whole;
+    for (const Range& own : ranges)
+      whole = {std::min(whole.least, own.least), std::max(whole.most, own.most)};
+    return whole;
+  }
+
+  // Turns sorted words into positions. Threads take whole runs.
+  void settle_ties(std::uint64_t* words, std::int64_t count, bool has_more_bits, std::uint64_t* spare) const {
+    const std::uint64_t positions = (std::uint64_t{1} << position_bits_) - 1;
+    const std::int64_t parts = parallel_parts(count, 2 * count);
+    SmallVector<std::int64_t, 4> starts(parts + 1);
+    for (std::int64_t part = 1; part <= parts; ++part)
+      starts[part] =
+          std::upper_bound(words, words + count, words[part_start(count, parts, part) - 1] | positions) -
+          words;
+    parallel_for(parts, 2 * count, [&, words, positions](std::int64_t first_part, std::int64_t last_part) {
+      const std::int64_t end = starts[last_part];
+      for (std::int64_t first = starts[first_part], last = first; first < end; first = last) {
+        const std::uint64_t leading = words[first] | positions;
+        words[last++] &= positions;
+        while (has_more_bits && last < end && (words[last] | positions) == leading)
+          words[last++] &= positions;
+        if (last - first > 1) sort(words + first, last - first, spare + first);
+      }
+    });
+  }
+
   // It has no branch to mispredict.
   void sort_by_counting(std::uint64_t* order, std::int64_t count) const {
     std::array<std::uint64_t, usual_thresholds.most_counted_keys> keys, positions;

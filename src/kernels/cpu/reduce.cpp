@@ -30,7 +30,12 @@ struct Results {
   std::int64_t divisor = 1;
 };
 
-// Folds each chunk of the reduced axis, into [outer, chunks, inner].
+// One call of a loop takes many matrices, along whichever is the longer of the outer axis and the chunks.
+bool leads_with_chunks(const Folding& x, std::int64_t chunks) {
+  return chunks == 1 || (x.inner == 1 && x.outer >= chunks);
+}
+
+// Folds each chunk of the reduced axis, into [chunks, outer, inner] or [outer, chunks, inner].
 void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, const Results& out) {
   const std::int64_t chunks = divide_up(x.reduced, chunk);
   const std::int64_t work = x.outer * x.reduced * x.inner;
@@ -42,7 +47,10 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, 
   const std::int64_t width =
       std::min({divide_up(even_width, line) * line, thresholds.reduced_columns, x.inner});
   const std::int64_t tiles = divide_up(x.inner, width);
-  const std::int64_t most_matrices = chunks * tiles == 1 ? thresholds.reduced_columns / width : 1;
+  const std::int64_t most_matrices = tiles == 1 ? thresholds.reduced_columns / width : 1;
+  const bool by_outer = leads_with_chunks(x, chunks);
+  const std::int64_t line_length = by_outer ? x.outer : chunks;
+  const std::int64_t alike = by_outer ? x.outer : x.reduced / chunk;  // the last chunk may be short
   const ReduceLoop loop =
       x.factors != nullptr ? simd().product_sum_loop(x.dtype) : simd().reduce_loop(reduction, x.dtype);
   const DType wide = total_dtype(x.dtype);
@@ -52,14 +60,18 @@ void fold_each_chunk(Reduction reduction, const Folding& x, std::int64_t chunk, 
     std::array<double, usual_thresholds.reduced_columns> staged;
     for (std::int64_t matrices = 0; first < last; first += matrices) {
       const std::int64_t column = first % tiles * width;
-      const std::int64_t row = first / tiles % chunks * chunk;
-      const std::int64_t offset = first / tiles / chunks * x.outer_stride + row * x.reduced_stride + column;
+      const std::int64_t major = first / tiles / line_length;
+      const std::int64_t minor = first / tiles % line_length;
+      const std::int64_t row = (by_outer ? major : minor) * chunk;
+      const std::int64_t offset =
+          (by_outer ? minor : major) * x.outer_stride + row * x.reduced_stride + column;
       const std::int64_t columns = std::min(width, x.inner - column);
-      matrices = std::min(most_matrices, last - first);
+      matrices = std::max<std::int64_t>(std::min({most_matrices, last - first, alike - minor}), 1);
       std::byte* results = out.data + (first / tiles * x.inner + column) * size_of(out.dtype);
       void* totals = narrow != nullptr ? static_cast<void*>(staged.data()) : results;
       loop({x.data + offset * size_of(x.dtype), std::min(chunk, x.reduced - row), x.reduced_stride, columns,
-            matrices, x.outer_stride, x.factors != nullptr ? x.factors + offset * size_of(x.dtype) : nullptr},
+            matrices, by_outer ? x.outer_stride : chunk * x.reduced_stride,
+            x.factors != nullptr ? x.factors + offset * size_of(x.dtype) : nullptr},
            totals);
       const auto divisor = static_cast<double>(out.divisor);
       for (std::int64_t i = 0; divisor != 1 && i < matrices * columns; ++i)
@@ -75,8 +87,11 @@ void fold_chunks(Reduction reduction, const Folding& x, std::int64_t chunk, cons
   const DType wide = total_dtype(x.dtype);
   const Scratch<std::byte> partials(x.outer * chunks * x.inner * size_of(wide));
   fold_each_chunk(reduction, x, chunk, {partials.data(), wide});
-  fold_chunks(reduction, {partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner}, chunk,
-              out);
+  const Folding left =
+      leads_with_chunks(x, chunks)
+          ? Folding{partials.data(), wide, 1, chunks, x.outer, 0, x.outer}
+          : Folding{partials.data(), wide, x.outer, chunks, x.inner, chunks * x.inner, x.inner};
+  fold_chunks(reduction, left, chunk, out);
 }
 
 // x as [outer, reduced, inner], if its elements can be read where they lie.
@@ -130,9 +145,18 @@ void CpuBackend::reduce(Reduction reduction, const View& x, AxisSet axes, const 
 
 void CpuBackend::reduce_products(Reduction reduction, const View& a, const View& b, AxisSet axes,
                                  const View& out) {
-  if (a.size == 0 || !a.dense || !b.dense) return reduce_products_apart(*this, reduction, a, b, axes, out);
-  fold_axes(reduction, a, axes, {out.data, out.dtype, reduction == Reduction::mean ? a.size / out.size : 1},
-            b.data);
+  if (a.size > 0 && a.dense && b.dense) {
+    fold_axes(reduction, a, axes, {out.data, out.dtype, reduction == Reduction::mean ? a.size / out.size : 1},
+              b.data);
+    // Those were plain products, so a NaN may have come from 0 times inf.
+    const auto has_nan = [&]<class T>(const T* results) {
+      return std::any_of(results, results + out.size, [](T x) { return x != x; });
+    };
+    if (a.data == b.data ||
+        !(out.dtype == DType::float32 ? has_nan(out.as<float>()) : has_nan(out.as<double>())))
+      return;
+  }
+  reduce_products_apart(*this, reduction, a, b, axes, out);
 }
 
 }  // namespace tape::detail::cpu

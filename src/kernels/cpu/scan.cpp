@@ -58,6 +58,38 @@ void scan_floats(const T* a, const T* b, T* out, std::int64_t rows, std::int64_t
   }
 }
 
+double absorbing_product(double a, double b) { return a == 0 || b == 0 ? 0 : a * b; }
+
+// An element's gradient is the product before it, times all the gradient that reaches its own result.
+template <int rows, class T>
+void differentiate_products(const T* x, const T* g, T* out, std::int64_t width, double* before) {
+  std::array<double, rows> carried;
+  carried.fill(1);
+  for (std::int64_t i = 0; i < width; ++i) {
+    for (int row = 0; row < rows; ++row) {
+      before[i * rows + row] = carried[row];
+      carried[row] *= convert<double>(x[row * width + i]);
+    }
+  }
+  carried.fill(0);
+  for (std::int64_t i = width; i-- > 0;) {
+    for (int row = 0; row < rows; ++row) {
+      const double reaching = carried[row] + convert<double>(g[row * width + i]);
+      out[row * width + i] = convert<T>(absorbing_product(reaching, before[i * rows + row]));
+      carried[row] = absorbing_product(reaching, convert<double>(x[row * width + i]));
+    }
+  }
+}
+
+template <class T>
+void product_gradients(const T* x, const T* g, T* out, std::int64_t rows, std::int64_t width) {
+  const Scratch<double> before(std::min<std::int64_t>(rows, 2) * width);
+  std::int64_t at = 0;
+  for (; rows >= 2; rows -= 2, at += 2 * width)
+    differentiate_products<2>(x + at, g + at, out + at, width, before.data());
+  if (rows == 1) differentiate_products<1>(x + at, g + at, out + at, width, before.data());
+}
+
 }  // namespace
 
 void CpuBackend::scan(Scan scan, Views inputs, const View& out) {
@@ -71,9 +103,10 @@ void CpuBackend::scan(Scan scan, Views inputs, const View& out) {
         for (std::int64_t at = first * width; at < last * width; at += width)
           scan_integers(scan, a->as<T>() + at, out.as<T>() + at, width);
       } else {
-        const auto loop = scan == Scan::sum       ? scan_floats<Scan::sum, T>
-                          : scan == Scan::product ? scan_floats<Scan::product, T>
-                                                  : scan_floats<Scan::recurrence, T>;
+        const auto loop = scan == Scan::sum          ? scan_floats<Scan::sum, T>
+                          : scan == Scan::product    ? scan_floats<Scan::product, T>
+                          : scan == Scan::recurrence ? scan_floats<Scan::recurrence, T>
+                                                     : product_gradients<T>;
         const std::int64_t at = first * width;
         loop(a->as<T>() + at, b->as<T>() + at, out.as<T>() + at, last - first, width);
       }

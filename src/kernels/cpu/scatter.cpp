@@ -116,12 +116,12 @@ bool added_by_groups(Backend& backend, Combine combine, const View& base, const 
       extent_product(indices.shape, 0, axis) == 1)
     return false;
   const ElementOffsets elements(out.shape, dense_strides(out.shape), indices, axis);
-  if (combine == Combine::sum && LongSegments::possible(elements, axis, updates)) return false;
-  if (base.data == out.data) {
+  if (combine == Combine::sum && LongSegments::possible(elements)) return false;
+  if (base.data != out.data) {
+    backend.copy(base, out);
+  } else if (combine != Combine::sum) {
     for_each_element(elements,
                      [](std::int64_t /*i*/, std::int64_t /*offset*/) {});  // throws before any write
-  } else {
-    backend.copy(base, out);
   }
   visit_dtype(out.dtype, [&]<class Stored>() {
     using T = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;

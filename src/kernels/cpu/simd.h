@@ -16,12 +16,22 @@ struct Block {
   std::int64_t row_step, column_step;  // in bytes
 };
 
+// An op of two inputs, of which one has a number for each row. Rows are contiguous, and steps count bytes.
+struct NumberRows {
+  const std::byte *x, *numbers;
+  std::byte* out;
+  std::int64_t columns;
+  bool has_wide_numbers;  // float32, beside 16-bit floats
+  std::int64_t rows = 1, x_step = 0, number_step = 0, out_step = 0;
+};
+using NumberLoop = void (*)(const NumberRows& rows);
+
 // Matrices whose rows are folded into one. Strides count elements.
 struct Folded {
   const void* data;
   std::int64_t rows, row_stride, columns;
   std::int64_t matrices = 1, matrix_stride = 0;
-  const void* factors = nullptr;  // for a sum of products; they lie as `data` does
+  const void* factors = nullptr;  // for a sum of plain products; they lie as `data` does
 };
 // The results of floats are written as double. Their bits depend only on the values of their own column.
 using ReduceLoop = void (*)(const Folded& x, void* out);
@@ -31,6 +41,9 @@ struct RowArguments {
   void* out;
   std::int64_t width;
   double epsilon;
+  // If one is not 0, that input lies as [..., width, plane]. Only for rows up to
+  // Thresholds::widest_crossed_row.
+  std::array<std::int64_t, 3> planes{};
 };
 using RowLoop = void (*)(const RowArguments& arguments, std::int64_t first_row, std::int64_t last_row);
 
@@ -157,11 +170,11 @@ struct SimdKernels {
   bool has_libmvec;
   ElementLoop (*element_loop)(ElementOp op, DType dtype);
   ElementLoop (*half_loop)(ElementOp op, DType dtype);  // for operands that all have 16 bits
-  // That one of the two inputs is one number, which is a float32 beside 16-bit floats.
-  ElementLoop (*number_loop)(ElementOp op, DType dtype, int input);
+  NumberLoop (*number_loop)(ElementOp op, DType dtype, int number_input);
   ElementLoop (*convert_loop)(DType from, DType to);
   void (*move_block)(Block from, Block to, std::int64_t rows, std::int64_t columns,
                      std::int64_t element_bytes);
+  void (*write_ramp)(std::uint64_t start, std::uint64_t step, std::int64_t count, std::uint64_t* out);
   ReduceLoop (*reduce_loop)(Reduction reduction, DType dtype);
   ReduceLoop (*product_sum_loop)(DType dtype);
   RowLoop (*row_loop)(RowOp op, DType dtype);

@@ -35,8 +35,9 @@ struct KeyedRow {
     Keyed best = (*this)[0];
     for (std::int64_t i = 1; i < width; ++i) {
       const Keyed next = (*this)[i];
-      best.position += (i - best.position) & -static_cast<std::int64_t>(next.key < best.key);
-      best.key = std::min(best.key, next.key);
+      const std::int64_t leads = -static_cast<std::int64_t>(next.key < best.key);
+      best.position += (i - best.position) & leads;
+      best.key += (next.key - best.key) & static_cast<std::uint64_t>(leads);
     }
     return best.position;
   }

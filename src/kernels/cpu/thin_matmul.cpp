@@ -26,7 +26,8 @@ bool multiplied_as_tiny(const View& a, const View& b, const View& out) {
   const std::int64_t entries = out.size / (m * n);
   const std::int64_t elements = m * k + k * n + m * n;
   if (!is_float(out.dtype) || elements > thresholds.most_tiny_product_elements ||
-      entries < thresholds.least_tiny_products || (by_rows && std::max(n, k) >= vector_columns))
+      entries < thresholds.least_tiny_products ||
+      (by_rows && (std::max(n, k) >= vector_columns || n * k == 1)))
     return false;
   const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
   std::optional<TinyMatrices> left = as_tiny_matrices(a, batch);

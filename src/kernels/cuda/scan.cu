@@ -75,6 +75,31 @@ __global__ void scan_kernel(const __grid_constant__ ScanPlan plan) {
   }
 }
 
+// An element's gradient is the product before it, times all the gradient that reaches its own result.
+// `totals` has room for the first of those.
+template <class T>
+__global__ void product_gradient_kernel(const __grid_constant__ ScanPlan plan) {
+  for (const std::int64_t row : thread_share(plan.threads)) {
+    const auto offsets = plan.rows(row);
+    const auto input = [&](int which, std::int64_t column) {
+      return convert<double>(read_at<T>(plan.inputs[which] + offsets[which] + column * plan.steps[which]));
+    };
+    const auto chain = [](double a, double b) { return a == 0 || b == 0 ? 0 : a * b; };
+    double* before = reinterpret_cast<double*>(plan.totals) + row * plan.width;
+    double carried = 1;
+#pragma unroll 1
+    for (std::int64_t column = 0; column < plan.width; carried *= input(0, column++))
+      before[column] = carried;
+    carried = 0;
+#pragma unroll 1
+    for (std::int64_t column = plan.width; column-- > 0;) {
+      const double reaching = carried + input(1, column);
+      reinterpret_cast<T*>(plan.out)[row * plan.width + column] = convert<T>(chain(reaching, before[column]));
+      carried = chain(reaching, input(0, column));
+    }
+  }
+}
+
 }  // namespace
 
 void CudaBackend::scan(Scan scan, Views inputs, const View& out) {
@@ -96,6 +121,14 @@ void CudaBackend::scan(Scan scan, Views inputs, const View& out) {
                 chunk_width,
                 Divisor(chunks),
                 rows * chunks};
+  if (scan == Scan::product_gradient) {
+    const Workspace before = queue.workspace(out.size * size_of(DType::float64));
+    plan.totals = before.data();
+    plan.out = out.data;
+    return queue.launch(
+        out.dtype == DType::float64 ? product_gradient_kernel<double> : product_gradient_kernel<float>,
+        grid_for(rows), plan);
+  }
   const auto launch = [&](const std::byte* carries, std::byte* totals, std::byte* results) {
     plan.carries = carries;
     plan.totals = totals;

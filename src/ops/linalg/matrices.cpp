@@ -1,6 +1,8 @@
 // The helpers of matrices.h, and the public calls that factor nothing.
 #include "ops/linalg/matrices.h"
 
+#include "ops/slice.h"
+
 namespace tape {
 namespace detail {
 namespace {
@@ -73,8 +75,12 @@ Tensor linalg::diag(Operand v) {
   const Call call("diag", v);
   const Tensor& vectors = tensor_of(v);
   require_vectors(spec_of(vectors));
-  element_count(joined(dims_of(vectors.shape()), {vectors.dim(-1)}));
-  return where(on_diagonal(vectors.dim(-1), vectors.device()), as_row(vectors), 0);
+  const std::int64_t n = vectors.dim(-1);
+  const Shape shape = joined(dims_of(vectors.shape()), {n});
+  const int axis = vectors.rank() - 1;
+  element_count(shape);
+  Tensor flat = filled(spec_of(vectors).with(with_extent(vectors.shape(), axis, checked_multiply(n, n))), 0);
+  return reshape(set_region(std::move(flat), {{Slice{axis, 0, n, n + 1}}}, vectors), shape);
 }
 
 Tensor linalg::trace(Operand a) {

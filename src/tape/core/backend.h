@@ -56,7 +56,7 @@ class Backend : Pinned {
   // The sum or the mean of chain(a, b), which are of one shape, in float32 or float64.
   virtual void reduce_products(Reduction reduction, const View& a, const View& b, AxisSet axes,
                                const View& out) = 0;
-  // Along the last axis, as are the next three. Only Scan::recurrence has a second input.
+  // Along the last axis, as are the next three. A sum or a product has only one input.
   virtual void scan(Scan scan, Views inputs, const View& out) = 0;
   // The positions of the first out.shape[-1] elements in a stable order.
   virtual void rank_elements(Ordering ordering, const View& x, const View& out) = 0;

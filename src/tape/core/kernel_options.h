@@ -54,8 +54,9 @@ struct Resampling {
   bool transposed = false;  // takes a gradient of `to` pixels back
 };
 
-// A recurrence is y[i] = a[i] * y[i - 1] + b[i], with y[0] = b[0].
-enum class Scan : std::uint8_t { sum, product, recurrence };
+// A recurrence is y[i] = a[i] * y[i - 1] + b[i], with y[0] = b[0]. `product_gradient` is the
+// gradient of the running product of a, where b is that of the result. Floats run in float64.
+enum class Scan : std::uint8_t { sum, product, recurrence, product_gradient };
 
 enum class Ordering : std::uint8_t {
   ascending,           // NaN last

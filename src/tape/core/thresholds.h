@@ -24,6 +24,7 @@ struct Thresholds {
   std::int64_t transposed_tile_side = 32;
   std::int64_t shortest_unpacked_row = 32;
   std::int64_t shortest_unrepeated_row = 256;  // one that is broadcast
+  std::int64_t shortest_numbered_row = 8;      // one along which the other operand is constant
   std::int64_t converted_elements = 256;
   std::int64_t concat_band_bytes = 16384;
   std::int64_t least_concat_band_rows = 8;
@@ -35,6 +36,8 @@ struct Thresholds {
   std::int64_t reduced_columns = 2048;
   // Softmax and normalisation give a row up to this width one lane of a register.
   std::int64_t widest_crossed_row = 40;
+  // Normalisation takes each of its steps for a few rows of up to this width, before the next step.
+  std::int64_t widest_grouped_row = 256;
 
   std::int64_t shortest_vector_slice = 8;
   std::int64_t scatter_batch = 512;

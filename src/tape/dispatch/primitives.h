@@ -23,7 +23,7 @@ inline constexpr auto primitive_names = [] {
       "gather", "scatter", "scatter_extreme", "last_duplicates", "argsort", "searchsorted",
       // Reductions and scans
       "sum", "mean", "prod", "max", "min", "norm", "sum_of_products", "mean_square",
-      "cumsum", "cumprod", "recurrence",
+      "cumsum", "cumprod", "cumprod_grad", "recurrence",
       // Rows
       "softmax", "softmax_grad", "log_softmax", "log_softmax_grad", "logsumexp", "normalize", "normalize_grad",
       "rms_normalize", "rms_normalize_grad", "softmax_cross_entropy", "cross_entropy_grad",

@@ -118,7 +118,10 @@ Tensor GroupNorm::operator()(Operand x) const {
   const Tensor planes = swap_axes(reshape(widened(input), {batch, pixels, channels}), 1, 2);
   const Tensor rows = normalized_rows(reshape(planes, {batch, groups_, channels / groups_ * pixels}),
                                       call.options().epsilon.value_or(1e-5));
-  Tensor scaled = scaled_and_biased(swap_axes(reshape(rows, planes.shape()), 1, 2), widened(gamma), call);
+  // The reshape transposes them back, which is quicker alone than inside arithmetic.
+  Tensor scaled =
+      scaled_and_biased(reshape(swap_axes(reshape(rows, planes.shape()), 1, 2), {batch * pixels, channels}),
+                        widened(gamma), call);
   return call.result(narrowed(reshape(std::move(scaled), input.shape()), input.dtype()));
 }
 

@@ -1,4 +1,4 @@
-// The loops of `cast`. Each gives what convert() does.
+// The loops of `arange` and of `cast`, each of which gives what convert() does.
 #include <algorithm>
 
 #include "kernels/cpu/simd/registers.h"
@@ -95,6 +95,10 @@ ElementLoop find_convert_loop(DType from, DType to) {
     using From = std::conditional_t<std::same_as<Stored, bool>, std::uint8_t, Stored>;
     return visit_dtype(to, []<class To>() -> ElementLoop { return convert_loop<From, To>; });
   });
+}
+
+void write_ramp(std::uint64_t start, std::uint64_t step, std::int64_t count, std::uint64_t* out) {
+  for (std::int64_t i = 0; i < count; ++i, start += step) out[i] = start;
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

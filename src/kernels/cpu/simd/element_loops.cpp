@@ -56,11 +56,11 @@ ElementLoop half_loop_for([[maybe_unused]] DType dtype) {
 }
 
 template <ElementOp op>
-ElementLoop number_loop_for([[maybe_unused]] DType dtype, [[maybe_unused]] int input) {
+NumberLoop number_loop_for([[maybe_unused]] DType dtype, [[maybe_unused]] int input) {
   using enum ElementOp;
   if constexpr (op == add || op == subtract || op == multiply || op == divide || op == chain ||
                 op == chain_divide || op == maximum || op == minimum) {
-    return visit_dtype(dtype, [=]<class T>() -> ElementLoop {
+    return visit_dtype(dtype, [=]<class T>() -> NumberLoop {
       if constexpr (std::floating_point<T> || (HalfType<T> && Registers<float>::converts_halves))
         return input == 0 ? number_loop<op, T, 0> : number_loop<op, T, 1>;
       return nullptr;
@@ -74,7 +74,7 @@ ElementLoop number_loop_for([[maybe_unused]] DType dtype, [[maybe_unused]] int i
 struct LoopFinders {
   ElementLoop (*plain)(DType dtype);
   ElementLoop (*half)(DType dtype);
-  ElementLoop (*number)(DType dtype, int input);
+  NumberLoop (*number)(DType dtype, int input);
 };
 
 const LoopFinders& finders_of(ElementOp op) {
@@ -90,7 +90,7 @@ const LoopFinders& finders_of(ElementOp op) {
 
 ElementLoop find_element_loop(ElementOp op, DType dtype) { return finders_of(op).plain(dtype); }
 ElementLoop find_half_loop(ElementOp op, DType dtype) { return finders_of(op).half(dtype); }
-ElementLoop find_number_loop(ElementOp op, DType dtype, int input) {
+NumberLoop find_number_loop(ElementOp op, DType dtype, int input) {
   return finders_of(op).number(dtype, input);
 }
 

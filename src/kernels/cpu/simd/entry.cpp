@@ -29,6 +29,7 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .number_loop = loops::find_number_loop,
       .convert_loop = loops::find_convert_loop,
       .move_block = loops::move_block,
+      .write_ramp = loops::write_ramp,
       .reduce_loop = loops::find_reduce_loop,
       .product_sum_loop = loops::find_product_sum_loop,
       .row_loop = loops::find_row_loop,

@@ -30,38 +30,50 @@ template <ElementOp op, class T>
   });
 }
 
-// The same for an op of two inputs, of which `input` is one number, of the type that is computed in.
-template <ElementOp op, class T, int input>
-[[gnu::flatten]] void number_loop(const void* const* inputs, void* out, std::int64_t count) {
+// Calls body(x, number, out) for each row.
+template <class T, class Body>
+void for_each_numbered_row(const NumberRows rows, const Body& body) {
   using Wide = std::conditional_t<HalfType<T>, float, T>;
-  using Math = VectorMath<Wide>;
-  const auto number = Math::all(*static_cast<const Wide*>(inputs[input]));
-  const auto result = [number, x = static_cast<const T*>(inputs[1 - input])](std::int64_t i, std::int64_t n) {
-    const auto value = Math::load(x + i, n);
-    return FloatFunctions<Math>::template evaluate<op>(input == 0 ? number : value,
-                                                       input == 0 ? value : number, value);
-  };
-  T* to = static_cast<T*>(out);
-  if (count < Math::lanes) return Math::store(to, result(0, count), count);
-  // The last register overlaps the one before it. It is computed first, since `out` may be the input.
-  const auto last = result(count - Math::lanes, Math::lanes);
-  for (std::int64_t i = 0; i < count - Math::lanes; i += Math::lanes)
-    Math::store(to + i, result(i, Math::lanes), Math::lanes);
-  Math::store(to + count - Math::lanes, last, Math::lanes);
+  for (std::int64_t row = 0; row < rows.rows; ++row) {
+    const std::byte* number = rows.numbers + row * rows.number_step;
+    body(reinterpret_cast<const T*>(rows.x + row * rows.x_step),
+         rows.has_wide_numbers ? *reinterpret_cast<const Wide*>(number)
+                               : convert<Wide>(*reinterpret_cast<const T*>(number)),
+         reinterpret_cast<T*>(rows.out + row * rows.out_step));
+  }
+}
+
+template <ElementOp op, class T, int number_input>
+[[gnu::flatten]] void number_loop(const NumberRows& rows) {
+  for_each_numbered_row<T>(rows, [count = rows.columns]<class Wide>(const T* x, Wide given, T* out) {
+    using Math = VectorMath<Wide>;
+    const auto result = [x, number = Math::all(given)](std::int64_t i, std::int64_t n) {
+      const auto value = Math::load(x + i, n);
+      return FloatFunctions<Math>::template evaluate<op>(number_input == 0 ? number : value,
+                                                         number_input == 0 ? value : number, value);
+    };
+    if (count < Math::lanes) return Math::store(out, result(0, count), count);
+    // The last register overlaps the one before it. It is computed first, since `out` may be the input.
+    const auto last = result(count - Math::lanes, Math::lanes);
+    for (std::int64_t i = 0; i < count - Math::lanes; i += Math::lanes)
+      Math::store(out + i, result(i, Math::lanes), Math::lanes);
+    Math::store(out + count - Math::lanes, last, Math::lanes);
+  });
 }
 
 // The number loop of pow. Each usual exponent, given in halves, has a loop in which it is a constant.
 template <class T, int... halves>
-[[gnu::flatten]] void power_loop(const void* const* inputs, void* out, std::int64_t count) {
-  using Math = VectorMath<T>;
-  const T exponent = *static_cast<const T*>(inputs[1]);
-  const auto raise_to = [=, x = static_cast<const T*>(inputs[0])](T y) {
-    Math::for_each(0, count, [=](std::int64_t i, std::int64_t n) {
-      Math::store(static_cast<T*>(out) + i, Math::pow(Math::load(x + i, n), y), n);
-    });
-    return true;
-  };
-  if (!((2 * exponent == halves && raise_to(T(0.5) * halves)) || ...)) raise_to(exponent);
+[[gnu::flatten]] void power_loop(const NumberRows& rows) {
+  for_each_numbered_row<T>(rows, [count = rows.columns](const T* x, T exponent, T* out) {
+    using Math = VectorMath<T>;
+    const auto raise_to = [=](T y) {
+      Math::for_each(0, count, [=](std::int64_t i, std::int64_t n) {
+        Math::store(out + i, Math::pow(Math::load(x + i, n), y), n);
+      });
+      return true;
+    };
+    if (!((2 * exponent == halves && raise_to(T(0.5) * halves)) || ...)) raise_to(exponent);
+  });
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

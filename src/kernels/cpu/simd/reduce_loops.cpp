@@ -37,6 +37,8 @@ class FloatFolder {
   // What one load gives: a register of T, in one or two of Total.
   static constexpr int pack = Registers<Narrow>::lanes;
   static constexpr int parts = pack / Math::lanes;
+  static constexpr int packs = strands / pack;
+  static constexpr int registers = strands / Math::lanes;
   // Totals are padded to whole packs.
   static constexpr std::int64_t capacity = usual_thresholds.reduced_columns;
 
@@ -47,7 +49,7 @@ class FloatFolder {
       return {x + offset, multiplies ? factors + offset : nullptr};
     }
     Total operator[](std::int64_t i) const {
-      if constexpr (multiplies) return products(x + i, factors + i, 1)[0];
+      if constexpr (multiplies) return x[i] * factors[i];
       return term(convert<Total>(x[i]));
     }
   };
@@ -55,8 +57,7 @@ class FloatFolder {
     return {static_cast<const T*>(x.data), static_cast<const T*>(x.factors)};
   }
   static auto products(const T* x, const T* factors, std::int64_t count) {
-    using Floats = Registers<Narrow>;
-    return FloatFunctions<Floats>::chain(Floats::load(x, count), Floats::load(factors, count));
+    return Registers<Narrow>::load(x, count) * Registers<Narrow>::load(factors, count);
   }
 
   template <class Value>
@@ -78,51 +79,78 @@ class FloatFolder {
     if constexpr (picks) return combine(Math::all(total), Math::all(x))[0];
     return reduction == Reduction::product ? total * x : total + x;
   }
+  // The square of a float32 is exact in a double, so fusing it changes no bit.
+  static V with_term_of(V x, V total) {
+    if constexpr (reduction == Reduction::norm && parts == 2) return Math::multiply_add(x, x, total);
+    return combine(total, term(x));
+  }
   static double result_of(Total total) {
     return picks && total != total ? std::numeric_limits<double>::quiet_NaN() : total;
   }
 
-  // Calls body(part, terms) for each register of a pack.
+  // Calls body(part, values) for each register of a pack.
   template <class Body>
   static void with_terms(Terms at, std::int64_t count, const Body& body) {
     if constexpr (parts == 1) {
-      body(0, multiplies ? products(at.x, at.factors, count) : term(Math::load(at.x, count)));
+      body(0, multiplies ? products(at.x, at.factors, count) : Math::load(at.x, count));
     } else {
       using Floats = Registers<float>;
       const auto [low, high] = multiplies ? Floats::to_doubles(products(at.x, at.factors, count))
                                           : Floats::load_doubles(at.x, count);
-      body(0, term(low));
-      body(1, term(high));
+      body(0, low);
+      body(1, high);
     }
   }
 
-  [[gnu::flatten, gnu::noinline]] static void fold_runs(const Folded& runs, double* out) {
-    constexpr int registers = strands / Math::lanes;
-    const std::int64_t count = runs.rows;
-    for (std::int64_t run = 0; run < runs.matrices; ++run) {
-      const Terms x = terms_of(runs) + run * runs.matrix_stride;
-      Total total = x[0];
-      std::int64_t done = 1;
-      if (count >= strands) {
-        V totals[registers];
-        const auto each_register = [&](Terms row, const auto& body) {
+  // Several runs at once keep the adders busy while each waits for its own totals.
+  template <int ways>
+  static void fold_runs_at_once(Terms x, std::int64_t count, std::int64_t stride, double* out) {
+    V totals[ways][registers];
+    const auto each_register = [&](Terms row, const auto& body) {
 #pragma GCC unroll 8
-          for (int i = 0; i < strands / pack; ++i)
-            with_terms(row + i * pack, pack,
-                       [&](int part, V terms) { body(totals[i * parts + part], terms); });
-        };
-        each_register(x, [](V& own, V terms) { own = terms; });
-        for (done = strands; done + strands <= count; done += strands)
-          each_register(x + done, [](V& own, V terms) { own = combine(own, terms); });
-#pragma GCC unroll 4
-        for (int half = registers / 2; half > 0; half /= 2) {
-#pragma GCC unroll 4
-          for (int i = 0; i < half; ++i) totals[i] = combine(totals[i], totals[i + half]);
-        }
-        total = Math::fold_lanes(totals[0], [](V a, V b) { return combine(a, b); });
+      for (int i = 0; i < ways * packs; ++i) {
+        with_terms(row + (i / packs * stride + i % packs * pack), pack,
+                   [&](int part, V values) { body(totals[i / packs][i % packs * parts + part], values); });
       }
-      for (; done < count; ++done) total = combine(total, x[done]);
-      out[run] = result_of(total);
+    };
+    each_register(x, [](V& own, V values) { own = term(values); });
+    std::int64_t done = strands;
+    for (; done + strands <= count; done += strands)
+      each_register(x + done, [](V& own, V values) { own = with_term_of(values, own); });
+#pragma GCC unroll 2
+    for (int way = 0; way < ways; ++way) {
+#pragma GCC unroll 4
+      for (int half = registers / 2; half > 0; half /= 2) {
+#pragma GCC unroll 4
+        for (int i = 0; i < half; ++i) totals[way][i] = combine(totals[way][i], totals[way][i + half]);
+      }
+      const Total total = Math::fold_lanes(totals[way][0], [](V a, V b) { return combine(a, b); });
+      out[way] = result_after(total, x + way * stride, done, count);
+    }
+  }
+  static double result_after(Total total, Terms x, std::int64_t first, std::int64_t last) {
+    for (; first < last; ++first) total = combine(total, x[first]);
+    return result_of(total);
+  }
+
+  [[gnu::flatten, gnu::noinline]] static void fold_runs(const Folded& runs, double* out) {
+    constexpr int ways = registers <= 4 ? 2 : 1;
+    const auto run = [x = terms_of(runs), stride = runs.matrix_stride](std::int64_t i) {
+      return x + i * stride;
+    };
+    // Runs that are far apart are two long streams, which the processor fetches ahead.
+    const std::int64_t shared = runs.rows < strands ? 0 : runs.matrices / ways;
+    for (std::int64_t i = 0; i < shared; ++i) {
+      std::array<double, ways> results;
+      fold_runs_at_once<ways>(run(i), runs.rows, shared * runs.matrix_stride, results.data());
+      for (int way = 0; way < ways; ++way) out[i + way * shared] = results[way];
+    }
+    for (std::int64_t i = shared * ways; i < runs.matrices; ++i) {
+      if (runs.rows < strands) {
+        out[i] = result_after(run(i)[0], run(i), 1, runs.rows);
+      } else if constexpr (ways > 1) {
+        fold_runs_at_once<1>(run(i), runs.rows, 0, out + i);
+      }
     }
   }
 
@@ -149,7 +177,7 @@ class FloatFolder {
       Registers<Narrow>::for_each(0, columns, [&](std::int64_t column, std::int64_t n) {
         V own[parts];
         if (starts) {
-          with_terms(x + column, n, [&](int part, V terms) { own[part] = terms; });
+          with_terms(x + column, n, [&](int part, V values) { own[part] = term(values); });
         } else {
           for (int part = 0; part < parts; ++part)
             own[part] = Math::load(totals + column + part * Math::lanes, Math::lanes);
@@ -159,7 +187,7 @@ class FloatFolder {
           if (row == count) break;
           if (row == 0 && starts) continue;
           with_terms(x + row * stride + column, n,
-                     [&](int part, V terms) { own[part] = combine(own[part], terms); });
+                     [&](int part, V values) { own[part] = with_term_of(values, own[part]); });
         }
         for (int part = 0; part < parts; ++part)
           Math::store(totals + column + part * Math::lanes, own[part], Math::lanes);

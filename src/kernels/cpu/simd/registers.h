@@ -134,6 +134,15 @@ struct Registers {
         return {_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
     }
 #endif
+#ifdef TAPE_CONVERTS_HALVES
+    if constexpr (std::same_as<Stored, BFloat16>) {
+      if (count == lanes) {
+        const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+        return {_mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpacklo_epi16(__m128i{}, bits))),
+                _mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpackhi_epi16(__m128i{}, bits)))};
+      }
+    }
+#endif
     return to_doubles(load(from, count));
   }
 

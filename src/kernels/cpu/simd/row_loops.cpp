@@ -80,17 +80,32 @@ class RowFunctions {
         gradient, y);
   }
 
-  void normalize(const T* x, bool centers, T* out) const { walk_.map(out, standardizer(x, centers), x); }
+  // These two take up to `group` rows, one step at a time, since each step of a short row waits for the last.
+  static constexpr int group = 4;
 
-  void normalize_grad(const T* gradient, const T* x, bool centers, T* out) const {
-    const Standardizer standard = standardizer(x, centers);
-    const Sums both = means([=](V g, V v) { return Sums{g, Functions::chain(g, standard(v))}; }, gradient, x);
-    const V level = centers ? both.first : V{};
-    const V tilt = both.second;
-    const auto slope = [=](V g, V v) {
-      return Functions::chain(g - level - Functions::chain(standard(v), tilt), standard.scale);
-    };
-    walk_.map(out, slope, gradient, x);
+  void normalize(const T* x, std::int64_t rows, bool centers, T* out) const {
+    const auto standards = standardizers(x, rows, centers);
+    for (std::int64_t i = 0, at = 0; i < rows; ++i, at += walk_.width())
+      walk_.map(out + at, standards[i], x + at);
+  }
+
+  void normalize_grad(const T* gradient, const T* x, std::int64_t rows, bool centers, T* out) const {
+    const auto standards = standardizers(x, rows, centers);
+    std::array<Sums, group> both;
+    for (std::int64_t i = 0, at = 0; i < rows; ++i, at += walk_.width()) {
+      const Standardizer standard = standards[i];
+      both[i] =
+          means([=](V g, V v) { return Sums{g, Functions::chain(g, standard(v))}; }, gradient + at, x + at);
+    }
+    for (std::int64_t i = 0, at = 0; i < rows; ++i, at += walk_.width()) {
+      const Standardizer standard = standards[i];
+      const V level = centers ? both[i].first : V{};
+      const V tilt = both[i].second;
+      const auto slope = [=](V g, V v) {
+        return Functions::chain(g - level - Functions::chain(standard(v), tilt), standard.scale);
+      };
+      walk_.map(out + at, slope, gradient + at, x + at);
+    }
   }
 
  private:
@@ -100,8 +115,16 @@ class RowFunctions {
     V operator()(V x) const { return (x - center - residue) * scale; }
   };
 
-  Standardizer standardizer(const T* x, bool centers) const {
-    const V center = centers ? mean([](V v) { return v; }, x) : V{};
+  std::array<Standardizer, group> standardizers(const T* x, std::int64_t rows, bool centers) const {
+    std::array<Standardizer, group> standards;
+    for (std::int64_t i = 0; i < rows; ++i)
+      standards[i].center = centers ? mean([](V v) { return v; }, x + i * walk_.width()) : V{};
+    for (std::int64_t i = 0; i < rows; ++i)
+      standards[i] = standardizer(x + i * walk_.width(), standards[i].center, centers);
+    return standards;
+  }
+
+  Standardizer standardizer(const T* x, V center, bool centers) const {
     const Sums moments = means([=](V v) { return Sums{v - center, (v - center) * (v - center)}; }, x);
     const V residue = centers ? moments.first : V{};
     const V variance = moments.second - residue * residue;
@@ -184,17 +207,21 @@ template <RowOp op, class Walk>
   const auto* labels = static_cast<const std::int64_t*>(arguments.inputs[1]);
   const auto* third = static_cast<const T*>(arguments.inputs[2]);
   auto* out = static_cast<T*>(arguments.out);
-  for (std::int64_t row = first_row; row < last_row; row += at_once) {
+  constexpr bool normalizes = op == RowOp::normalize || op == RowOp::rms_normalize;
+  constexpr bool normalizes_back = op == RowOp::normalize_grad || op == RowOp::rms_normalize_grad;
+  const bool groups =
+      !across && (normalizes || normalizes_back) && arguments.width <= thresholds.widest_grouped_row;
+  for (std::int64_t row = first_row, count = 1; row < last_row; row += at_once * count) {
+    if (groups) count = std::min<std::int64_t>(RowFunctions<Walk>::group, last_row - row);
     const std::int64_t at = across ? row : row * arguments.width;
     if constexpr (op == RowOp::softmax) rows.softmax(first + at, out + at);
     if constexpr (op == RowOp::log_softmax) rows.log_softmax(first + at, out + at);
     if constexpr (op == RowOp::logsumexp) Math::store(out + row, rows.logsumexp(first + at), at_once);
-    if constexpr (op == RowOp::normalize || op == RowOp::rms_normalize)
-      rows.normalize(first + at, op == RowOp::normalize, out + at);
+    if constexpr (normalizes) rows.normalize(first + at, count, op == RowOp::normalize, out + at);
     if constexpr (op == RowOp::softmax_grad) rows.softmax_grad(first + at, second + at, out + at);
     if constexpr (op == RowOp::log_softmax_grad) rows.log_softmax_grad(first + at, second + at, out + at);
-    if constexpr (op == RowOp::normalize_grad || op == RowOp::rms_normalize_grad)
-      rows.normalize_grad(first + at, second + at, op == RowOp::normalize_grad, out + at);
+    if constexpr (normalizes_back)
+      rows.normalize_grad(first + at, second + at, count, op == RowOp::normalize_grad, out + at);
     if constexpr (op == RowOp::cross_entropy)
       Math::store(out + row, rows.cross_entropy(first + at, labels + row), at_once);
     if constexpr (op == RowOp::cross_entropy_grad) {
@@ -221,30 +248,35 @@ template <class T>
       crossed[0].data(),
       width,
       arguments.epsilon};
-  for (std::int64_t row = first_row; row < last_row; row += step) {
-    const std::int64_t count = std::min(step, last_row - row);
-    const auto given = [&](const void* rows, std::int64_t length) {
-      return Block{static_cast<std::byte*>(const_cast<void*>(rows)) + row * length * size, size,
-                   length * size};
+  for (std::int64_t row = first_row, count = 0; row < last_row; row += count) {
+    count = std::min(step, last_row - row);
+    for (const std::int64_t plane : arguments.planes)
+      count = plane == 0 ? count : std::min(count, plane - row % plane);
+    const auto given = [&](const void* rows, std::int64_t length, std::int64_t plane) {
+      auto* data = static_cast<std::byte*>(const_cast<void*>(rows));
+      if (plane == 0) return Block{data + row * length * size, size, length * size};
+      return Block{data + (row / plane * plane * length + row % plane) * size, plane * size, size};
     };
     const auto own = [&](int i) {
       return Block{reinterpret_cast<std::byte*>(crossed[i].data()), step * size, size};
     };
-    const auto cross = [&](const void* rows, std::int64_t length, int i) {
+    const auto cross = [&](int input, std::int64_t length, int i) {
       constexpr int lanes = VectorMath<T>::lanes;
       for (std::int64_t j = 0; count % lanes != 0 && j < length; ++j)
         std::fill_n(&crossed[i][j * step + count / lanes * lanes], lanes, T{0});
-      move_block(given(rows, length), own(i), length, count, size);
+      move_block(given(arguments.inputs[input], length, arguments.planes[input]), own(i), length, count,
+                 size);
     };
-    cross(arguments.inputs[0], width, 1);
+    cross(0, width, 1);
     if (has_labels) {
       std::fill(
           std::copy_n(static_cast<const std::int64_t*>(arguments.inputs[1]) + row, count, labels.begin()),
           labels.end(), 0);
     }
-    if (const void* other = arguments.inputs[has_labels ? 2 : 1]) cross(other, has_labels ? 1 : width, 2);
+    if (const int other = has_labels ? 2 : 1; arguments.inputs[other] != nullptr)
+      cross(other, has_labels ? 1 : width, 2);
     loop(staged, 0, count);
-    move_block(own(0), given(arguments.out, out_width), out_width, count, size);
+    move_block(own(0), given(arguments.out, out_width, 0), out_width, count, size);
   }
 }
 

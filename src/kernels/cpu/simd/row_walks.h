@@ -38,9 +38,7 @@ class AlongRow {
   TwoSums<T> sums(double divisor, Function function, const Rows*... rows) const {
     constexpr std::int64_t block = 64 * lanes;
     const auto total_of = [](V partial) { return Math::fold_lanes(partial, std::plus()); };
-    double first = 0;
-    double second = 0;
-    for (std::int64_t start = 0; start < width_; start += block) {
+    const auto partial_from = [&](std::int64_t start) {
       const auto add = [](TwoSums<T> a, TwoSums<T> b) {
         return TwoSums<T>{a.first + b.first, a.second + b.second};
       };
@@ -49,7 +47,16 @@ class AlongRow {
         if (n == lanes) return own;
         return TwoSums<T>{Math::first_lanes(n) ? own.first : V{}, Math::first_lanes(n) ? own.second : V{}};
       };
-      const TwoSums<T> partial = fold(start, std::min(start + block, width_), TwoSums<T>{}, terms, add);
+      return fold(start, std::min(start + block, width_), TwoSums<T>{}, terms, add);
+    };
+    double first = 0;
+    double second = 0;
+    for (std::int64_t start = 0; start < width_; start += block) {
+      const TwoSums<T> partial = partial_from(start);
+      if (width_ <= block) {
+        return {Math::all(total_of(partial.first) / static_cast<T>(divisor)),
+                Math::all(total_of(partial.second) / static_cast<T>(divisor))};
+      }
       first += total_of(partial.first);
       second += total_of(partial.second);
     }
