@@ -1,7 +1,7 @@
 #include <cmath>
-#include <limits>
 
 #include "ops/matmul.h"
+#include "tape/core/thresholds.h"
 
 namespace tape {
 namespace detail {
@@ -68,6 +68,25 @@ Tensor visible_keys(const AttentionOptions& options, const Shape& scores, Device
   return mask.defined() ? logical_and(mask, earlier) : earlier;
 }
 
+Tensor masked_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& visible) {
+  Tensor scores = apply(MaskedMatMul{.zeros_absorb = false}, q, swap_axes(k, -1, -2));
+  return apply(MaskedMatMul{}, softmax(where(visible, std::move(scores), -unbounded)), v);
+}
+
+// Four bands leave out three quarters of the scores that are hidden.
+Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& visible) {
+  const std::int64_t queries = q.dim(-2);
+  const std::int64_t band = std::max(thresholds.most_unbanded_queries, divide_up(queries, 4));
+  if (queries <= band) return masked_attention(q, k, v, visible);
+  Tensors results;
+  for (std::int64_t first = 0, last = band; first < queries; first = last, last += band) {
+    results.push_back(masked_attention(slice(q, -2, first, last), slice(k, -2, 0, last),
+                                       slice(v, -2, 0, last),
+                                       slice(slice(visible, -2, first, last), -1, 0, last)));
+  }
+  return concat(results, -2);
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -79,12 +98,12 @@ Tensor attention(Operand query, Operand key, Operand value, const AttentionOptio
   const Tensor visible = visible_keys(options, scores, spec.device);
   const double scale = 1 / std::sqrt(std::max(static_cast<double>(spec.shape[-1]), 1.0));
   const Tensor q = widened(tensor_of(query)) * scale;
-  const Tensor k = swap_axes(widened(tensor_of(key)), -1, -2);
+  const Tensor k = widened(tensor_of(key));
   const Tensor v = widened(tensor_of(value));
-  if (!visible.defined()) return call.result(narrowed(matmul(softmax(matmul(q, k)), v), spec.dtype));
-  const Tensor weights = softmax(where(visible, apply(MaskedMatMul{.zeros_absorb = false}, q, k),
-                                       -std::numeric_limits<double>::infinity()));
-  return call.result(narrowed(apply(MaskedMatMul{}, weights, v), spec.dtype));
+  if (!visible.defined())
+    return call.result(narrowed(matmul(softmax(matmul(q, swap_axes(k, -1, -2))), v), spec.dtype));
+  return call.result(
+      narrowed((options.causal ? causal_attention : masked_attention)(q, k, v, visible), spec.dtype));
 }
 
 }  // namespace tape

@@ -22,9 +22,9 @@ Tensor Moments::scaled_inverse_deviation(double epsilon) const {
   return rsqrt(spread_ + epsilon * unit_ * unit_);
 }
 
-Tensor Moments::normalized(double epsilon, const Tensor& scale, const Tensor& offset) const {
+Tensor Moments::take_normalized(double epsilon, const Tensor& scale, const Tensor& offset) {
   const Tensor factor = scale * scaled_inverse_deviation(epsilon);
-  return multiply_add(centered_, factor, offset - residue_ * factor);
+  return multiply_add(std::move(centered_), factor, offset - residue_ * factor);
 }
 
 Tensor Moments::over_deviation(double floor) const {

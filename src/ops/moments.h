@@ -14,8 +14,8 @@ class Moments {
   Tensor variance() const { return spread_ / unit_ / unit_; }
   // 1 / sqrt(variance + epsilon).
   Tensor inverse_deviation(double epsilon) const { return scaled_inverse_deviation(epsilon) * unit_; }
-  // (x - mean) / sqrt(variance + epsilon) * scale + offset.
-  Tensor normalized(double epsilon, const Tensor& scale, const Tensor& offset) const;
+  // (x - mean) / sqrt(variance + epsilon) * scale + offset. Only once, since it reuses a buffer.
+  Tensor take_normalized(double epsilon, const Tensor& scale, const Tensor& offset);
   // (x - mean) / (sqrt(variance) + floor).
   Tensor over_deviation(double floor) const;
 

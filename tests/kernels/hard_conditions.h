@@ -63,6 +63,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .least_separate_convolution = now_or_never(),
           .patch_block_elements = from(1, 100),
           .least_patch_block_rows = from(1, 5),
+          .most_unbanded_queries = from(1, 4),
           .plain_triangle = from(1, 3),
           .plain_pivot_columns = from(1, 3),
           .most_inline_multiplications = from(1, 12),

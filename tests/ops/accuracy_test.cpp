@@ -20,7 +20,7 @@ struct MathFunction {
 const std::array math_functions = {
     LIKE_STD(exp), LIKE_STD(expm1), LIKE_STD(log), LIKE_STD(log1p), LIKE_STD(sin), LIKE_STD(cos), LIKE_STD(tan),
     LIKE_STD(asin), LIKE_STD(acos), LIKE_STD(atan), LIKE_STD(sinh), LIKE_STD(cosh), LIKE_STD(tanh), LIKE_STD(erf),
-    LIKE_STD(sqrt),
+    LIKE_STD(sqrt), LIKE_STD(log2), LIKE_STD(log10), LIKE_STD(asinh), LIKE_STD(acosh), LIKE_STD(atanh),
     MathFunction{"rsqrt", rsqrt, [](long double v) { return 1 / std::sqrt(v); }},
     MathFunction{"sigmoid", sigmoid, [](long double v) { return 1 / (1 + std::exp(-v)); }},
     MathFunction{"softplus", softplus, [](long double v) { return std::fmax(v, 0.0L) + std::log1p(std::exp(-std::abs(v))); }},
@@ -53,12 +53,14 @@ std::vector<T> hard_arguments() {
   return points;
 }
 
+// `exact_at` gives the true result for one of the points.
 template <class T>
-Verdict within_8_ulp(const MathFunction& function, const std::vector<T>& points) {
+Verdict within_8_ulp(const char* name, const Tensor& actual, const std::vector<T>& points,
+                     const std::function<long double(std::size_t)>& exact_at) {
   using Limits = std::numeric_limits<T>;
-  const std::vector<T> results = function.op(from_span(points, {points.size()})).template to_vector<T>();
+  const std::vector<T> results = actual.to_vector<T>();
   for (std::size_t i = 0; i < points.size(); ++i) {
-    const long double exact = function.exact(points[i]);
+    const long double exact = exact_at(i);
     const auto rounded = static_cast<T>(exact);
     bool good = results[i] == rounded || (std::isnan(results[i]) && std::isnan(rounded));
     if (std::isfinite(points[i]) && std::isfinite(rounded)) {
@@ -69,10 +71,36 @@ Verdict within_8_ulp(const MathFunction& function, const std::vector<T>& points)
     if (good) continue;
     std::ostringstream text;
     text.precision(Limits::max_digits10);
-    text << function.name << '(' << points[i] << ") is " << results[i] << ", not " << rounded;
+    text << name << '(' << points[i] << ") is " << results[i] << ", not " << rounded;
     return {text.str()};
   }
   return {};
+}
+
+template <class T>
+Verdict within_8_ulp(const MathFunction& function, const std::vector<T>& points) {
+  return within_8_ulp(function.name, function.op(from_span(points, {points.size()})), points,
+                      [&](std::size_t i) { return function.exact(points[i]); });
+}
+
+template <class T>
+void check_functions_of_two() {
+  const std::vector<T> a = hard_arguments<T>();
+  std::vector<T> b = a;
+  std::ranges::shuffle(b, std::mt19937(1));
+  const Tensor x = from_span(a, {a.size()}), y = from_span(b, {b.size()});
+  const auto left = [&](std::size_t i) -> long double { return a[i]; };
+  CHECK(within_8_ulp("pow", pow(x, y), a, [&](std::size_t i) { return std::pow(left(i), b[i]); }));
+  CHECK(within_8_ulp("atan2", atan2(x, y), a, [&](std::size_t i) { return std::atan2(left(i), b[i]); }));
+  CHECK(within_8_ulp("hypot", hypot(x, y), a, [&](std::size_t i) { return std::hypot(left(i), b[i]); }));
+  Values remainders;
+  for (std::size_t i = 0; i < a.size(); ++i) remainders.push_back(std::fmod(std::abs(a[i]), std::abs(b[i])));
+  CHECK(near(mod(abs(x), abs(y)), remainders, 0));
+  for (int halves = -34; halves <= 34; halves += std::abs(halves) < 16 ? 1 : 3) {
+    INFO("to the power of " << halves << " halves");
+    CHECK(within_8_ulp("pow", pow(x, halves / 2.0), a,
+                       [&](std::size_t i) { return std::pow(left(i), halves / 2.0L); }));
+  }
 }
 
 }  // namespace
@@ -83,6 +111,28 @@ TEST_CASE("the mathematical functions are within 8 ulp, and exact at inf and NaN
   for (const MathFunction& function : math_functions) {
     CHECK(within_8_ulp(function, singles));
     CHECK(within_8_ulp(function, doubles));
+  }
+}
+
+TEST_CASE("the functions of two operands are within 8 ulp", "[ops][accuracy]") {
+  check_functions_of_two<float>();
+  check_functions_of_two<double>();
+}
+
+TEST_CASE("whole powers, their logarithms and whole hypotenuses are exact", "[ops][accuracy]") {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const auto powers = [](double base, int count) {
+      Values values = {1};
+      while (std::ssize(values) < count) values.push_back(values.back() * base);
+      return values;
+    };
+    for (const auto& [base, count] : {std::pair{2, 120}, {3, 16}, {10, 11}})
+      CHECK(near(pow(base, arange(0, count, 1, dtype)), powers(base, count), 0));
+    CHECK(same(log2(pow(2, arange(-120, 120, 1, dtype))), arange(-120, 120, 1, dtype)));
+    CHECK(same(log10(pow(10, arange(0, 11, 1, dtype))), arange(0, 11, 1, dtype)));
+    const Tensor k = arange(1, 200, 1, dtype);
+    CHECK(same(hypot(3 * k, 4 * k), 5 * k));
+    CHECK(same(pow(k * k, 0.5), k));
   }
 }
 

@@ -158,11 +158,11 @@ constexpr bool compare_elements(T a, T b) {
 // These two propagate NaN from either side.
 template <class V>
 constexpr V larger(V a, V b) {
-  return b != b ? b : b > a ? b : a;
+  return (a >= b) | (a != a) ? a : b;
 }
 template <class V>
 constexpr V smaller(V a, V b) {
-  return b != b ? b : b < a ? b : a;
+  return (a <= b) | (a != a) ? a : b;
 }
 
 template <class T>

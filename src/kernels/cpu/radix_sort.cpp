@@ -15,8 +15,10 @@ namespace {
 
 class KeySorter {
  public:
-  KeySorter(const std::uint64_t* keys, std::int64_t count)
-      : keys_(keys), position_bits_(std::bit_width(static_cast<std::uint64_t>(count))) {}
+  KeySorter(const std::uint64_t* keys, std::int64_t count, int dull_bits)
+      : keys_(keys),
+        dull_bits_(dull_bits),
+        position_bits_(std::bit_width(static_cast<std::uint64_t>(count))) {}
 
   // `order` holds ascending positions.
   void sort(std::uint64_t* order, std::int64_t count, std::uint64_t* spare) const {
@@ -25,8 +27,11 @@ class KeySorter {
     const int range_bits = std::bit_width(most - least);
     if (range_bits == 0) return;
     const int widest_digit = count < thresholds.least_wide_digit_keys ? 8 : 11;
-    const int bits = std::min({range_bits, 3 * widest_digit, 64 - position_bits_});
-    const int passes = (bits + widest_digit - 1) / widest_digit;
+    // With eight times as many values as keys, few of them tie.
+    const int wanted_bits =
+        static_cast<int>(std::bit_width(static_cast<std::uint64_t>(8 * count))) + dull_bits_;
+    const int passes = static_cast<int>(divide_up(std::min(range_bits, wanted_bits), widest_digit));
+    const int bits = std::min({range_bits, passes * widest_digit, 64 - position_bits_});
     const int digit_bits = (bits + passes - 1) / passes;
 
     // An odd count of passes starts in the spare room, so that the last ends in `order`.
@@ -133,17 +138,18 @@ class KeySorter {
   }
 
   const std::uint64_t* keys_;
+  int dull_bits_;
   int position_bits_;
 };
 
 }  // namespace
 
-void order_by_keys(const std::uint64_t* keys, std::int64_t count, std::uint64_t* order,
+void order_by_keys(const std::uint64_t* keys, std::int64_t count, int dull_bits, std::uint64_t* order,
                    std::uint64_t* spare) {
   parallel_for(count, count, [=](std::int64_t first, std::int64_t last) {
     std::iota(order + first, order + last, static_cast<std::uint64_t>(first));
   });
-  KeySorter(keys, count).sort(order, count, spare);
+  KeySorter(keys, count, dull_bits).sort(order, count, spare);
 }
 
 }  // namespace tape::detail::cpu

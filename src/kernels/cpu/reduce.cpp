@@ -108,6 +108,14 @@ std::optional<Folding> folding_in_place(const View& x, const Dims& extents) {
   return std::nullopt;
 }
 
+// An even count of equal chunks leaves each of two threads the rows that it has most likely written.
+std::int64_t rows_in_chunk(std::int64_t rows) {
+  constexpr std::int64_t strands = 16;
+  const std::int64_t most = thresholds.reduced_rows;
+  return rows <= most ? most
+                      : std::min(divide_up(rows, 2 * divide_up(rows, 2 * most) * strands) * strands, most);
+}
+
 // Axes that are not neighbours are folded in turn, the last ones first.
 void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& out,
                const std::byte* factors = nullptr) {
@@ -124,8 +132,7 @@ void fold_axes(Reduction reduction, const View& x, AxisSet axes, const Results& 
   const Tensor copied = folding ? Tensor() : copy_of(x, x.dtype);
   if (!folding) folding = folding_in_place(impl_of(copied), extents);
   folding->factors = factors;
-  // Short chunks of rows leave each thread the rows that it has most likely written.
-  const std::int64_t chunk = extents[2] == 1 ? thresholds.reduced_run : thresholds.reduced_rows;
+  const std::int64_t chunk = extents[2] == 1 ? thresholds.reduced_run : rows_in_chunk(extents[1]);
   if (is_final) return fold_chunks(reduction, *folding, chunk, out);
   const DType wide = total_dtype(x.dtype);
   const Scratch<std::byte> partials(extents[0] * extents[2] * size_of(wide));

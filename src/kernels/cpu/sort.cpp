@@ -121,7 +121,7 @@ void rank_rows(Ordering ordering, const View& x, const View& out, std::int64_t f
     return each_row([&](const KeyedRow<T>& row, std::int64_t* positions) {
       std::uint64_t* order = wanted == width ? reinterpret_cast<std::uint64_t*>(positions) : &room[2 * width];
       row.write_keys(room.data());
-      order_by_keys(room.data(), width, order, &room[width]);
+      order_by_keys(room.data(), width, std::integral<T> ? 0 : 11, order, &room[width]);
       if (wanted < width) std::copy_n(order, wanted, positions);
     });
   }

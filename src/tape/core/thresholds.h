@@ -28,11 +28,11 @@ struct Thresholds {
   std::int64_t converted_elements = 256;
   std::int64_t concat_band_bytes = 16384;
   std::int64_t least_concat_band_rows = 8;
-  std::int64_t padded_band_bytes = 64 << 10;
+  std::int64_t padded_band_bytes = 256 << 10;
 
   // The trees of reductions. The first two are at least 2.
   std::int64_t reduced_run = 2048;
-  std::int64_t reduced_rows = 512;
+  std::int64_t reduced_rows = 1024;
   std::int64_t reduced_columns = 2048;
   // Softmax and normalisation give a row up to this width one lane of a register.
   std::int64_t widest_crossed_row = 40;
@@ -75,6 +75,9 @@ struct Thresholds {
   // A block of patches stays in the cache, unless that would leave too few rows for an efficient product.
   std::int64_t patch_block_elements = 1 << 17;
   std::int64_t least_patch_block_rows = 64;
+
+  // Causal attention takes more queries than this in bands, each with only the keys that it can see.
+  std::int64_t most_unbanded_queries = 256;
 
   // Factorisations. Triangles are halved down to the first order, and the columns of an LU down to the
   // second.

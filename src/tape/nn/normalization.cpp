@@ -39,10 +39,10 @@ struct BatchNormRun {
   Tensor with_batch_statistics(const Tensor& x) const {
     Dims leading;
     for (int axis = 0; axis + 1 < x.rank(); ++axis) leading.push_back(axis);
-    const Moments batch(widened(x), leading);
+    Moments batch(widened(x), leading);
     const Tensor scale = widened(gamma);
     const Tensor offset = biased ? widened(call.variable(1)) : constant(0, spec_of(scale));
-    Tensor output = call.result(narrowed(batch.normalized(epsilon, scale, offset), x.dtype()));
+    Tensor output = call.result(narrowed(batch.take_normalized(epsilon, scale, offset), x.dtype()));
 
     const NoRecording unrecorded;
     StateWrites writes;

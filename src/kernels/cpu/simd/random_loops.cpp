@@ -22,24 +22,42 @@ struct WordColumns {
 using PhiloxLanes = Register<std::uint64_t>::Type;
 constexpr int philox_lanes = register_bytes / 8;
 
-[[gnu::flatten, gnu::noinline]] void make_words(const RngState& state, std::uint64_t first,
-                                                std::int64_t count, WordColumns& columns) {
-  const auto product = [](std::uint32_t factor, PhiloxLanes x) {
+// Each round waits for the last, so two registers take them together.
+struct PhiloxPair {
+  PhiloxLanes low, high;
+
+  PhiloxPair operator+(std::uint64_t x) const { return {low + x, high + x}; }
+  PhiloxPair operator>>(int bits) const { return {low >> bits, high >> bits}; }
+  PhiloxPair operator^(std::uint64_t x) const { return {low ^ x, high ^ x}; }
+  PhiloxPair operator^(const PhiloxPair& x) const { return {low ^ x.low, high ^ x.high}; }
+};
+
+PhiloxLanes word_products(std::uint32_t factor, PhiloxLanes x) {
 #ifdef __AVX2__
-    return reinterpret_cast<PhiloxLanes>(
-        _mm256_mul_epu32(reinterpret_cast<__m256i>(x), _mm256_set1_epi64x(factor)));
+  return reinterpret_cast<PhiloxLanes>(
+      _mm256_mul_epu32(reinterpret_cast<__m256i>(x), _mm256_set1_epi64x(factor)));
 #else
-    for (int lane = 0; lane < philox_lanes; ++lane) x[lane] = (x[lane] & UINT32_MAX) * factor;
-    return x;
+  for (int lane = 0; lane < philox_lanes; ++lane) x[lane] = (x[lane] & UINT32_MAX) * factor;
+  return x;
 #endif
+}
+
+[[gnu::flatten, gnu::noinline]] void make_words(const RngState state, std::uint64_t first, std::int64_t count,
+                                                WordColumns& columns) {
+  const auto product = [](std::uint32_t factor, const PhiloxPair& x) {
+    return PhiloxPair{word_products(factor, x.low), word_products(factor, x.high)};
   };
-  for (std::int64_t i = 0; i < count; i += philox_lanes) {
-    PhiloxLanes blocks{};
-    for (int lane = 0; lane < philox_lanes; ++lane) blocks[lane] = lane;
-    const auto made = philox_rounds(state, blocks + (first + i), product);
+  using Words = Register<std::uint32_t>::Type;
+  const auto low_words = []<int... i>(const PhiloxPair& x, std::integer_sequence<int, i...>) {
+    return __builtin_shufflevector(reinterpret_cast<Words>(x.low), reinterpret_cast<Words>(x.high),
+                                   (2 * i)...);
+  };
+  PhiloxLanes ramp{};
+  for (int lane = 0; lane < philox_lanes; ++lane) ramp[lane] = lane;
+  for (std::int64_t i = 0; i < count; i += std::int64_t{2} * philox_lanes) {
+    const auto made = philox_rounds(state, PhiloxPair{ramp, ramp + philox_lanes} + (first + i), product);
     for (int word = 0; word < 4; ++word) {
-      const auto narrow =
-          __builtin_convertvector(made[word], Register<std::uint32_t, register_bytes / 2>::Type);
+      const Words narrow = low_words(made[word], std::make_integer_sequence<int, 2 * philox_lanes>());
       std::memcpy(&columns.words[word][i], &narrow, sizeof narrow);
     }
   }

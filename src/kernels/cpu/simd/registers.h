@@ -118,7 +118,10 @@ struct Registers {
   static Doubles to_doubles(V x) {
     static_assert(single);
 #if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
-    return {_mm256_cvtps_pd(_mm256_castps256_ps128(x)), _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
+    // A conversion from memory needs no shuffle, and there are few units for those.
+    __asm__("" : "+m"(x));
+    const auto* values = reinterpret_cast<const float*>(&x);
+    return {_mm256_cvtps_pd(_mm_loadu_ps(values)), _mm256_cvtps_pd(_mm_loadu_ps(values + 4))};
 #else
     const auto both = __builtin_convertvector(x, typename Register<double, 2 * register_bytes>::Type);
     Doubles halves;
@@ -132,15 +135,6 @@ struct Registers {
     if constexpr (std::same_as<Stored, float>) {
       if (count == lanes)
         return {_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
-    }
-#endif
-#ifdef TAPE_CONVERTS_HALVES
-    if constexpr (std::same_as<Stored, BFloat16>) {
-      if (count == lanes) {
-        const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-        return {_mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpacklo_epi16(__m128i{}, bits))),
-                _mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpackhi_epi16(__m128i{}, bits)))};
-      }
     }
 #endif
     return to_doubles(load(from, count));

@@ -1,4 +1,5 @@
 // Softmax, cross entropy and normalisation: a few passes over a row, while it is in the cache.
+#include <functional>
 #include <utility>
 
 #include "kernels/cpu/simd/row_walks.h"
@@ -84,27 +85,30 @@ class RowFunctions {
   static constexpr int group = 4;
 
   void normalize(const T* x, std::int64_t rows, bool centers, T* out) const {
-    const auto standards = standardizers(x, rows, centers);
+    Standardizers standards;
+    find_standardizers(x, rows, centers, standards);
     for (std::int64_t i = 0, at = 0; i < rows; ++i, at += walk_.width())
       walk_.map(out + at, standards[i], x + at);
   }
 
   void normalize_grad(const T* gradient, const T* x, std::int64_t rows, bool centers, T* out) const {
-    const auto standards = standardizers(x, rows, centers);
-    std::array<Sums, group> both;
+    Standardizers standards;
+    find_standardizers(x, rows, centers, standards);
+    V levels[group], tilts[group];
     for (std::int64_t i = 0, at = 0; i < rows; ++i, at += walk_.width()) {
-      const Standardizer standard = standards[i];
-      both[i] =
-          means([=](V g, V v) { return Sums{g, Functions::chain(g, standard(v))}; }, gradient + at, x + at);
+      const Sums both = gradient_means(std::multiplies(), gradient + at, x + at, standards[i]);
+      levels[i] = centers ? both.first : V{};
+      tilts[i] = both.second;
     }
     for (std::int64_t i = 0, at = 0; i < rows; ++i, at += walk_.width()) {
       const Standardizer standard = standards[i];
-      const V level = centers ? both[i].first : V{};
-      const V tilt = both[i].second;
-      const auto slope = [=](V g, V v) {
-        return Functions::chain(g - level - Functions::chain(standard(v), tilt), standard.scale);
-      };
-      walk_.map(out + at, slope, gradient + at, x + at);
+      // Then every factor is finite, and chain() would be a plain product.
+      const auto is_usual = (Math::abs(levels[i] + tilts[i]) < Math::infinity) & (standard.scale > 0);
+      if (Math::any(~is_usual)) {
+        careful_normalize_grad(gradient + at, x + at, standard, levels[i], out + at);
+      } else {
+        write_slopes(std::multiplies(), gradient + at, x + at, standard, levels[i], tilts[i], out + at);
+      }
     }
   }
 
@@ -114,14 +118,40 @@ class RowFunctions {
     V center, residue, scale;
     V operator()(V x) const { return (x - center - residue) * scale; }
   };
+  // By members, because GCC would copy whole structs in half registers, which stalls the next load.
+  struct Standardizers {
+    V centers[group], residues[group], scales[group];
+    Standardizer operator[](std::int64_t i) const { return {centers[i], residues[i], scales[i]}; }
+  };
 
-  std::array<Standardizer, group> standardizers(const T* x, std::int64_t rows, bool centers) const {
-    std::array<Standardizer, group> standards;
+  template <class Times>
+  Sums gradient_means(Times times, const T* gradient, const T* x, Standardizer standard) const {
+    return means([=](V g, V v) { return Sums{g, times(g, standard(v))}; }, gradient, x);
+  }
+  // Adding 0 gives a zero the same sign with either product.
+  template <class Times>
+  void write_slopes(Times times, const T* gradient, const T* x, Standardizer standard, V level, V tilt,
+                    T* out) const {
+    walk_.map(
+        out, [=](V g, V v) { return times(g - level - times(standard(v), tilt), standard.scale) + 0; },
+        gradient, x);
+  }
+  [[gnu::noinline]] void careful_normalize_grad(const T* gradient, const T* x, Standardizer standard, V level,
+                                                T* out) const {
+    const auto chain = [](V a, V b) { return Functions::chain(a, b); };
+    write_slopes(chain, gradient, x, standard, level, gradient_means(chain, gradient, x, standard).second,
+                 out);
+  }
+
+  void find_standardizers(const T* x, std::int64_t rows, bool centers, Standardizers& found) const {
     for (std::int64_t i = 0; i < rows; ++i)
-      standards[i].center = centers ? mean([](V v) { return v; }, x + i * walk_.width()) : V{};
-    for (std::int64_t i = 0; i < rows; ++i)
-      standards[i] = standardizer(x + i * walk_.width(), standards[i].center, centers);
-    return standards;
+      found.centers[i] = centers ? mean([](V v) { return v; }, x + i * walk_.width()) : V{};
+    for (std::int64_t i = 0; i < rows; ++i) {
+      const Standardizer standard = standardizer(x + i * walk_.width(), found.centers[i], centers);
+      found.centers[i] = standard.center;
+      found.residues[i] = standard.residue;
+      found.scales[i] = standard.scale;
+    }
   }
 
   Standardizer standardizer(const T* x, V center, bool centers) const {

@@ -60,10 +60,10 @@ Kernel build_batch_norm(NodeReader& node) {
         return narrowed(reshape(statistic * momentum + current * (1 - momentum), stored.shape()),
                         stored.dtype());
       };
-      const Moments batch(x, axes);
+      Moments batch(x, axes);
       outputs.push_back(running(centre, batch.mean(), in[3]));
       outputs.push_back(running(spread, batch.variance(), in[4]));
-      y = batch.normalized(epsilon, parameter(1), parameter(2));
+      y = batch.take_normalized(epsilon, parameter(1), parameter(2));
     } else {
       y = (x - centre) * (parameter(1) * rsqrt(spread + epsilon)) + parameter(2);
     }
