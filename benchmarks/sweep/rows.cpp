@@ -32,6 +32,10 @@ const nn::GroupNorm& group_norm() {
   static const nn::GroupNorm layer(8, 64);
   return layer;
 }
+const std::vector<float>& host_values() {
+  static const std::vector<float> values(1000000, 1);
+  return values;
+}
 
 }  // namespace
 
@@ -477,6 +481,7 @@ std::span<const Row> rows() {
       ROW(ones_like, forward, ones_like(a) + a, normal({2000, 1000})),
       ROW(eye, forward, eye(1000), ),
       ROW(arange, forward, arange(0, 1000000), ),
+      ROW(from_span, forward, from_span(host_values(), {1000, 1000}), ),
       ROW(linspace, forward, linspace(0, 1, 1000000), ),
       ROW(one_hot, forward, one_hot(a, 1000), integers({2000}, 1000)),
 

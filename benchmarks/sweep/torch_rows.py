@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 Op = Callable[..., torch.Tensor]
+HOST_VALUES = torch.ones(1000, 1000).numpy()
 
 
 @dataclass
@@ -409,6 +410,7 @@ ROWS: dict[str, Op | Images] = {
     "ones_like": lambda a: torch.ones_like(a) + a,
     "eye": lambda: torch.eye(1000),
     "arange": lambda: torch.arange(1000000),
+    "from_span": lambda: torch.tensor(HOST_VALUES),
     "linspace": lambda: torch.linspace(0, 1, 1000000),
     "one_hot": lambda a: F.one_hot(a, 1000).float(),
     # Linear algebra

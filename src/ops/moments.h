@@ -20,6 +20,7 @@ class Moments {
   Tensor over_deviation(double floor) const;
 
  private:
+  void measure(Tensor centered, const Axes& axes);
   Tensor scaled_inverse_deviation(double epsilon) const;
 
   // All but the first are of x times unit_, which is a power of two. The mean is center_ + residue_.

@@ -76,7 +76,7 @@ struct CumprodGrad : ScanKernel<Scan::product_gradient> {
   static constexpr Saves saves = saves_inputs;
 
   static void vjp(Pullback& pull) {
-    const DType dtype = pull.input_spec(0).dtype;
+    const DType dtype = pull.input(0).dtype();
     const Tensor x = Cumprod::doubled(pull.input(0));
     const Tensor v = Cumprod::doubled(pull.take_gradient());
     const Tensor before = Cumprod::product_before(x);

@@ -21,9 +21,9 @@ struct SumOfProducts : ReducedAxes {
     return batch_reduction(*this, factors);
   }
   void transpose(Pullback& pull) const {
-    const Tensor g = aligned(pull.take_gradient(), pull.input_spec(0).shape);
+    const Tensor g = pull.take_gradient();
     for (const std::size_t i : {0, 1}) {
-      if (pull.needs(i)) pull.add(i, chain(g, pull.input(1 - i)));
+      if (pull.needs(i)) pull.add(i, chain(aligned(g, pull.input_spec(i).shape), pull.input(1 - i)));
     }
   }
 };

@@ -3,10 +3,22 @@
 
 #include "ops/reduce.h"
 #include "ops/shortcuts.h"
+#include "tape/core/thresholds.h"
 
 namespace tape {
 namespace detail {
 namespace {
+
+struct NormKernel : ReducedAxes {
+  static constexpr const char* name = "root_sum_of_squares";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+
+  TensorSpec infer(Inputs in) const { return reduced(in[0]); }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.reduce(Reduction::norm, in[0], axes, out);
+  }
+  Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
+};
 
 struct Norm : ReducedAxes {
   static constexpr const char* name = "norm";
@@ -25,8 +37,15 @@ struct Norm : ReducedAxes {
     require_float(in[0].dtype);
     return reduced(in[0]);
   }
-  void compute(Backend& backend, Inputs in, const View& out) const {
-    backend.reduce(Reduction::norm, in[0], axes, out);
+  // `compile` gets a short vector's norm as ops that it can fuse with their neighbours.
+  Tensor evaluate(Inputs in) const {
+    const Tensor x = in.tensor(0);
+    if (!in[0].traced || reduced_count(x.shape(), axes) > thresholds.longest_expanded_norm)
+      return apply(NormKernel{*this}, x);
+    // The largest magnitude is divided out, so that the squares neither overflow nor vanish.
+    const Tensor largest = max(abs(x), axes_of(x), true);
+    const Tensor scale = where(logical_and(largest > 0, is_finite(largest)), largest, 1);
+    return reshape(scale * sqrt(sum(square(x / scale), axes_of(x), true)), reduced(in[0]).shape);
   }
   Tensor batch(Batch& x) const { return batch_reduction(*this, x); }
   // Dividing by infinity where the norm is 0 makes every derivative 0 there.

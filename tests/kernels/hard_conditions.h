@@ -40,6 +40,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .reduced_run = from(2, 40),
           .reduced_rows = from(0, 1) == 0 ? from(2, 5) : 35,
           .reduced_columns = from(0, 2) < 2 ? from(1, 20) : 512,
+          .longest_expanded_norm = from(1, 6),
           .widest_crossed_row = from(1, 12),
           .widest_grouped_row = from(1, 30),
           .shortest_vector_slice = from(1, 4),

@@ -115,6 +115,8 @@ TEST_CASE("an operand that is constant along rows gives what its copies would", 
       CHECK(same(op(x, numbers), op(whole, copies)));
       CHECK(same(op(numbers, fresh_copy(x)), op(copies, whole)));
     }
+    for (const double high : {5.0, 1.0, not_a_number})
+      CHECK(same(clip(x, 2, high), minimum(maximum(x, 2), high)));
   });
 }
 

@@ -96,7 +96,7 @@ void check_functions_of_two() {
   Values remainders;
   for (std::size_t i = 0; i < a.size(); ++i) remainders.push_back(std::fmod(std::abs(a[i]), std::abs(b[i])));
   CHECK(near(mod(abs(x), abs(y)), remainders, 0));
-  for (int halves = -34; halves <= 34; halves += std::abs(halves) < 16 ? 1 : 3) {
+  for (int halves = -34; halves <= 34; ++halves) {
     INFO("to the power of " << halves << " halves");
     CHECK(within_8_ulp("pow", pow(x, halves / 2.0), a,
                        [&](std::size_t i) { return std::pow(left(i), halves / 2.0L); }));
@@ -129,7 +129,8 @@ TEST_CASE("whole powers, their logarithms and whole hypotenuses are exact", "[op
     for (const auto& [base, count] : {std::pair{2, 120}, {3, 16}, {10, 11}})
       CHECK(near(pow(base, arange(0, count, 1, dtype)), powers(base, count), 0));
     CHECK(same(log2(pow(2, arange(-120, 120, 1, dtype))), arange(-120, 120, 1, dtype)));
-    CHECK(same(log10(pow(10, arange(0, 11, 1, dtype))), arange(0, 11, 1, dtype)));
+    const Values tens = powers(10, dtype == DType::float32 ? 11 : 23);
+    CHECK(same(log10(cast(from_span(tens, {tens.size()}), dtype)), arange(0, tens.size(), 1, dtype)));
     const Tensor k = arange(1, 200, 1, dtype);
     CHECK(same(hypot(3 * k, 4 * k), 5 * k));
     CHECK(same(pow(k * k, 0.5), k));

@@ -27,6 +27,13 @@ std::map<std::string, int> declarations(const std::string& header) {
   return counts;
 }
 
+std::map<std::string, int> declared_ops() {
+  std::map<std::string, int> declared;
+  for (const std::string header : {"api/ops.h", "api/creation.h", "special.h", "linalg.h"})
+    declared.merge(declarations("include/tape/" + header));
+  return declared;
+}
+
 }  // namespace
 
 TEST_CASE("every declared op has a row in the table, and is explained", "[ops][table]") {
@@ -35,10 +42,7 @@ TEST_CASE("every declared op has a row in the table, and is explained", "[ops][t
       read_file(source_path("docs/ops.md")) + read_file(source_path("docs/linalg.md"));
   const std::string header =
       read_file(source_path("include/tape/api/ops.h")) + read_file(source_path("include/tape/special.h"));
-  std::map<std::string, int> declared = declarations("include/tape/api/ops.h");
-  declared.merge(declarations("include/tape/api/creation.h"));
-  declared.merge(declarations("include/tape/special.h"));
-  declared.merge(declarations("include/tape/linalg.h"));
+  std::map<std::string, int> declared = declared_ops();
   declared.merge(std::map<std::string, int>{{"operator()", 1}, {"at", 2}});
   for (const auto& entry : declared) {
     const std::string& name = entry.first;
@@ -51,6 +55,18 @@ TEST_CASE("every declared op has a row in the table, and is explained", "[ops][t
     if (!name.starts_with("operator")) CHECK((commented || reference.find('`' + name) != std::string::npos));
   }
   for (const OpCase& row : table) CHECK(declared.contains(row.call.declared));
+}
+
+TEST_CASE("every declared op is timed by the sweep", "[ops]") {
+  const std::string rows = read_file(source_path("benchmarks/sweep/rows.cpp"));
+  for (const auto& entry : declared_ops()) {
+    const std::string& name = entry.first;
+    // The time of the last two is the caller's own: a literal, and a function that fills.
+    if (name.starts_with("operator") || name == "tensor" || name == "generate") continue;
+    INFO(name);
+    const auto is_called_after = [&](char before) { return rows.find(before + name + '(') != rows.npos; };
+    CHECK(std::ranges::any_of(std::string_view(" (:"), is_called_after));
+  }
 }
 
 TEST_CASE("ops give their reference values, with either index dtype", "[ops][table]") {

@@ -262,6 +262,12 @@ struct FloatFunctions {
 
   TAPE_ANY_DEVICE static V all(T value) { return value - V{}; }
 
+  // smaller(larger(x, low), high), in the processor's own maximum and minimum.
+  TAPE_ANY_DEVICE static V clip(V x, V low, V high) {
+    const V raised = low > x ? low : x;
+    return (low != low) | (high != high) ? low + high : high < raised ? high : raised;
+  }
+
   // The product of a gradient and a local derivative: 0 if either is, even against inf or NaN.
   TAPE_ANY_DEVICE static V chain(V a, V b) { return (a != 0) & (b != 0) ? a * b : V{}; }
   TAPE_ANY_DEVICE static V chain_divide(V a, V b) {
@@ -342,7 +348,7 @@ struct FloatFunctions {
     if constexpr (op == Op::mod) return mod(a, b);
     if constexpr (op == Op::maximum) return larger(a, b);
     if constexpr (op == Op::minimum) return smaller(a, b);
-    if constexpr (op == Op::clip) return smaller(larger(a, b), c);
+    if constexpr (op == Op::clip) return clip(a, b, c);
     if constexpr (op == Op::sqrt) return Math::sqrt(a);
     if constexpr (op == Op::rsqrt) return 1 / Math::sqrt(a);
     if constexpr (op == Op::reciprocal) return 1 / a;

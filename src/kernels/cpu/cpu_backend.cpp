@@ -20,6 +20,8 @@ void CpuBackend::reset_peak_memory() { reset_host_peak(); }
 void CpuBackend::release_cached_memory() { release_host_cache(); }
 
 void CpuBackend::upload(const void* host, const View& out) {
+  if (out.size > thresholds.copy_tile_elements)
+    return copy(View(out.with(out.dtype), const_cast<void*>(host)), out);
   if (out.size > 0) std::memcpy(out.data, host, out.bytes());
 }
 

@@ -240,9 +240,24 @@ ElementKernel choose_kernel(ElementOp op, Views inputs, const View& out) {
   return kernel;
 }
 
+// The two bounds travel as one number.
+bool clip_between_numbers(Views inputs, const View& out) {
+  if (out.size == 0 || inputs[1]->size != 1 || inputs[2]->size != 1) return false;
+  const ElementKernel kernel{.number_loop = simd().number_loop(ElementOp::clip, out.dtype, 1), .number = 1};
+  if (kernel.number_loop == nullptr) return false;
+  const std::int64_t size = size_of(out.dtype);
+  alignas(double) std::array<std::byte, 2 * sizeof(double)> both;
+  for (const int i : {0, 1}) std::memcpy(&both[i * size], inputs[i + 1]->data, size);
+  const View bounds(*inputs[1], both.data());
+  const std::array pair = {inputs[0], &bounds};
+  run_elementwise(kernel, pair, out, 1);
+  return true;
+}
+
 }  // namespace
 
 void CpuBackend::elementwise(ElementOp op, Views inputs, const View& out) {
+  if (op == ElementOp::clip && clip_between_numbers(inputs, out)) return;
   run_elementwise(choose_kernel(op, inputs, out), inputs, out, cost_of(op));
 }
 

@@ -1,5 +1,5 @@
 // A word holds a position, and above it the leading bits in which the keys differ. A few passes sort the
-// words by those bits, and the rare runs that tie in them are sorted again by the next ones.
+// words by the first of those bits, and the rare runs that tie in them are sorted again by the next ones.
 #include "kernels/cpu/radix_sort.h"
 
 #include <array>
@@ -33,18 +33,20 @@ class KeySorter {
     const int passes = static_cast<int>(divide_up(std::min(range_bits, wanted_bits), widest_digit));
     const int bits = std::min({range_bits, passes * widest_digit, 64 - position_bits_});
     const int digit_bits = (bits + passes - 1) / passes;
+    const int held_bits = std::min(range_bits, 64 - position_bits_);
+    const int unsorted_bits = position_bits_ + held_bits - bits;
 
     // An odd count of passes starts in the spare room, so that the last ends in `order`.
     std::uint64_t* from = passes % 2 == 0 ? order : spare;
     std::uint64_t* to = passes % 2 == 0 ? spare : order;
     parallel_for(count, 2 * count, [=, base = least, *this](std::int64_t first, std::int64_t last) {
       for (std::int64_t i = first; i < last; ++i)
-        from[i] = (((keys_[order[i]] - base) >> (range_bits - bits)) << position_bits_) | order[i];
+        from[i] = (((keys_[order[i]] - base) >> (range_bits - held_bits)) << position_bits_) | order[i];
     });
     for (int pass = 0; pass < passes; ++pass, std::swap(from, to))
-      distribute(from, count, position_bits_ + pass * digit_bits, digit_bits, to);
+      distribute(from, count, unsorted_bits + pass * digit_bits, digit_bits, to);
 
-    settle_ties(order, count, bits < range_bits, spare);
+    settle_ties(order, count, unsorted_bits, bits < range_bits, spare);
   }
 
  private:
@@ -68,24 +70,33 @@ class KeySorter {
   }
 
   // Turns sorted words into positions. Threads take whole runs.
-  void settle_ties(std::uint64_t* words, std::int64_t count, bool has_more_bits, std::uint64_t* spare) const {
+  void settle_ties(std::uint64_t* words, std::int64_t count, int unsorted_bits, bool has_more_bits,
+                   std::uint64_t* spare) const {
     const std::uint64_t positions = (std::uint64_t{1} << position_bits_) - 1;
+    const std::uint64_t unsorted = (std::uint64_t{1} << unsorted_bits) - 1;
     const std::int64_t parts = parallel_parts(count, 2 * count);
     SmallVector<std::int64_t, 4> starts(parts + 1);
     for (std::int64_t part = 1; part <= parts; ++part)
       starts[part] =
-          std::upper_bound(words, words + count, words[part_start(count, parts, part) - 1] | positions) -
+          std::upper_bound(words, words + count, words[part_start(count, parts, part) - 1] | unsorted) -
           words;
-    parallel_for(parts, 2 * count, [&, words, positions](std::int64_t first_part, std::int64_t last_part) {
-      const std::int64_t end = starts[last_part];
-      for (std::int64_t first = starts[first_part], last = first; first < end; first = last) {
-        const std::uint64_t leading = words[first] | positions;
-        words[last++] &= positions;
-        while (has_more_bits && last < end && (words[last] | positions) == leading)
-          words[last++] &= positions;
-        if (last - first > 1) sort(words + first, last - first, spare + first);
-      }
-    });
+    parallel_for(parts, 2 * count,
+                 [&, words, positions, unsorted](std::int64_t first_part, std::int64_t last_part) {
+                   const std::int64_t end = starts[last_part];
+                   for (std::int64_t first = starts[first_part], last = first; first < end; first = last) {
+                     const std::uint64_t head = words[last++];
+                     while (has_more_bits && last < end && (words[last] ^ head) <= unsorted) ++last;
+                     const std::uint64_t tail = words[last - 1];
+                     // Most runs are one word, or two whose other bits tell their order.
+                     if (last - first == 1 || (last - first == 2 && (head ^ tail) > positions)) {
+                       words[first] = std::min(head, tail) & positions;
+                       words[last - 1] = std::max(head, tail) & positions;
+                     } else {
+                       for (std::int64_t i = first; i < last; ++i) words[i] &= positions;
+                       sort(words + first, last - first, spare + first);
+                     }
+                   }
+                 });
   }
 
   // It has no branch to mispredict.

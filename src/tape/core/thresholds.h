@@ -34,6 +34,8 @@ struct Thresholds {
   std::int64_t reduced_run = 2048;
   std::int64_t reduced_rows = 1024;
   std::int64_t reduced_columns = 2048;
+  // A trace gets the norm of a vector up to this length as plain ops.
+  std::int64_t longest_expanded_norm = 64;
   // Softmax and normalisation give a row up to this width one lane of a register.
   std::int64_t widest_crossed_row = 40;
   // Normalisation takes each of its steps for a few rows of up to this width, before the next step.

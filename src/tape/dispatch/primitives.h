@@ -22,7 +22,7 @@ inline constexpr auto primitive_names = [] {
       // Indices
       "gather", "scatter", "scatter_extreme", "last_duplicates", "argsort", "searchsorted",
       // Reductions and scans
-      "sum", "mean", "prod", "max", "min", "norm", "sum_of_products", "mean_square",
+      "sum", "mean", "prod", "max", "min", "norm", "root_sum_of_squares", "sum_of_products", "mean_square",
       "cumsum", "cumprod", "cumprod_grad", "recurrence",
       // Rows
       "softmax", "softmax_grad", "log_softmax", "log_softmax_grad", "logsumexp", "normalize", "normalize_grad",

@@ -61,6 +61,18 @@ template <ElementOp op, class T, int number_input>
   });
 }
 
+// The number loop of clip, whose upper bound follows the lower one in memory.
+template <class T>
+[[gnu::flatten]] void clip_loop(const NumberRows& rows) {
+  using Math = VectorMath<T>;
+  const auto high = Math::all(reinterpret_cast<const T*>(rows.numbers)[1]);
+  for_each_numbered_row<T>(rows, [high, count = rows.columns](const T* x, T low, T* out) {
+    Math::for_each(0, count, [=](std::int64_t i, std::int64_t n) {
+      Math::store(out + i, FloatFunctions<Math>::clip(Math::load(x + i, n), Math::all(low), high), n);
+    });
+  });
+}
+
 // The number loop of pow. Each usual exponent, given in halves, has a loop in which it is a constant.
 template <class T, int... halves>
 [[gnu::flatten]] void power_loop(const NumberRows& rows) {

@@ -89,6 +89,10 @@ class Mover {
         const auto copies = value(row);
         std::memcpy(row_of(to, row), &copies, sizeof copies);
       }
+    } else {
+      with_small_constant(columns, [&]<int count> {
+        for (; row < rows; ++row) std::fill_n(row_of(to, row), count, Bits{*row_of(from, row)});
+      });
     }
     for (; row < rows; ++row) std::fill_n(row_of(to, row), columns, *row_of(from, row));
   }

@@ -137,6 +137,16 @@ struct Registers {
         return {_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
     }
 #endif
+#ifdef TAPE_CONVERTS_HALVES
+    if constexpr (HalfType<Stored>) {
+      const auto four = [](const Stored* at) {
+        const __m128i bits = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(at));
+        if constexpr (std::same_as<Stored, Float16>) return _mm256_cvtps_pd(_mm_cvtph_ps(bits));
+        return _mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpacklo_epi16(__m128i{}, bits)));
+      };
+      if (count == lanes) return {four(from), four(from + 4)};
+    }
+#endif
     return to_doubles(load(from, count));
   }
 

@@ -136,8 +136,9 @@ typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
       return Math::any(holds);
     }
   };
-  // Each product rounds, so float32 stops sooner.
-  constexpr T too_large = sizeof(T) == 8 ? 16 : 8;
+  // Each product rounds. Powers from the eighth on stay within 8 ulp only if the square's error is taken
+  // back.
+  constexpr T too_large = sizeof(T) == 8 && Math::fuses ? 16 : 8;
   constexpr T rounder = T(0.75) / std::numeric_limits<T>::epsilon();  // to a multiple of a half
   Exponent rest = y < 0 ? -y : y;
   if (!any((rest < too_large) & (rest + rounder - rounder == rest))) return LibraryMath::pow(x, y - V{});
@@ -149,8 +150,13 @@ typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
     rest = has ? rest - bit : rest;
   };
   const V square = x * x;
-  const V fourth = square * square;
-  if constexpr (sizeof(T) == 8) take(8, fourth * fourth);
+  V fourth = square * square;
+  if (too_large > 8 && any(rest >= 8)) {
+    const V lost = 2 * square * Math::multiply_add(x, x, -square);
+    fourth =
+        (rest - V{} >= 8) & (fourth < Math::infinity) ? Math::multiply_add(square, square, lost) : fourth;
+    take(8, fourth * fourth);
+  }
   take(4, fourth);
   take(2, square);
   take(1, x);

@@ -65,6 +65,13 @@ struct VectorMath : Registers<T>, LibraryMath {
       return tiny ? y - 64 * std::numbers::ln2_v<T> : y;
     }
   }
+  // libmvec can miss the whole logarithm of a power of ten by an ulp, which would upset a count of digits.
+  static V log10(V x) {
+    const V y = LibraryMath::log10(x);
+    const V miss = abs(y - round(y));
+    const Mask doubtful = (miss > 0) & (miss <= 4 * std::numeric_limits<T>::epsilon() * abs(y));
+    return any(doubtful) ? (doubtful ? by_lane([](T v) { return std::log10(v); }, x) : y) : y;
+  }
   static V log1p(V x) {
     if constexpr (is_vectorised) return LibraryMath::log1p(x);
     // The ratio cancels the rounding error of u (Kahan's method).
