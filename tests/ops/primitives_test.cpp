@@ -63,10 +63,11 @@ TEST_CASE("the op table reaches every primitive, and no two share a name", "[ops
   std::map<std::string_view, std::set<const detail::OpType*>> reached;
   const auto note = [&](const detail::OpCall& call) { reached[call.op.type->name].insert(call.op.type); };
   for (const OpCase& row : op_table()) hear_ops([&] { differentiate_twice(row); }, note);
-  // The table's float64 cases do not run these, which have tests of their own.
+  // The table's float64 cases do not run these, or not where they are heard. They have tests of their own.
   const std::set<std::string_view> elsewhere = {"to",
                                                 "checked",
                                                 "copy",
+                                                "root_sum_of_squares",
                                                 "split_generator",
                                                 "optimizer_step",
                                                 "collective",
