@@ -49,11 +49,13 @@ if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMA
   endif()
   tape_simd_objects(avx2 ${tape_simd_sources})
   tape_isolate_simd(avx2 ${linker} -mavx2 -mfma -mf16c)
-  tape_simd_objects(avx512 ${tape_simd_dir}/gemm.cpp ${tape_simd_dir}/chain_loops.cpp ${tape_simd_dir}/avx512/entry.cpp
-                    ${tape_simd_dir}/avx512/element_loops.cpp)
+  set(wide_sources avx512/entry avx512/element_loops chain_loops convert_loops gemm linalg_loops random_loops
+                   reduce_loops row_loops)
+  list(TRANSFORM wide_sources REPLACE "(.+)" "${tape_simd_dir}/\\1.cpp")
+  tape_simd_objects(avx512 ${wide_sources})
   target_compile_definitions(tape_simd_avx512 PRIVATE TAPE_WIDE_REGISTERS)
   # GCC 12 warns about the undefined registers in its own AVX-512 header.
-  tape_isolate_simd(avx512 ${linker} -mavx512f -mavx512dq -mfma
+  tape_isolate_simd(avx512 ${linker} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
                     "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
   target_compile_definitions(tape PRIVATE TAPE_WITH_AVX2)
 

@@ -75,8 +75,8 @@ if(BUILD_SHARED_LIBS)
   tape_link_internals(tape_internal_tests)
 endif()
 tape_add_tests(tape_tests ${sources})
-# On a processor with AVX-512, neither of those runs reaches the AVX2 products, chains and functions.
-add_test(NAME tape_tests_avx2 COMMAND tape_tests "[product],[library],[passes],[linalg],[accuracy]")
+# On a processor with AVX-512, neither of those runs reaches many of the AVX2 loops.
+add_test(NAME tape_tests_avx2 COMMAND tape_tests)
 set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;ONEDNN_MAX_CPU_ISA=AVX2;OMP_WAIT_POLICY=passive")
 
 # The op table and the random programs again, so that their small inputs reach every path. Only a static library

@@ -1,6 +1,7 @@
-// Resizing works one axis at a time.
+// Resizing works one axis at a time, unless it only picks pixels that have many channels.
 #include "kernels/common/interpolation.h"
 #include "ops/window.h"
+#include "tape/core/thresholds.h"
 
 namespace tape {
 namespace detail {
@@ -30,14 +31,29 @@ struct Resample {
   }
 };
 
-Tensor resized_along(const Tensor& x, int axis, std::int64_t extent, const ResizeOptions& options) {
-  const Resampling resampling{x.dim(axis), extent, options.align_corners};
-  if (resampling.from == extent) return x;
-  checked_multiply(checked_multiply(resampling.from, extent), 8);  // so that no place on the line overflows
-  if (options.method == Interpolation::linear) return apply(Resample{resampling, axis}, x);
+Resampling resampling_of(const Tensor& x, int axis, std::int64_t extent, const ResizeOptions& options) {
+  checked_multiply(checked_multiply(x.dim(axis), extent), 8);  // so that no place on the line overflows
+  return {x.dim(axis), extent, options.align_corners};
+}
+
+Tensor nearest_sources(const Resampling& resampling, Device device) {
   const ResizedLine line(resampling);
-  const Tensor places = clip(counting(extent, x.device()) * line.slope + line.offset, 0, line.end);
-  return gather(x, floor_divide(places + line.denominator / 2, line.denominator), axis);
+  const Tensor places = clip(counting(resampling.to, device) * line.slope + line.offset, 0, line.end);
+  return floor_divide(places + line.denominator / 2, line.denominator);
+}
+
+Tensor resized_along(const Tensor& x, int axis, std::int64_t extent, const ResizeOptions& options) {
+  if (x.dim(axis) == extent) return x;
+  const Resampling resampling = resampling_of(x, axis, extent, options);
+  if (options.method == Interpolation::linear) return apply(Resample{resampling, axis}, x);
+  return gather(x, nearest_sources(resampling, x.device()), axis);
+}
+
+Tensor nearest_pixels(const Tensor& x, const Dims& extents, const ResizeOptions& options) {
+  const auto sources = [&](int axis) {
+    return nearest_sources(resampling_of(x, axis, extents[axis - 1], options), x.device());
+  };
+  return gather(reshape(x, {x.dim(0), -1, x.dim(3)}), expand_dims(sources(1) * x.dim(2), 1) + sources(2), 1);
 }
 
 }  // namespace
@@ -58,6 +74,9 @@ Tensor resize2d(Operand nhwc, Size2d size, ResizeOptions options) {
   }
   const Shape shape = {x.dim(0), extents[0], extents[1], x.dim(3)};
   if (element_count(shape) == 0) return reshape(slice(x, 0, 0, 0), shape);
+  if (!blends && x.dim(3) >= thresholds.least_gathered_channels && extents[0] != x.dim(1) &&
+      extents[1] != x.dim(2))
+    return call.result(nearest_pixels(x, extents, options));
   // Whole rows are the cheaper to move, so they are taken from the larger image.
   Tensor y = identity(blends ? widened(x) : x);
   for (const int axis : extents[0] > x.dim(1) ? std::array{2, 1} : std::array{1, 2})

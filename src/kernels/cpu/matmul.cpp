@@ -24,7 +24,9 @@ class BatchedMatrix {
  public:
   BatchedMatrix(const View& x, const Shape& batch)
       : offsets_(element_count(batch)), element_(size_of(x.dtype)) {
-    const std::optional<MatrixOperand> in_place = as_matrix(x);
+    std::optional<MatrixOperand> in_place = as_matrix(x);
+    const std::int64_t uses = element_count(batch) / extent_product(x.shape, 0, x.rank() - 2);
+    if (in_place && in_place->transposed && uses >= thresholds.least_uses_of_copied_factor) in_place.reset();
     if (!in_place) copy_ = copy_of(x, x.dtype);
     const View& view = in_place ? x : impl_of(copy_);
     first_ = in_place.value_or(MatrixOperand{view.data, x.shape[-1], false});

@@ -20,8 +20,7 @@ ElementLoops list_element_loops() {
   for (std::size_t i = 0; i < loops.size(); ++i) {
     const auto op = static_cast<ElementOp>(i / dtype_count);
     const auto dtype = static_cast<DType>(i % dtype_count);
-    if (simd().wide_element_loop != nullptr) loops[i] = simd().wide_element_loop(op, dtype);
-    if (loops[i] == nullptr) loops[i] = simd().element_loop(op, dtype);
+    loops[i] = simd().element_loop(op, dtype);
   }
   return loops;
 }
@@ -52,7 +51,8 @@ SimdKernels choose_kernels() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c()) {
     SimdKernels kernels = *tape_simd_avx2();
     if (made_once<read_cpu_limit>() == CpuLimit::none && __builtin_cpu_supports("avx512f") &&
-        __builtin_cpu_supports("avx512dq"))
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512vl"))
       tape_simd_avx512(&kernels);
     return kernels;
   }

@@ -196,8 +196,6 @@ struct SimdKernels {
   // The bytes of workspace that suffice for the product, or for any band of its rows or columns.
   std::int64_t (*gemm_workspace)(const Gemm& product);
   void (*gemm)(const Gemm& product, std::byte* workspace);
-  // If there is one, and it has the loop, it comes before `element_loop`.
-  ElementLoop (*wide_element_loop)(ElementOp op, DType dtype) = nullptr;
 };
 
 const SimdKernels& simd();

@@ -43,6 +43,7 @@ struct Thresholds {
 
   std::int64_t shortest_vector_slice = 8;
   std::int64_t scatter_batch = 512;
+  std::int64_t least_gathered_channels = 32;  // for resizing to move whole pixels, in one pass
 
   // Rows are sorted by counting up to the first size, and with wider digits from the second.
   std::int64_t most_counted_keys = 32;
@@ -59,6 +60,8 @@ struct Thresholds {
   // The blocks of our own products: of b's rows, from 8 bytes up, and of b for each vector of a tile.
   std::int64_t product_depth_bytes = 1280;
   std::int64_t product_block_bytes = 128 << 10;
+  // A transposed matrix that serves this many entries of a batch is copied into rows first.
+  std::int64_t least_uses_of_copied_factor = 8;
   // Products whose three matrices have this many elements are taken one in each lane, if there are enough.
   std::int64_t most_tiny_product_elements = 128;
   std::int64_t least_tiny_products = 8;

@@ -3,39 +3,15 @@
 #include <cstring>
 #include <utility>
 
-#ifdef __AVX512F__
-#include <immintrin.h>
-#else
-#include "kernels/cpu/simd/vector_math.h"
-#endif
-
 #include "kernels/common/element_ops.h"
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/vector_math.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
 
-#ifdef __AVX512F__
-// All that the inlined ops need. They are exact, so the width changes no bit.
-template <class T>
-struct ChainMath {
-  using Element = T;
-  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
-  typedef T Value __attribute__((vector_size(64)));
-
-  static __m512 abs(__m512 x) { return _mm512_abs_ps(x); }
-  static __m512d abs(__m512d x) { return _mm512_abs_pd(x); }
-  static __m512 sqrt(__m512 x) { return _mm512_sqrt_ps(x); }
-  static __m512d sqrt(__m512d x) { return _mm512_sqrt_pd(x); }
-};
-#else
-template <class T>
-using ChainMath = VectorMath<T>;
-#endif
-
 template <class T, ChainWalk walk>
 struct RegisterChain {
-  using Math = ChainMath<T>;
+  using Math = VectorMath<T>;
   using V = typename Math::Value;
   using Form = ChainStep::Form;
   using Step = void (*)(const ChainStep*, std::byte* const*, std::int64_t, std::int64_t, V, V, V, V, V, V, V,

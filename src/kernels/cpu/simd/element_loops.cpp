@@ -68,9 +68,7 @@ NumberLoop number_loop_for([[maybe_unused]] DType dtype, [[maybe_unused]] int in
   }
   if (op == clip && dtype == DType::float32) return clip_loop<float>;
   if (op == clip && dtype == DType::float64) return clip_loop<double>;
-  if (op == pow && input == 1 && dtype == DType::float32) return power_loop<float, -4, -2, -1, 1, 4, 6>;
-  if (op == pow && input == 1 && dtype == DType::float64) return power_loop<double, -4, -2, -1, 1, 4, 6>;
-  return nullptr;
+  return op == pow ? find_power_loop(dtype, input) : nullptr;
 }
 
 struct LoopFinders {

@@ -88,4 +88,10 @@ template <class T, int... halves>
   });
 }
 
+inline NumberLoop find_power_loop(DType dtype, int number_input) {
+  if (number_input != 1) return nullptr;
+  if (dtype == DType::float32) return power_loop<float, -4, -2, -1, 1, 4, 6>;
+  return dtype == DType::float64 ? power_loop<double, -4, -2, -1, 1, 4, 6> : nullptr;
+}
+
 }  // namespace tape::detail::cpu::TAPE_SIMD

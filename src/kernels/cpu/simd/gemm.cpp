@@ -78,20 +78,24 @@ void float_gemm(const Gemm& product, std::byte* workspace) {
   for (std::int64_t i = 0; rectifies && i < m * n; ++i) results[i] = results[i] <= 0 ? 0 : results[i];
 }
 
-// T is unsigned, so that the sums wrap.
+// T is unsigned, so that the sums wrap. The innermost loop follows b as it lies, and the compiler vectorises
+// it.
 template <class T>
-void integer_gemm(const Gemm& product) {
-  const auto element = [](const MatrixOperand& operand, std::int64_t row, std::int64_t column) {
-    const std::int64_t at =
-        operand.transposed ? column * operand.leading + row : row * operand.leading + column;
-    return reinterpret_cast<const T*>(operand.data)[at];
-  };
+void integer_gemm(const Gemm product) {
+  const std::int64_t step = product.a.transposed ? product.a.leading : 1;
+  const auto* b = reinterpret_cast<const T*>(product.b.data);
   for (std::int64_t i = 0; i < product.m; ++i) {
-    T* row = reinterpret_cast<T*>(product.out) + i * product.out_leading;
+    const T* a =
+        reinterpret_cast<const T*>(product.a.data) + i * (product.a.transposed ? 1 : product.a.leading);
+    T* __restrict row = reinterpret_cast<T*>(product.out) + i * product.out_leading;
     std::fill_n(row, product.n, T{0});
-    for (std::int64_t inner = 0; inner < product.k; ++inner) {
-      const T a = element(product.a, i, inner);
-      for (std::int64_t j = 0; j < product.n; ++j) row[j] += a * element(product.b, inner, j);
+    for (std::int64_t j = 0; product.b.transposed && j < product.n; ++j) {
+      for (std::int64_t inner = 0; inner < product.k; ++inner)
+        row[j] += a[inner * step] * b[j * product.b.leading + inner];
+    }
+    for (std::int64_t inner = 0; !product.b.transposed && inner < product.k; ++inner) {
+      for (std::int64_t j = 0; j < product.n; ++j)
+        row[j] += a[inner * step] * b[inner * product.b.leading + j];
     }
   }
 }

@@ -18,7 +18,6 @@ inline constexpr int register_bytes = 16;
 #endif
 
 ElementLoop find_element_loop(ElementOp op, DType dtype);
-ElementLoop find_wide_element_loop(ElementOp op, DType dtype);
 ElementLoop find_half_loop(ElementOp op, DType dtype);
 NumberLoop find_number_loop(ElementOp op, DType dtype, int input);
 ElementLoop find_convert_loop(DType from, DType to);

@@ -33,7 +33,10 @@ struct PhiloxPair {
 };
 
 PhiloxLanes word_products(std::uint32_t factor, PhiloxLanes x) {
-#ifdef __AVX2__
+#ifdef TAPE_WIDE_REGISTERS
+  return reinterpret_cast<PhiloxLanes>(
+      _mm512_mul_epu32(reinterpret_cast<__m512i>(x), _mm512_set1_epi64(factor)));
+#elif defined(__AVX2__)
   return reinterpret_cast<PhiloxLanes>(
       _mm256_mul_epu32(reinterpret_cast<__m256i>(x), _mm256_set1_epi64x(factor)));
 #else

@@ -12,7 +12,7 @@
 
 #include "kernels/cpu/simd/loops.h"
 
-#if defined(__AVX2__) && defined(__F16C__) && !defined(TAPE_WIDE_REGISTERS)
+#if defined(__AVX2__) && defined(__F16C__)
 #define TAPE_CONVERTS_HALVES
 #endif
 
@@ -87,9 +87,13 @@ struct Registers {
       std::memcpy(to, &x, sizeof x);
       return;
     }
+#ifdef TAPE_WIDE_REGISTERS
+    _mm512_mask_storeu_ps(to, (1U << (count * sizeof(T) / 4)) - 1, reinterpret_cast<__m512>(x));
+#else
     for (int i = 0; i < lanes; ++i) {
       if (i < count) to[i] = x[i];
     }
+#endif
   }
 
   // 16-bit floats, to and from a register of float32.
@@ -117,7 +121,9 @@ struct Registers {
   };
   static Doubles to_doubles(V x) {
     static_assert(single);
-#if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
+#ifdef TAPE_WIDE_REGISTERS
+    return {_mm512_cvtps_pd(_mm512_castps512_ps256(x)), _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1))};
+#elif defined(__AVX2__)
     // A conversion from memory needs no shuffle, and there are few units for those.
     __asm__("" : "+m"(x));
     const auto* values = reinterpret_cast<const float*>(&x);
@@ -131,21 +137,8 @@ struct Registers {
   }
   template <class Stored>
   static Doubles load_doubles(const Stored* from, std::int64_t count) {
-#if defined(__AVX2__) && !defined(TAPE_WIDE_REGISTERS)
-    if constexpr (std::same_as<Stored, float>) {
-      if (count == lanes)
-        return {_mm256_cvtps_pd(_mm_loadu_ps(from)), _mm256_cvtps_pd(_mm_loadu_ps(from + 4))};
-    }
-#endif
 #ifdef TAPE_CONVERTS_HALVES
-    if constexpr (HalfType<Stored>) {
-      const auto four = [](const Stored* at) {
-        const __m128i bits = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(at));
-        if constexpr (std::same_as<Stored, Float16>) return _mm256_cvtps_pd(_mm_cvtph_ps(bits));
-        return _mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpacklo_epi16(__m128i{}, bits)));
-      };
-      if (count == lanes) return {four(from), four(from + 4)};
-    }
+    if (count == lanes) return {half_of_doubles(from), half_of_doubles(from + lanes / 2)};
 #endif
     return to_doubles(load(from, count));
   }
@@ -225,10 +218,38 @@ struct Registers {
   }
 
  private:
+#ifdef TAPE_WIDE_REGISTERS
+  template <class Stored>
+  static __m512d half_of_doubles(const Stored* from) {
+    if constexpr (std::same_as<Stored, float>) {
+      return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+    } else {
+      const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+      if constexpr (std::same_as<Stored, Float16>) return _mm512_cvtps_pd(_mm256_cvtph_ps(bits));
+      return _mm512_cvtps_pd(_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16)));
+    }
+  }
+#elif defined(TAPE_CONVERTS_HALVES)
+  template <class Stored>
+  static __m256d half_of_doubles(const Stored* from) {
+    if constexpr (std::same_as<Stored, float>) {
+      return _mm256_cvtps_pd(_mm_loadu_ps(from));
+    } else {
+      const __m128i bits = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+      if constexpr (std::same_as<Stored, Float16>) return _mm256_cvtps_pd(_mm_cvtph_ps(bits));
+      return _mm256_cvtps_pd(_mm_castsi128_ps(_mm_unpacklo_epi16(__m128i{}, bits)));
+    }
+  }
+#endif
+
   template <class Half>
   static V widen(const Half* from) {
     static_assert(single);
-#ifdef TAPE_CONVERTS_HALVES
+#ifdef TAPE_WIDE_REGISTERS
+    const __m256i bits = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+    if constexpr (std::same_as<Half, Float16>) return _mm512_cvtph_ps(bits);
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16));
+#elif defined(TAPE_CONVERTS_HALVES)
     const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
     if constexpr (std::same_as<Half, Float16>) return _mm256_cvtph_ps(bits);
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
@@ -238,17 +259,24 @@ struct Registers {
     return load(values.data(), lanes);
 #endif
   }
+  // In the low half of each lane.
+  static Mask nearest_bfloat16(V x) {
+    const auto bits = reinterpret_cast<typename Register<std::make_unsigned_t<Bits>>::Type>(x);
+    return reinterpret_cast<Mask>((x != x ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+  }
   template <class Half>
   static void narrow(V x, Half* to) {
     static_assert(single);
-#ifdef TAPE_CONVERTS_HALVES
+#ifdef TAPE_WIDE_REGISTERS
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                        std::same_as<Half, Float16>
+                            ? _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
+                            : _mm512_cvtepi32_epi16(reinterpret_cast<__m512i>(nearest_bfloat16(x))));
+#elif defined(TAPE_CONVERTS_HALVES)
     auto* target = reinterpret_cast<__m128i*>(to);
     if constexpr (std::same_as<Half, Float16>)
       return _mm_storeu_si128(target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
-    using Words = typename Register<std::uint32_t>::Type;
-    const auto bits = reinterpret_cast<Words>(x);
-    const auto rounded =
-        reinterpret_cast<__m256i>((x != x ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+    const auto rounded = reinterpret_cast<__m256i>(nearest_bfloat16(x));
     _mm_storeu_si128(target,
                      _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1)));
 #else

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <limits>
 #include <numbers>
 
-#include "kernels/cpu/simd/library_math.h"
+#include "kernels/cpu/simd/registers.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 
@@ -38,6 +39,14 @@ class SeriesMath {
     return Math::abs(x) < T(0x1p-60) ? x : 2 * Math::multiply_add(half_power, excess, half_power - T(0.5));
   }
 
+  static V log(V x) {
+    if (!Math::any(~((x >= Limits::min()) & (x <= Limits::max())))) return log_of_normal(x, V{});
+    const Mask tiny = x < Limits::min();
+    const V y = log_of_normal(tiny ? x * T(0x1p64) : x, tiny ? Math::all(-64) : V{});
+    const V of_others = x == 0 ? Math::all(-Math::infinity) : x < 0 ? Math::all(Limits::quiet_NaN()) : x;
+    return (x > 0) & (x < Math::infinity) ? y : of_others;
+  }
+
   static V sin(V x) {
     const V y = x == 0 ? x : sine_after(x, 0);
     return Math::any(is_far(x)) ? (is_far(x) ? Math::by_lane([](double v) { return std::sin(v); }, x) : y)
@@ -51,6 +60,11 @@ class SeriesMath {
 
  private:
   using Limits = std::numeric_limits<T>;
+  using Word = std::make_unsigned_t<typename Math::Bits>;
+  using Unsigned = typename Register<Word>::Type;
+  // ln 2, in a part whose multiples are exact and the remainder.
+  static constexpr T ln2_high = Math::single ? T(0x1.62e4p-1) : T(0x1.62e42fefa4p-1);
+  static constexpr T ln2_low = Math::single ? T(0x1.7f7d1cf79abcap-20) : T(-0x1.8432a1b0e2634p-43);
   static constexpr T largest_exponent = Math::single ? T(88.7) : T(709.7);
   // Adding it rounds to a whole number, and leaves that in the low bits.
   static constexpr T rounder = T(1.5) / Limits::epsilon();
@@ -58,12 +72,11 @@ class SeriesMath {
   static V capped(V x) { return x > largest_exponent + T(0.3) ? Math::all(largest_exponent + T(0.3)) : x; }
   static Mask whole_number_in(V rounded) { return reinterpret_cast<Mask>(rounded) & 0xffff; }
   static V power_of_two(Mask exponent) {
-    using Unsigned = typename Register<std::make_unsigned_t<typename Math::Bits>>::Type;
     return reinterpret_cast<V>(reinterpret_cast<Unsigned>(exponent + (Limits::max_exponent - 1))
                                << (Limits::digits - 1));
   }
 
-  // The sum of sign^i x^i / (first + step i)! for i below `terms`. Its halves do not wait for each other.
+  // The sum of sign^i x^i / (first + step i)! for i below `terms`.
   template <int first, int step, int sign, int terms>
   static V series(V x) {
     static constexpr auto coefficients = [] {
@@ -76,6 +89,12 @@ class SeriesMath {
       }
       return list;
     }();
+    return polynomial(coefficients, x);
+  }
+  // Its halves do not wait for each other.
+  template <std::size_t size>
+  static V polynomial(const std::array<T, size>& coefficients, V x) {
+    constexpr int terms = size;
     static_assert(terms % 2 == 0);
     const V square = x * x;
     V even = Math::all(coefficients[terms - 2]);
@@ -95,15 +114,34 @@ class SeriesMath {
   };
   static Exponential split_exponential(V x) {
     const V rounded = Math::multiply_add(x, Math::all(std::numbers::log2e_v<T>), Math::all(rounder));
-    V rest = x;
-    // ln 2, in a part whose multiples are exact and the remainder.
-    constexpr std::array<double, 2> ln2 = Math::single
-                                              ? std::array{0x1.62e4p-1, 0x1.7f7d1cf79abcap-20}
-                                              : std::array{0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
-    rest = Math::multiply_add(rounded - rounder, Math::all(T(-ln2[0])), rest);
-    rest = Math::multiply_add(rounded - rounder, Math::all(T(-ln2[1])), rest);
+    const V nearly = Math::multiply_add(rounded - rounder, Math::all(-ln2_high), x);
+    const V rest = Math::multiply_add(rounded - rounder, Math::all(-ln2_low), nearly);
     const V higher_terms = series<2, 1, 1, Math::single ? 6 : 12>(rest);
     return {Math::multiply_add(rest * rest, higher_terms, rest), whole_number_in(rounded)};
+  }
+
+  // log(x 2^shift). With x = 2^exponent (1 + excess), the second factor's logarithm is 2 atanh(ratio).
+  static V log_of_normal(V x, V shift) {
+    constexpr int fraction_bits = Limits::digits - 1;
+    constexpr auto one = std::bit_cast<Word>(T{1});
+    constexpr T whole_unit = 1 / Limits::epsilon();
+    const auto bits = reinterpret_cast<Unsigned>(x);
+    const Unsigned biased =
+        (bits + (one - std::bit_cast<Word>(std::numbers::sqrt2_v<T> / 2))) >> fraction_bits;
+    const V exponent = reinterpret_cast<V>(biased | std::bit_cast<Word>(whole_unit)) -
+                       (whole_unit + (Limits::max_exponent - 1) - shift);
+    const V excess = reinterpret_cast<V>(bits + one - (biased << fraction_bits)) - 1;
+    const V ratio = excess / (excess + 2);
+    static constexpr auto coefficients = [] {
+      std::array<T, Math::single ? 4 : 10> list{};
+      for (std::size_t i = 0; i < list.size(); ++i) list[i] = 2 / static_cast<T>(2 * i + 3);
+      return list;
+    }();
+    // 2 ratio is excess (1 - ratio), so only a small correction carries the error of the division.
+    const V square = ratio * ratio;
+    const V correction = Math::multiply_add(square, polynomial(coefficients, square), -excess);
+    const V small_terms = Math::multiply_add(ratio, correction, exponent * ln2_low);
+    return Math::multiply_add(exponent, Math::all(ln2_high), excess + small_terms);
   }
 
   static Mask is_far(V x) { return Math::abs(x) > 0x1p20; }
@@ -141,7 +179,7 @@ typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
   constexpr T too_large = sizeof(T) == 8 && Math::fuses ? 16 : 8;
   constexpr T rounder = T(0.75) / std::numeric_limits<T>::epsilon();  // to a multiple of a half
   Exponent rest = y < 0 ? -y : y;
-  if (!any((rest < too_large) & (rest + rounder - rounder == rest))) return LibraryMath::pow(x, y - V{});
+  if (!any((rest < too_large) & (rest + rounder - rounder == rest))) return Math::general_power(x, y - V{});
 
   V result = Math::all(1);
   const auto take = [&](T bit, V power) {
@@ -172,7 +210,7 @@ typename Math::Value power_by_products(typename Math::Value x, Exponent y) {
   const auto done = (rest - V{} == 0) & (in_range | (x == 0) | ((fraction == 0) & (y - V{} >= -1)));
   if (any(y < 0)) result = y < 0 ? 1 / result : result;
   if (!Math::any(~done)) return result;
-  return done ? result : LibraryMath::pow(x, y - V{});
+  return done ? result : Math::general_power(x, y - V{});
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -273,7 +273,7 @@ class SmallHandlers {
 SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed) {
   SmallEntry entry{reinterpret_cast<Handler>(SmallHandlers::find(instruction, passed))};
   if (instruction.form == SmallInstruction::Form::map)
-    entry.loop = find_element_loop(instruction.element, instruction.dtype);
+    entry.loop = host_element_loop(instruction.element, instruction.dtype);
   if (instruction.form == SmallInstruction::Form::convert)
     entry.loop = find_convert_loop(instruction.dtype, static_cast<DType>(instruction.c));
   return entry;

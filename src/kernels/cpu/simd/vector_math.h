@@ -53,22 +53,12 @@ struct VectorMath : Registers<T>, LibraryMath {
 
   static V exp(V x) { return SeriesMath<VectorMath>::exp(x); }
   static V expm1(V x) { return SeriesMath<VectorMath>::expm1(x); }
-  static V log(V x) {
-    if constexpr (is_vectorised) {
-      // Zeros are common, and libmvec would take them one by one.
-      const V y = LibraryMath::log(x == 0 ? all(1) : x);
-      return x == 0 ? all(-infinity) : y;
-    } else {
-      // Eigen treats subnormals as the smallest normal number, so they are scaled up first.
-      const Mask tiny = x < std::numeric_limits<T>::min();
-      const V y = by_eigen(tiny ? x * T(0x1p64) : x, [](const auto& v) { return v.log(); });
-      return tiny ? y - 64 * std::numbers::ln2_v<T> : y;
-    }
-  }
+  static V log(V x) { return SeriesMath<VectorMath>::log(x); }
   // libmvec can miss the whole logarithm of a power of ten by an ulp, which would upset a count of digits.
   static V log10(V x) {
     const V y = LibraryMath::log10(x);
-    const V miss = abs(y - round(y));
+    constexpr T rounder = T(1.5) / std::numeric_limits<T>::epsilon();
+    const V miss = abs(y - (y + rounder - rounder));
     const Mask doubtful = (miss > 0) & (miss <= 4 * std::numeric_limits<T>::epsilon() * abs(y));
     return any(doubtful) ? (doubtful ? by_lane([](T v) { return std::log10(v); }, x) : y) : y;
   }
@@ -116,6 +106,20 @@ struct VectorMath : Registers<T>, LibraryMath {
       return by_eigen(x, [](const auto& v) { return v.cos(); });
     } else {
       return SeriesMath<VectorMath>::cos(x);
+    }
+  }
+  // For any exponent. float64 has the bits that exp(y log x) loses, and that is quicker than a library's pow.
+  static V general_power(V x, V y) {
+    if constexpr (single && Base::fuses) {
+      using Wide = VectorMath<double>;
+      const auto power = [](Wide::V base, Wide::V exponent) { return Wide::exp(exponent * Wide::log(base)); };
+      const auto bases = Base::to_doubles(x);
+      const auto exponents = Base::to_doubles(y);
+      const V result = Base::from_doubles(power(bases.low, exponents.low), power(bases.high, exponents.high));
+      const Mask is_rare = (reinterpret_cast<Mask>(x) < 0) | (result != result);
+      return any(is_rare) ? (is_rare ? LibraryMath::pow(x, y) : result) : result;
+    } else {
+      return LibraryMath::pow(x, y);
     }
   }
   static V pow(V x, V y) { return any(y != y[0]) ? power_by_products<VectorMath>(x, y) : pow(x, T{y[0]}); }
