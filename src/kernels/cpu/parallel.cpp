@@ -30,7 +30,9 @@ class ThreadingAccount {
   void book(Clock::duration saved, Clock::time_point now) {
     balance_ = std::min<Clock::duration>(balance_ + saved, most_credit);
     if (balance_ >= Clock::duration::zero()) return;
-    alone_until_ = now + std::min<Clock::duration>(-balance_ * pause_per_loss, longest_pause);
+    // A quiet host stalls now and then too, so only a loss that soon recurs brings a pause.
+    const bool recurs = now < alone_until_ + longest_pause;
+    alone_until_ = now + std::min<Clock::duration>(-balance_ * (recurs ? pause_per_loss : 0), longest_pause);
     balance_ = {};
   }
 
