@@ -21,3 +21,22 @@ TEST_CASE("a convolution and its gradients are the same when threads share the b
   const Tensors shared = results_on(3);
   for (std::size_t i = 0; i < alone.size(); ++i) CHECK(same(shared[i], alone[i]));
 }
+
+TEST_CASE("the image's gradient under strided windows that overlap equals a plain loop") {
+  const ThreadCount threads(GENERATE(1, 2, 3));
+  Rng rng(2);
+  const Tensor filter = cast(rng.integers({3, 4, 5, 67}, -3, 4), DType::float32);
+  const Tensor seed = cast(rng.integers({6, 11, 7, 67}, -3, 4), DType::float32);
+  const Tensor images = zeros({6, 24, 22, 5});
+  const std::vector<double> weights = filter.to_vector<double>(), seeds = seed.to_vector<double>();
+  Values expected(images.size());
+  for (int pixel = 0; pixel < 6 * 11 * 7; ++pixel) {
+    for (int tap = 0; tap < 3 * 4; ++tap) {
+      const int row = pixel / 77 * 24 + pixel / 7 % 11 * 2 + tap / 4, column = pixel % 7 * 3 + tap % 4;
+      for (int i = 0; i < 5 * 67; ++i)
+        expected[(row * 22 + column) * 5 + i / 67] += weights[tap * 5 * 67 + i] * seeds[pixel * 67 + i % 67];
+    }
+  }
+  const auto convolve = [&](const Tensor& x) { return conv2d(x, filter, {.strides = {2, 3}}); };
+  CHECK(near(vjp(convolve, images, seed).second, expected, 0));
+}

@@ -63,6 +63,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .least_onednn_product = now_or_never(),
           .least_onednn_convolution = now_or_never(),
           .least_threaded_convolution = now_or_never(),
+          .least_patched_channels = 1 + seed % 4,
           .least_separate_convolution = now_or_never(),
           .patch_block_elements = from(1, 100),
           .least_patch_block_rows = from(1, 5),

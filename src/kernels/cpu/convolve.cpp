@@ -31,6 +31,15 @@ bool onednn_may_convolve(const ConvProblem& problem) {
          sums_are_short && onednn_in_use();
 }
 
+// For the image's gradient under strided windows that overlap, one thread of oneDNN 2.6 is no faster than our
+// products, and with AVX-512 it is slower.
+bool suits_patches(const ConvProblem& problem, int threads) {
+  const auto overlaps = [](const WindowAxis& axis) { return axis.stride > 1 && axis.taps > axis.stride; };
+  return threads == 1 && problem.wanted == ConvPart::image && problem.groups() == 1 &&
+         problem.result.shape[3] >= thresholds.least_patched_channels && overlaps(problem.window.height) &&
+         overlaps(problem.window.width);
+}
+
 void convolve_on_threads(Backend& backend, const ConvProblem& problem, int threads);
 
 // The part of the filter's gradient that comes from positions [first, last) of one axis of the result.
@@ -53,7 +62,9 @@ void write_filter_part(Backend& backend, const ConvProblem& problem, int threads
 // The filter's gradient is a sum over all pixels, so a long one is the sum of its halves.
 void convolve_on_threads(Backend& backend, const ConvProblem& problem, int threads) {
   if (problem.wanted != ConvPart::filter || problem.pixels() <= thresholds.longest_running_sum) {
-    if (!onednn_may_convolve(problem) || !onednn_convolve(problem, threads)) convolve_by_patches(problem);
+    if (suits_patches(problem, threads) || !onednn_may_convolve(problem) ||
+        !onednn_convolve(problem, threads))
+      convolve_by_patches(problem);
     return;
   }
   int axis = 0;

@@ -75,6 +75,7 @@ struct Thresholds {
   std::int64_t least_onednn_product = 1 << 27;
   std::int64_t least_onednn_convolution = 1 << 12;
   std::int64_t least_threaded_convolution = 1 << 19;
+  std::int64_t least_patched_channels = 64;  // of the result, for a strided gradient to leave oneDNN
   // In a vmap, smaller ones with nothing shared become the groups of one, which copies their operands.
   std::int64_t least_separate_convolution = 1 << 16;
   // A block of patches stays in the cache, unless that would leave too few rows for an efficient product.
