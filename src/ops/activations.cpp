@@ -91,11 +91,17 @@ struct LogSigmoid : Elementwise<ElementOp::log_sigmoid> {
   }
 };
 
-// The second input is the slope, which is a constant.
+// The last input of both is the slope, which is a constant.
+struct LeakyReluGrad : Elementwise<ElementOp::leaky_relu_grad> {
+  static constexpr Saves saves = {input_bit(1) | input_bit(2)};
+  static Tensor times_partial(std::size_t input, Tensor g, const SavedValues& v) {
+    return input == 0 ? apply(LeakyReluGrad{}, std::move(g), v.input(1), v.input(2)) : Tensor();
+  }
+};
 struct LeakyRelu : Elementwise<ElementOp::leaky_relu> {
   static constexpr Saves saves = saves_inputs;
   static Tensor times_partial(std::size_t /*input*/, Tensor g, const SavedValues& v) {
-    return chain(std::move(g), where(v.input(0) <= 0, v.input(1), 1));
+    return apply(LeakyReluGrad{}, std::move(g), v.input(0), v.input(1));
   }
 };
 

@@ -354,6 +354,27 @@ TEST_CASE("linear resizing and its gradient equal a product with the weights", "
   });
 }
 
+TEST_CASE("nearest resizing and its gradient equal plain loops", "[plain]") {
+  for_each_round([](Round& round) {
+    const Place from = {2, round.extent(), round.extent(), 1 + round.below(4)};
+    const Place to = {2, round.extent(), round.extent(), from[3]};
+    const auto source = [&](Place at) {
+      for (const int axis : {1, 2}) at[axis] = (2 * at[axis] + 1) * from[axis] / (2 * to[axis]);
+      return at;
+    };
+    const PlainArray a = round.array(from, 100), g = round.array(to, 2);
+    const auto resize = [&](const Tensor& v) {
+      return resize2d(v, {to[1], to[2]}, {Interpolation::nearest});
+    };
+    const Tensor x = round.laid_out(a);
+    CHECK(round.gives(resize(x), {to, [&](const Place& at) { return a(source(at)); }}));
+    if (!round.has_floats()) return;
+    PlainArray summed = round.array(from, 1);
+    for_each_place(to, [&](const Place& at) { summed.values[a.position(source(at))] += g(at); });
+    CHECK(round.gives(vjp(resize, x, round.laid_out(g)).second, summed));
+  });
+}
+
 TEST_CASE("linspace, arange and tile equal plain loops", "[plain]") {
   for_each_round([](Round& round) {
     const std::int64_t count = 2 + round.below(100);

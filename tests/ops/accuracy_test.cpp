@@ -103,6 +103,36 @@ void check_functions_of_two() {
   }
 }
 
+// Each base meets each exponent, of those where the result is special or near an end of the range.
+template <class T>
+void check_edges_of_pow() {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> edges = {0,
+                          1,
+                          T(0.3),
+                          2,
+                          3,
+                          T(10.7),
+                          T(127.3),
+                          T(1023.3),
+                          1 + Limits::epsilon(),
+                          1 / Limits::epsilon(),
+                          Limits::denorm_min(),
+                          Limits::max(),
+                          Limits::infinity(),
+                          Limits::quiet_NaN()};
+  for (std::size_t i = edges.size(); i-- > 0;) edges.push_back(-edges[i]);
+  const Tensor bases = from_span(edges, {edges.size()});
+  const Tensor table = pow(bases, expand_dims(bases, 1));
+  for (std::size_t row = 0; row < edges.size(); ++row) {
+    INFO("to the power of " << edges[row]);
+    CHECK(within_8_ulp("pow", table[row], edges, [&](std::size_t i) {
+      return std::pow(static_cast<long double>(edges[i]), edges[row]);
+    }));
+    CHECK(same(pow(bases[row], bases), transpose(table)[row]));
+  }
+}
+
 }  // namespace
 
 TEST_CASE("the mathematical functions are within 8 ulp, and exact at inf and NaN", "[ops][accuracy]") {
@@ -117,6 +147,8 @@ TEST_CASE("the mathematical functions are within 8 ulp, and exact at inf and NaN
 TEST_CASE("the functions of two operands are within 8 ulp", "[ops][accuracy]") {
   check_functions_of_two<float>();
   check_functions_of_two<double>();
+  check_edges_of_pow<float>();
+  check_edges_of_pow<double>();
 }
 
 TEST_CASE("whole powers, their logarithms and whole hypotenuses are exact", "[ops][accuracy]") {
@@ -131,6 +163,7 @@ TEST_CASE("whole powers, their logarithms and whole hypotenuses are exact", "[op
     CHECK(same(log2(pow(2, arange(-120, 120, 1, dtype))), arange(-120, 120, 1, dtype)));
     const Values tens = powers(10, dtype == DType::float32 ? 11 : 23);
     CHECK(same(log10(cast(from_span(tens, {tens.size()}), dtype)), arange(0, tens.size(), 1, dtype)));
+    CHECK(near(log(ones({1}, dtype)), {0}, 0));
     const Tensor k = arange(1, 200, 1, dtype);
     CHECK(same(hypot(3 * k, 4 * k), 5 * k));
     CHECK(same(pow(k * k, 0.5), k));

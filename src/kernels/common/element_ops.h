@@ -106,6 +106,7 @@ struct ElementTraits {
   ROW(tanh_grad,             2, floats,   arithmetic, light) \
   ROW(sigmoid_grad,          2, floats,   arithmetic, light) \
   ROW(relu_grad,             2, floats,   arithmetic, light) \
+  ROW(leaky_relu_grad,       3, floats,   arithmetic, light) \
   ROW(elu_grad,              2, floats,   arithmetic, heavy) \
   ROW(gelu_grad,             2, floats,   arithmetic, heavy) \
   ROW(gelu_tanh_grad,        2, floats,   arithmetic, heavy) \
@@ -408,6 +409,7 @@ struct FloatFunctions {
     if constexpr (op == Op::tanh_grad) return chain(a, (1 - b) * (1 + b));
     if constexpr (op == Op::sigmoid_grad) return chain(a, b * (1 - b));
     if constexpr (op == Op::relu_grad) return b <= 0 ? V{} : a;
+    if constexpr (op == Op::leaky_relu_grad) return b <= 0 ? chain(a, c) : a;
     if constexpr (op == Op::elu_grad) return b > 0 ? a : chain(a, Math::exp(b));
     if constexpr (op == Op::gelu_grad) return chain(a, normal_cdf(b) + chain(b, normal_pdf(b)));
     if constexpr (op == Op::gelu_tanh_grad) {

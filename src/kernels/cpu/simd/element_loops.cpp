@@ -59,7 +59,7 @@ template <ElementOp op>
 NumberLoop number_loop_for([[maybe_unused]] DType dtype, [[maybe_unused]] int input) {
   using enum ElementOp;
   if constexpr (op == add || op == subtract || op == multiply || op == divide || op == chain ||
-                op == chain_divide || op == maximum || op == minimum) {
+                op == chain_divide || op == maximum || op == minimum || op == leaky_relu) {
     return visit_dtype(dtype, [=]<class T>() -> NumberLoop {
       if constexpr (std::floating_point<T> || (HalfType<T> && Registers<float>::converts_halves))
         return input == 0 ? number_loop<op, T, 0> : number_loop<op, T, 1>;

@@ -152,7 +152,8 @@ class Mover {
 
 }  // namespace
 
-void move_block(Block from, Block to, std::int64_t rows, std::int64_t columns, std::int64_t element_bytes) {
+[[gnu::noinline]] void move_block(Block from, Block to, std::int64_t rows, std::int64_t columns,
+                                  std::int64_t element_bytes) {
   visit_size(element_bytes, [&]<class Bits>() { Mover<Bits>::move(from, to, rows, columns); });
 }
 

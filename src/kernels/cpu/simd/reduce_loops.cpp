@@ -50,7 +50,7 @@ class FloatFolder {
     }
     Total operator[](std::int64_t i) const {
       if constexpr (multiplies) return x[i] * factors[i];
-      return term(convert<Total>(x[i]));
+      return term<Total>(Registers<Narrow>::load_one(x + i));
     }
   };
   static Terms terms_of(const Folded& x) {
@@ -168,11 +168,14 @@ class FloatFolder {
     }
   }
 
-  // Takes rows in their order, several for each visit to the totals.
+  // Takes rows in their order, several for each visit to the totals. At the end they meet `earlier`, if
+  // given.
   [[gnu::flatten, gnu::noinline]] static void fold_rows(Terms x, std::int64_t rows, std::int64_t stride,
-                                                        std::int64_t columns, bool starts, Total* totals) {
+                                                        std::int64_t columns, bool starts, Total* totals,
+                                                        Total* earlier = nullptr) {
     constexpr std::int64_t most_rows = 8;
     for (; rows > 0; rows -= most_rows, x = x + most_rows * stride, starts = false) {
+      const bool joins = earlier != nullptr && rows <= most_rows;
       const std::int64_t count = std::min(rows, most_rows);
       Registers<Narrow>::for_each(0, columns, [&](std::int64_t column, std::int64_t n) {
         V own[parts];
@@ -189,8 +192,11 @@ class FloatFolder {
           with_terms(x + row * stride + column, n,
                      [&](int part, V values) { own[part] = with_term_of(values, own[part]); });
         }
-        for (int part = 0; part < parts; ++part)
-          Math::store(totals + column + part * Math::lanes, own[part], Math::lanes);
+        for (int part = 0; part < parts; ++part) {
+          Total* place = (joins ? earlier : totals) + column + part * Math::lanes;
+          Math::store(place, joins ? combine(Math::load(place, Math::lanes), own[part]) : own[part],
+                      Math::lanes);
+        }
       });
     }
   }
@@ -207,6 +213,8 @@ class FloatFolder {
     if (step == strands) return fold_rows(x, length, strands * stride, columns, true, totals);
     std::array<Total, capacity> others;
     fold_strands(x, length, stride, columns, 2 * step, totals);
+    if (2 * step == strands)
+      return fold_rows(x + step * stride, length, strands * stride, columns, true, others.data(), totals);
     fold_strands(x + step * stride, length, stride, columns, 2 * step, others.data());
     join(totals, others.data(), divide_up(columns, pack) * pack);
   }

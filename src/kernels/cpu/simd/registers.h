@@ -116,6 +116,14 @@ struct Registers {
     }
   }
 
+  template <class Stored>
+  static T load_one(const Stored* from) {
+#ifdef TAPE_CONVERTS_HALVES
+    if constexpr (std::same_as<Stored, Float16>) return _cvtsh_ss(from->bits);
+#endif
+    return convert<T>(*from);
+  }
+
   struct Doubles {
     typename Register<double>::Type low, high;
   };
