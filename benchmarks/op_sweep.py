@@ -30,7 +30,7 @@ class Timing:
 
 @dataclass
 class Server:
-    """A side that answers lines. Between them it is stopped, or its idle threads would spin on the other's cores."""
+    """A side that answers lines. Between them it is stopped, or its idle threads would keep spinning."""
 
     process: "subprocess.Popen[str]"
     greeting: str = field(init=False)
@@ -86,7 +86,8 @@ def measure(
                 if not (excess := float(sides[1].ask("read", row, path))) < 1:
                     sys.exit(f"{row}: the two sides disagree, by {excess:.3g} times the tolerance")
             for name in own:
-                turns = [[float(side.ask("time", name, seconds / rounds)) for side in sides] for _ in range(rounds)]
+                request = ("time", name, seconds / rounds)
+                turns = [[float(side.ask(*request)) for side in sides] for _ in range(rounds)]
                 timings.append(Timing(PREFIX + name, *map(min, zip(*turns, strict=True))))
     return timings
 

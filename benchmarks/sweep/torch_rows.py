@@ -23,7 +23,8 @@ def einsum(equation: str) -> Op:
 
 
 def segments(x: torch.Tensor, ids: torch.Tensor, reduction: str) -> torch.Tensor:
-    return torch.zeros(1000, 64).scatter_reduce_(0, ids[:, None].expand_as(x), x, reduction, include_self=False)
+    places = ids[:, None].expand_as(x)
+    return torch.zeros(1000, 64).scatter_reduce_(0, places, x, reduction, include_self=False)
 
 
 def batch_norm(training: bool) -> Op:

@@ -54,7 +54,7 @@ class PreparedRow:
         return list(torch.autograd.grad(self.op(*self.watched), self.floats, self.stored["seed"]))
 
     def disagreement(self) -> float:
-        """Return the largest relative distance from tape's results, as a multiple of what the dtype allows."""
+        """Return the largest relative distance from tape's results, in units of the dtype's tolerance."""
         results = self.forward() + (self.backward() if "seed" in self.stored else [])
         if "sample" in self.stored:
             return distance(torch.zeros_like(self.stored["sample"]), torch.zeros_like(results[0]))
