@@ -99,12 +99,7 @@ struct Registers {
   // 16-bit floats, to and from a register of float32.
   template <HalfType Half>
   static V load(const Half* from, std::int64_t count) {
-    if (count < lanes) {
-      std::array<Half, lanes> padded{};
-      for (int i = 0; i < lanes; ++i) padded[i] = i < count ? from[i] : Half{};
-      return widen(padded.data());
-    }
-    return widen(from);
+    return count == lanes ? widen(from) : widen_tail(from, count);
   }
   template <HalfType Half>
   static void store(Half* to, V x, std::int64_t count) {
@@ -266,6 +261,13 @@ struct Registers {
     for (int i = 0; i < lanes; ++i) values[i] = from[i].widened();
     return load(values.data(), lanes);
 #endif
+  }
+  // Inlined into every unrolled loop, it would take a good part of the library's size.
+  template <class Half>
+  [[gnu::noinline]] static V widen_tail(const Half* from, std::int64_t count) {
+    std::array<Half, lanes> padded{};
+    for (int i = 0; i < lanes; ++i) padded[i] = i < count ? from[i] : Half{};
+    return widen(padded.data());
   }
   // In the low half of each lane.
   static Mask nearest_bfloat16(V x) {
