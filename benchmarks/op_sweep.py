@@ -69,27 +69,31 @@ def names_of(program: Path) -> list[str]:
         return [PREFIX + name for name in tape.greeting.split()]
 
 
+def share_inputs(row: str, tape: Server, pytorch: Server, path: Path) -> None:
+    """Stop unless the two sides make the same results of them."""
+    tape.ask("write", row, path)
+    if not (excess := float(pytorch.ask("read", row, path))) < 1:
+        sys.exit(f"{row}: the two sides disagree, by {excess:.3g} times the tolerance")
+
+
 def measure(
     names: list[str], program: Path, python: Path | None, threads: int, rounds: int, seconds: float
 ) -> list[Timing]:
-    """Check that the sides agree on a row, and then let them take turns, which share `seconds`."""
-    timings = []
+    """Time the rows once in each round, so that a busy moment of the host spoils only one turn of a row."""
+    turns: dict[str, list[list[float]]] = {name.removeprefix(PREFIX): [] for name in names}
     with ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "row.npz"
         sides = [stack.enter_context(serving(threads, program))]
         if python:
             sides.append(stack.enter_context(serving(threads, python, "-B", SCRIPT, str(threads))))
             print(f"{sides[1].greeting}, on {threads} threads", file=sys.stderr)
-        for row, own in groupby((name.removeprefix(PREFIX) for name in names), lambda name: name[:-4]):
-            if python:
-                sides[0].ask("write", row, path)
-                if not (excess := float(sides[1].ask("read", row, path))) < 1:
-                    sys.exit(f"{row}: the two sides disagree, by {excess:.3g} times the tolerance")
-            for name in own:
-                request = ("time", name, seconds / rounds)
-                turns = [[float(side.ask(*request)) for side in sides] for _ in range(rounds)]
-                timings.append(Timing(PREFIX + name, *map(min, zip(*turns, strict=True))))
-    return timings
+        for _ in range(rounds):
+            for row, own in groupby(turns, lambda name: name.partition(".")[0]):
+                if python:
+                    share_inputs(row, sides[0], sides[1], path)
+                for name in own:
+                    turns[name].append([float(side.ask("time", name, seconds / rounds)) for side in sides])
+    return [Timing(PREFIX + name, *map(min, zip(*times, strict=True))) for name, times in turns.items()]
 
 
 def timing_table(timings: list[Timing]) -> str:
