@@ -256,11 +256,21 @@ TEST_CASE("gathers and scatters of single elements equal plain loops", "[plain]"
     CHECK(round.gives(pick(x), {picked, [&](const Place& at) { return base(target(at)); }}));
     CHECK(round.gives(scatter_add_along_axis(x, indices, u, axis), added));
     if (round.has_floats()) CHECK(round.gives(vjp(pick, x, u).second, summed));
+  });
+}
 
-    Tensor moved = fresh_copy(x);
-    const Tensor bad = concat({indices, full(with(extents, axis, 1), extents[axis], indices.dtype())}, axis);
-    const Tensor more = ones(bad.shape(), round.dtype());
-    CHECK(throws<IndexError>([&] { return scatter_add_along_axis(std::move(moved), bad, more, axis); }));
+// Not [plain], which runs on CUDA too, where the error comes at the next read.
+TEST_CASE("a bad last index in a scatter of single elements leaves a moved base whole", "[scatter]") {
+  for_each_round([](Round& round) {
+    const Place extents = round.extents();
+    const std::int64_t axis = round.below(extents.size());
+    const PlainArray base = round.array(extents);
+    const Tensor good = round.laid_out(round.array(with(extents, axis, round.extent()), extents[axis]),
+                                       round.below(2) == 0 ? DType::int32 : DType::int64);
+    const Tensor bad = concat({good, full(with(extents, axis, 1), extents[axis], good.dtype())}, axis);
+    const Tensor updates = ones(bad.shape(), round.dtype());
+    Tensor moved = fresh_copy(round.laid_out(base));
+    CHECK(throws<IndexError>([&] { return scatter_add_along_axis(std::move(moved), bad, updates, axis); }));
     CHECK(round.gives(moved, base));  // NOLINT(bugprone-use-after-move)
   });
 }
