@@ -1,37 +1,18 @@
-#include <cmath>
-
-#include "ops/matmul.h"
-#include "tape/core/thresholds.h"
+// Checks attention's arguments, and gives them the form that its op takes.
+#include "ops/attention.h"
 
 namespace tape {
 namespace detail {
 namespace {
 
-Shape attention_batch(const Shape& shape) { return dims_of(shape, 0, rank_of(shape) - 2); }
+std::int64_t head_count(const Shape& shape) { return rank_of(shape) > 2 ? shape[-3] : 1; }
 
-// A matmul in whose gradients 0 times inf or NaN is 0. A masked position has a weight and a gradient of 0, so
-// whatever it holds goes no further.
-struct MaskedMatMul {
-  static constexpr const char* name = "masked_matmul";
-  static constexpr RuleClass rule_class = RuleClass::bilinear;
-  static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
-  bool zeros_absorb = true;  // in the product itself too
-
-  void attributes(AttributeList& list) const { list("zeros_absorb", zeros_absorb); }
-  static TensorSpec infer(Inputs in) {
-    const Shape batch = broadcast_shapes(attention_batch(in[0].shape), attention_batch(in[1].shape));
-    return in[0].with(joined(dims_of(batch), {in[0].shape[-2], in[1].shape[-1]}));
-  }
-  void compute(Backend& backend, Inputs in, const View& out) const {
-    backend.matmul(in[0], in[1], out);
-    if (zeros_absorb) backend.mend_product(in[0], in[1], out);
-  }
-  Tensor batch(Batch& factors) const { return batch_product(*this, factors); }
-  static void transpose(Pullback& pull) {
-    transpose_product(
-        [](const Tensor& a, const Tensor& b, DType /*dtype*/) { return apply(MaskedMatMul{}, a, b); }, pull);
-  }
-};
+// How many query heads share one of the key and the value. It is 1 where plain broadcasting serves.
+std::int64_t heads_in_group(const Shape& query, const Shape& key, const Shape& value) {
+  const std::int64_t heads = head_count(query);
+  const std::int64_t shared = std::max(head_count(key), head_count(value));
+  return shared > 1 && heads > shared && heads % shared == 0 ? heads / shared : 1;
+}
 
 // [..., queries, keys], with the batch of the result.
 Shape checked_scores_shape(const TensorSpec& query, const TensorSpec& key, const TensorSpec& value) {
@@ -45,46 +26,57 @@ Shape checked_scores_shape(const TensorSpec& query, const TensorSpec& key, const
   require(std::min({query.rank(), key.rank(), value.rank()}) >= 2, "each must be [..., positions, features]");
   require(query.shape[-1] == key.shape[-1], "the query and the key must have as many features");
   require(key.shape[-2] == value.shape[-2], "the key and the value must have as many positions");
-  Shape batch = attention_batch(query.shape);
+  const std::int64_t group = heads_in_group(query.shape, key.shape, value.shape);
+  Shape batch = dims_of(query.shape, 0, query.rank() - 2);
   for (const TensorSpec* other : {&key, &value}) {
-    const Shape theirs = attention_batch(other->shape);
-    for (int axis = -1; -axis <= std::min(rank_of(batch), rank_of(theirs)); --axis)
+    Dims extents = dims_of(other->shape, 0, other->rank() - 2);
+    if (head_count(other->shape) > 1) extents.back() *= group;
+    const Shape theirs = extents;
+    for (int axis = -1; -axis <= std::min(rank_of(batch), rank_of(theirs)); --axis) {
       require(batch[axis] == theirs[axis] || batch[axis] == 1 || theirs[axis] == 1,
-              "the batches must broadcast");
+              "the batches must broadcast, but for key and value heads that divide the query's");
+    }
     batch = broadcast_shapes(batch, theirs);
   }
   return joined(dims_of(batch), {query.shape[-2], key.shape[-2]});
 }
 
-// Undefined if every query sees every key.
-Tensor visible_keys(const AttentionOptions& options, const Shape& scores, Device device) {
-  const Tensor& mask = options.mask;
-  if (mask.defined() && mask.dtype() != DType::boolean)
-    fail("the mask must be boolean, but is {}; use a comparison or cast", mask.dtype());
-  if (mask.defined() && !broadcasts_to(mask.shape(), scores))
-    fail("a mask of shape {} does not broadcast to [..., queries, keys], which is {}", mask.shape(), scores);
-  if (!options.causal) return mask;
-  const Tensor earlier = counting(scores[-1], device) <= expand_dims(counting(scores[-2], device), 1);
-  return mask.defined() ? logical_and(mask, earlier) : earlier;
+AttentionSettings checked_settings(const AttentionOptions& options, const TensorSpec& query,
+                                   const Shape& scores) {
+  const auto require_fit = [&](const char* name, const Tensor& x) {
+    if (x.defined() && !broadcasts_to(x.shape(), scores))
+      fail("a {} of shape {} does not broadcast to [..., queries, keys], which is {}", name, x.shape(),
+           scores);
+  };
+  if (options.mask.defined() && options.mask.dtype() != DType::boolean)
+    fail("the mask must be boolean, but is {}; use a comparison or cast, or pass it as the bias",
+         options.mask.dtype());
+  if (options.bias.defined()) require_same_dtype(query, spec_of(options.bias));
+  require_fit("mask", options.mask);
+  require_fit("bias", options.bias);
+  if (options.causal_offset != 0 && !options.causal) fail("causal_offset needs {{.causal = true}}");
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(query.shape[-1]), 1.0)));
+  if (!std::isfinite(scale)) fail("the scale is {}, but must be finite", scale);
+  const std::int64_t offset = std::clamp(options.causal_offset, -scores[-2], scores[-1]);
+  return {scale, options.causal, offset};
 }
 
-Tensor masked_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& visible) {
-  Tensor scores = apply(MaskedMatMul{.zeros_absorb = false}, q, swap_axes(k, -1, -2));
-  return apply(MaskedMatMul{}, softmax(where(visible, std::move(scores), -unbounded)), v);
+// With the scores' rank. If heads are shared, their axis becomes [groups, heads of a group].
+Tensor aligned_with_scores(const Tensor& x, const Shape& scores, std::int64_t group) {
+  if (!x.defined() || (x.rank() == rank_of(scores) && group == 1)) return x;
+  const Shape shape = joined(Dims(rank_of(scores) - x.rank(), 1), dims_of(x.shape()));
+  if (group == 1) return reshape(x, shape);
+  const int axis = rank_of(shape) - 3;
+  const std::int64_t inner = shape[axis] == scores[axis] ? group : 1;
+  return reshape(
+      x, joined(joined(dims_of(shape, 0, axis), {shape[axis] / inner, inner}), dims_from(shape, axis + 1)));
 }
 
-// Four bands leave out three quarters of the scores that are hidden.
-Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& visible) {
-  const std::int64_t queries = q.dim(-2);
-  const std::int64_t band = std::max(thresholds.most_unbanded_queries, divide_up(queries, 4));
-  if (queries <= band) return masked_attention(q, k, v, visible);
-  Tensors results;
-  for (std::int64_t first = 0, last = band; first < queries; first = last, last += band) {
-    results.push_back(masked_attention(slice(q, -2, first, last), slice(k, -2, 0, last),
-                                       slice(v, -2, 0, last),
-                                       slice(slice(visible, -2, first, last), -1, 0, last)));
-  }
-  return concat(results, -2);
+// No features give scores of 0, and so does one that is 0.
+Tensor with_a_feature(const Tensor& x) {
+  if (x.dim(-1) > 0) return x;
+  return concat({x, constant(0, spec_of(x).with(with_extent(x.shape(), x.rank() - 1, 1)))}, -1);
 }
 
 }  // namespace
@@ -93,17 +85,18 @@ Tensor causal_attention(const Tensor& q, const Tensor& k, const Tensor& v, const
 Tensor attention(Operand query, Operand key, Operand value, const AttentionOptions& options) {
   using namespace detail;
   const Call call("attention", query, key, value);
-  const TensorSpec& spec = spec_of(tensor_of(query));
-  const Shape scores = checked_scores_shape(spec, spec_of(tensor_of(key)), spec_of(tensor_of(value)));
-  const Tensor visible = visible_keys(options, scores, spec.device);
-  const double scale = 1 / std::sqrt(std::max(static_cast<double>(spec.shape[-1]), 1.0));
-  const Tensor q = widened(tensor_of(query)) * scale;
-  const Tensor k = widened(tensor_of(key));
-  const Tensor v = widened(tensor_of(value));
-  if (!visible.defined())
-    return call.result(narrowed(matmul(softmax(matmul(q, swap_axes(k, -1, -2))), v), spec.dtype));
-  return call.result(
-      narrowed((options.causal ? causal_attention : masked_attention)(q, k, v, visible), spec.dtype));
+  const Tensor& q = tensor_of(query);
+  const Tensor& k = tensor_of(key);
+  const Tensor& v = tensor_of(value);
+  const Shape scores = checked_scores_shape(spec_of(q), spec_of(k), spec_of(v));
+  const AttentionSettings settings = checked_settings(options, spec_of(q), scores);
+  const std::int64_t group = heads_in_group(q.shape(), k.shape(), v.shape());
+  const auto aligned = [&](const Tensor& x) { return aligned_with_scores(x, scores, group); };
+  Tensor result = attend(
+      settings, {aligned(with_a_feature(q)), aligned(with_a_feature(k)), aligned(v),
+                 options.bias.defined() ? aligned(widened(options.bias)) : Tensor(), aligned(options.mask)});
+  if (group > 1) result = reshape(std::move(result), with_extent(scores, rank_of(scores) - 1, v.dim(-1)));
+  return call.result(narrowed(std::move(result), q.dtype()));
 }
 
 }  // namespace tape

@@ -1,6 +1,7 @@
 #include "ops/conv.h"
 
 #include "ops/fold.h"
+#include "ops/matmul.h"
 #include "ops/slice.h"
 #include "ops/window.h"
 #include "tape/core/thresholds.h"
@@ -38,8 +39,9 @@ struct Convolution {
   static constexpr ConvPart second = wanted == ConvPart::result ? ConvPart::filter : ConvPart::result;
   Window window;
   TensorSpec spec;  // of the output
+  Precision precision = precision_for(spec);
 
-  void attributes(AttributeList& list) const { list(window)(spec); }
+  void attributes(AttributeList& list) const { list(window)(spec)(precision); }
   TensorSpec infer(Inputs /*in*/) const { return spec; }
 
   void compute(Backend& backend, Inputs in, const View& out) const {
@@ -47,7 +49,7 @@ struct Convolution {
       return part == wanted ? out : in[part == first ? 0 : 1];
     };
     backend.convolve(wanted, window, view_of(ConvPart::image), view_of(ConvPart::filter),
-                     view_of(ConvPart::result));
+                     view_of(ConvPart::result), precision);
   }
 
   Tensor batch(Batch& inputs) const {
@@ -58,7 +60,7 @@ struct Convolution {
         (inputs.is_mapped(0) && inputs.is_mapped(1) &&
          is_worth_keeping_apart(spec.device, shape_of(ConvPart::filter), shape_of(ConvPart::result)))) {
       inputs.map_all();
-      return inputs.run(Convolution{window, spec.with(inputs.shape_of_all(spec.shape))});
+      return inputs.run(Convolution{window, spec.with(inputs.shape_of_all(spec.shape)), precision});
     }
     const std::int64_t channels = shape_of(ConvPart::filter)[2];
     const std::int64_t groups =
@@ -69,7 +71,7 @@ struct Convolution {
     if (shared != first) inputs.replace(0, fold_for(first, shared, groups).in(inputs[0]));
     if (shared != second) inputs.replace(1, fold_for(second, shared, groups).in(inputs[1]));
     const Fold fold = fold_for(wanted, shared, groups);
-    const Convolution of_all{window, spec.with(fold.shape(spec.shape, inputs.size()))};
+    const Convolution of_all{window, spec.with(fold.shape(spec.shape, inputs.size())), precision};
     return fold.out(inputs.run(of_all), spec.shape, inputs.size());
   }
 
@@ -81,7 +83,7 @@ struct Convolution {
 
   template <ConvPart part, ConvPart other>
   Tensor gradient_of(const TensorSpec& part_spec, const Tensor& g, const Tensor& other_value) const {
-    const Convolution<part> op{window, part_spec};
+    const Convolution<part> op{window, part_spec, precision};
     return wanted < other ? apply(op, g, other_value) : apply(op, other_value, g);
   }
 };

@@ -36,6 +36,8 @@ Tensor gather_by(Indexing indexing, const Tensor& x, const Tensor& indices);
 // If base can be reused, it costs only the size of the updates, and so does its gradient.
 Tensor scatter(Combine combine, Indexing indexing, Operand base, const Tensor& indices,
                const Tensor& updates);
+// For each index into `shape`, the flat position of the last index that equals it.
+Tensor last_duplicates(const Shape& shape, Indexing indexing, const Tensor& indices);
 // A maximum by rows into a constant base, which takes no part in ties.
 Tensor scatter_max_into_constant(Tensor base, const Tensor& rows, const Tensor& updates);
 

@@ -1,5 +1,7 @@
 #include "ops/matmul.h"
 
+#include "tape/core/thresholds.h"
+
 namespace tape {
 namespace detail {
 namespace {
@@ -25,32 +27,35 @@ Shape product_shape(const TensorSpec& a, const TensorSpec& b) {
   return extents;
 }
 
-Tensor matrix_product(const Tensor& a, const Tensor& b, DType dtype);
-
 // Both inputs have at least two axes.
 struct MatMul {
   static constexpr const char* name = "matmul";
   static constexpr RuleClass rule_class = RuleClass::bilinear;
   static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
   DType dtype;  // of the result
+  Precision precision;
 
-  void attributes(AttributeList& list) const { list("dtype", dtype); }
-  static Structure structure() { return {OpKind::product}; }
+  void attributes(AttributeList& list) const { list("dtype", dtype)(precision); }
+  Structure structure() const { return {.kind = OpKind::product, .precision = precision}; }
   TensorSpec infer(Inputs in) const { return {product_shape(in[0], in[1]), dtype, in[0].device}; }
-  static void compute(Backend& backend, Inputs in, const View& out) { backend.matmul(in[0], in[1], out); }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.matmul(in[0], in[1], out, precision);
+  }
   Tensor batch(Batch& factors) const { return batch_product(*this, factors); }
-  static void transpose(Pullback& pull) { transpose_product(matrix_product, pull); }
+  void transpose(Pullback& pull) const {
+    transpose_product(
+        [this](const Tensor& a, const Tensor& b, DType of) { return apply(MatMul{of, precision}, a, b); },
+        pull);
+  }
 };
 
-Tensor matrix_product(const Tensor& a, const Tensor& b, DType dtype) { return apply(MatMul{dtype}, a, b); }
-
-Tensor any_product(const Tensor& left, const Tensor& right, DType dtype) {
+Tensor any_product(const Tensor& left, const Tensor& right, MatMul op) {
   if (left.rank() >= 2 && (right.rank() > 2 || (right.rank() == 2 && left.rank() == 2)))
-    return matrix_product(left, right, dtype);
+    return apply(op, left, right);
   // The left side becomes one matrix: a single large product, whose gradient needs no sum over batches.
   const Shape shape = product_shape(spec_of(left), spec_of(right));
   const Tensor rows = reshape(left, {extent_product(left.shape(), 0, left.rank() - 1), left.dim(-1)});
-  return reshape(matrix_product(rows, right.rank() == 1 ? expand_dims(right, 1) : right, dtype), shape);
+  return reshape(apply(op, rows, right.rank() == 1 ? expand_dims(right, 1) : right), shape);
 }
 
 // Makes the `shared` batch axes of x part of its axis `inner`. All are counted from the end.
@@ -70,7 +75,8 @@ Tensor with_batches_inside(const Tensor& x, const Dims& shared, int inner) {
 }
 
 // a b, summed over the batch axes along which `factor` was broadcast.
-Tensor factor_gradient(MatrixProduct product, const Tensor& a, const Tensor& b, const TensorSpec& factor) {
+Tensor factor_gradient(const MatrixProduct& product, const Tensor& a, const Tensor& b,
+                       const TensorSpec& factor) {
   Dims shared;
   bool broadcast = false;
   for (int axis = -std::max(a.rank(), b.rank()); axis < -2; ++axis) {
@@ -90,7 +96,26 @@ Tensor factor_gradient(MatrixProduct product, const Tensor& a, const Tensor& b, 
       factor.shape);
 }
 
+// The same, laid out as `value` is, if that is at hand. The gradient of a large transposed weight would
+// otherwise have to be copied into the weight's order.
+Tensor gradient_like(const Tensor& value, const MatrixProduct& product, const Tensor& a, const Tensor& b,
+                     const TensorSpec& factor) {
+  if (!value.defined() || value.rank() != 2 || value.size() <= thresholds.most_small_elements ||
+      impl_of(value).strides[0] != 1 || impl_of(value).dense)
+    return factor_gradient(product, a, b, factor);
+  const TensorSpec stored = factor.with(Shape{factor.shape[1], factor.shape[0]});
+  return swap_axes(factor_gradient(product, swap_axes(b, -1, -2), swap_axes(a, -1, -2), stored), 0, 1);
+}
+
 }  // namespace
+
+Precision precision_for(const TensorSpec& factor) {
+  const Precision allowed = this_thread.precision;
+  return allowed != Precision::full && compute_dtype(factor.dtype) == DType::float32 &&
+                 backend_for(factor.device).gains_from(allowed)
+             ? allowed
+             : Precision::full;
+}
 
 // Beside a shared matrix, the examples make one large product.
 Tensor batch_product(OpRef op, Batch& factors) {
@@ -113,15 +138,22 @@ Tensor batch_product(OpRef op, Batch& factors) {
   return factors.run(op);
 }
 
-void transpose_product(MatrixProduct product, Pullback& pull) {
+void transpose_product(const MatrixProduct& product, Pullback& pull) {
   const Tensor g = pull.take_gradient();
   if (pull.needs(0))
     pull.add(0, factor_gradient(product, g, swap_axes(pull.input(1), -1, -2), pull.term_spec(0)));
   if (pull.needs(1))
-    pull.add(1, factor_gradient(product, swap_axes(pull.input(0), -1, -2), g, pull.term_spec(1)));
+    pull.add(1,
+             gradient_like(pull.input(1), product, swap_axes(pull.input(0), -1, -2), g, pull.term_spec(1)));
 }
 
-Tensor wide_matmul(const Tensor& a, const Tensor& b) { return any_product(a, b, compute_dtype(a.dtype())); }
+Tensor wide_matmul(const Tensor& a, const Tensor& b) {
+  return any_product(a, b, {compute_dtype(a.dtype()), precision_for(spec_of(a))});
+}
+
+Tensor full_matmul(const Tensor& a, const Tensor& b) {
+  return any_product(a, b, {a.dtype(), Precision::full});
+}
 
 }  // namespace detail
 
@@ -130,7 +162,7 @@ Tensor matmul(Operand a, Operand b) {
   const Call call(MatMul::name, a, b);
   const Tensor& left = tensor_of(a);
   require_same_dtype(spec_of(left), spec_of(tensor_of(b)));
-  return call.result(any_product(left, tensor_of(b), left.dtype()));
+  return call.result(any_product(left, tensor_of(b), {left.dtype(), precision_for(spec_of(left))}));
 }
 
 Tensor linear(Operand x, Operand weights, Operand bias) {

@@ -203,6 +203,10 @@ Tensor scatter(Combine combine, Indexing indexing, Operand base, const Tensor& i
   return scatter_extreme_compactly(combine, indexing, std::move(base), indices, updates);
 }
 
+Tensor last_duplicates(const Shape& shape, Indexing indexing, const Tensor& indices) {
+  return apply(LastDuplicates{shape, indexing}, indices);
+}
+
 Tensor scatter_max_into_constant(Tensor base, const Tensor& rows, const Tensor& updates) {
   return apply(ScatterExtreme{{Combine::maximum, by_rows}, false}, std::move(base), rows, updates);
 }

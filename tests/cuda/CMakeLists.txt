@@ -13,7 +13,7 @@ tape_add_cuda_program(tape_cuda_tests arithmetic_test.cpp device_test.cpp indexi
 set_target_properties(tape_cuda_tests PROPERTIES UNITY_BUILD ON)
 
 # The other tests are slow on the emulator, or expect an IndexError at once. benchmarks/gpu/run has the same list.
-set(selection "[table],[steps],[vmap],[jacobian],[linalg],[special],[awkward],[accuracy],[plain],[einsum],[random],[#attention_test],[#conv_test],[#pool_test]")
+set(selection "[table],[steps],[vmap],[jacobian],[linalg],[special],[awkward],[accuracy],[plain],[einsum],[random],[precision],[rows],[#attention_test],[#attention_tiles_test],[#conv_test],[#pool_test]")
 
 function(tape_add_device_runs suffix)
   add_test(NAME cuda_kernels${suffix} COMMAND tape_cuda_tests)

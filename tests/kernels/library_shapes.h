@@ -75,7 +75,7 @@ struct ConvShapes {
   }
 
   // The result, the image's gradient or the filter's.
-  bool is_right(int part) const {
+  bool is_right(int part, DType tried = DType::float32) const {
     const auto run = [&](DType dtype) {
       const Tensor x = cast(small_integers(image, 1), dtype), w = cast(small_integers(filter, 2), dtype);
       GradientTape tape;
@@ -84,7 +84,7 @@ struct ConvShapes {
       return part == 0 ? y
                        : tape.gradient(y, part == 1 ? x : w, {{cast(small_integers(y.shape(), 3), dtype)}});
     };
-    return all(equal(run(DType::float32), cast(run(DType::float64), DType::float32))).item<bool>();
+    return all(equal(run(tried), cast(run(DType::float64), tried))).item<bool>();
   }
 };
 
@@ -109,11 +109,14 @@ struct ProductShapes {
         .str();
   }
 
-  bool is_right() const {
-    const Tensor a = transposes_a ? transpose(small_integers({k, m}, 1)) : small_integers({m, k}, 1);
-    const Tensor b = transposes_b ? transpose(small_integers({n, k}, 2)) : small_integers({k, n}, 2);
+  bool is_right(DType tried = DType::float32) const {
+    const auto matrix = [&](const Shape& shape, unsigned seed) {
+      return cast(small_integers(shape, seed), tried);
+    };
+    const Tensor a = transposes_a ? transpose(matrix({k, m}, 1)) : matrix({m, k}, 1);
+    const Tensor b = transposes_b ? transpose(matrix({n, k}, 2)) : matrix({k, n}, 2);
     const Tensor expected = matmul(cast(a, DType::float64), cast(b, DType::float64));
-    return all(equal(matmul(a, b), cast(expected, DType::float32))).item<bool>();
+    return all(equal(matmul(a, b), cast(expected, tried))).item<bool>();
   }
 };
 

@@ -15,7 +15,7 @@ void check_product(Rng& rng, std::int64_t m, std::int64_t n, std::int64_t k) {
   const Tensor a = rng.integers({m, k}, -4, 5);
   const Tensor b = rng.integers({k, n}, -4, 5);
   const Tensor expected = matmul(a, b);
-  for (const DType dtype : {DType::float32, DType::float64}) {
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
     for (int layouts = 0; layouts < 9; ++layouts) {
       const Tensor product = matmul(laid_out(a, dtype, layouts / 3), laid_out(b, dtype, layouts % 3));
       if (all(equal(product, cast(expected, dtype))).item<bool>()) continue;
@@ -53,6 +53,34 @@ TEST_CASE("a product that is large enough for oneDNN is right", "[product]") {
   const Tensor in_halves =
       concat({matmul(slice(a, 0, 0, 260), transpose(b)), matmul(slice(a, 0, 260, 520), transpose(b))}, 0);
   CHECK(all(equal(matmul(a, transpose(b)), in_halves)).item<bool>());
+}
+
+TEST_CASE("a large 16-bit factor is read in place, on either side", "[product]") {
+  const DType dtype = GENERATE(DType::float16, DType::bfloat16);
+  const std::int64_t few = GENERATE(1, 3, 20);
+  Rng rng(5);
+  const Tensor weights = rng.integers({701, 1003}, -2, 3), x = rng.integers({1003, few}, -2, 3);
+  const Tensor expected = cast(matmul(weights, x), dtype), narrow = cast(x, dtype);
+  for (const int layout : {0, 1, 2}) {
+    const ThreadCount threads(1 + layout % 2);
+    const Tensor w = laid_out(weights, dtype, layout);
+    CHECK(extra_bytes([&] {
+            CHECK(same(matmul(w, narrow), expected));
+            CHECK(same(matmul(transpose(narrow), transpose(w)), transpose(expected)));
+          }) < 3 * static_cast<std::size_t>(w.size()));
+  }
+}
+
+TEST_CASE("the gradient of a large transposed weight lies as the weight does", "[product]") {
+  Rng rng(6);
+  const Tensor x = cast(rng.integers({3, 130}, -4, 5), DType::float32);
+  const Variable w(cast(rng.integers({1301, 130}, -4, 5), DType::float32));
+  GradientTape tape;
+  tape.watch(x);
+  const Tensor y = matmul(x, transpose(w));
+  const Tensor gradient = tape.gradient(sum(square(y)), w);
+  CHECK(same(gradient, matmul(transpose(2 * y), x)));
+  CHECK(extra_bytes([&] { reshape(gradient, {-1}); }) == 0);
 }
 
 TEST_CASE("batches of products are shared between threads", "[product]") {

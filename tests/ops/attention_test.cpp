@@ -1,3 +1,6 @@
+#include <tape/compile.h>
+#include <tape/functional.h>
+
 #include <cmath>
 
 #include "support/checks.h"
@@ -90,6 +93,46 @@ TEST_CASE("attention rounds 16-bit floats once, and takes empty tensors") {
   CHECK(near(attention(ones({1, 0}), ones({2, 0}), tensor({{1}, {3}})), {2}));
 }
 
+TEST_CASE("attention takes a cache, a bias, a scale and shared heads") {
+  const Tensor values = tensor({{1}, {2}, {3}});
+  const auto attend = [&](const AttentionOptions& options) {
+    return attention(ones({2, 1}), tensor({{0}, {0}, {1}}), values, options);
+  };
+  CHECK(near(attend({.causal = true, .scale = 0, .causal_offset = 1}), {1.5, 2}));
+  CHECK(near(attend({.causal = true, .causal_offset = -1}), {0, 1}));
+  CHECK(near(attend({.causal = true, .scale = std::log(2), .causal_offset = INT64_MAX}), {2.25, 2.25}));
+  CHECK(near(attend({.causal = true, .causal_offset = INT64_MIN}), {0, 0}));
+  CHECK(near(attend({.bias = tensor<float>({0, -infinity, -1})}), {2, 2}));
+  CHECK(near(attention(ones({4, 1, 1}), ones({2, 1, 1}), tensor({{{5}}, {{7}}})), {5, 5, 7, 7}));
+}
+
+TEST_CASE("a huge bias on a whole row leaves its gradient right") {
+  const Function attend = [](const Tensor& v) {
+    return attention(zeros({1, 1}), zeros({4, 1}), v, {.bias = full({4}, -1e30)});
+  };
+  CHECK(near(slope(attend, ones({4, 1})), {0.25, 0.25, 0.25, 0.25}));
+}
+
+TEST_CASE("attention with a bias and shared heads has third derivatives") {
+  Rng rng(5);
+  const Tensors inputs = {rng.normal({4, 2, 2}, DType::float64), rng.normal({2, 3, 2}, DType::float64),
+                          rng.normal({2, 3, 1}, DType::float64), rng.normal({4, 1, 3}, DType::float64)};
+  const auto attend = [&](const Tensors& x) {
+    return Tensors{
+        attention(x[0], x[1], x[2], {.causal = true, .bias = x[3], .scale = -0.7, .causal_offset = 1})};
+  };
+  CHECK_NOTHROW(check_gradients(attend, inputs, {.order = 3}));
+}
+
+TEST_CASE("the gradient of a bias is the same under vmap and compile") {
+  Rng rng(6);
+  const Tensor q = rng.normal({4, 3, 2}), k = rng.normal({2, 5, 2}), biases = rng.normal({3, 3, 5});
+  const Function gradient = grad([&](const Tensor& b) { return sum(sin(attention(q, k, k, {.bias = b}))); });
+  const Tensor expected = stack({gradient(biases[0]), gradient(biases[1]), gradient(biases[2])});
+  CHECK(same(vmap(gradient)(biases), expected, 1e-5));
+  CHECK(same(compile(gradient)(biases[1]), expected[1], 1e-5));
+}
+
 TEST_CASE("attention explains bad arguments") {
   const Tensor x = ones({2, 3, 4});
   const auto refuses = [&](const Tensor& key, const Tensor& value, const Tensor& mask, const char* words) {
@@ -103,4 +146,13 @@ TEST_CASE("attention explains bad arguments") {
   CHECK(refuses(x, cast(x, DType::float64), {}, "cast"));
   CHECK(refuses(x, x, ones({3, 3}), "boolean"));
   CHECK(refuses(x, x, ones({3, 4}, DType::boolean), "[2, 3, 3]"));
+  const auto refuses_options = [&](const AttentionOptions& options, const char* words) {
+    return throws<InvalidArgument>([&] { return attention(x, x, x, options); }, {"attention:", words});
+  };
+  CHECK(refuses_options({.bias = ones({3, 4})}, "a bias of shape [3, 4]"));
+  CHECK(refuses_options({.bias = ones({3}, DType::float64)}, "cast"));
+  CHECK(refuses_options({.scale = not_a_number}, "finite"));
+  CHECK(refuses_options({.causal_offset = 1}, ".causal = true"));
+  CHECK(throws<InvalidArgument>([] { return attention(ones({8, 1, 1}), ones({2, 1, 1}), ones({4, 1, 1})); },
+                                {"heads"}));
 }

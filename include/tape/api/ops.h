@@ -305,10 +305,15 @@ struct ResizeOptions {
 Tensor resize2d(Operand nhwc, Size2d size, ResizeOptions options = {});
 
 struct AttentionOptions {
-  Tensor mask{};        ///< boolean; true attends
-  bool causal = false;  ///< query i sees keys 0 to i
+  Tensor mask{};                  ///< boolean; true attends
+  bool causal = false;            ///< query i sees keys 0 to i + causal_offset
+  Tensor bias{};                  ///< added to the scaled scores
+  std::optional<double> scale{};  ///< of the scores; 1 / sqrt(features) if not given
+  std::int64_t causal_offset = 0;
 };
-/// On [..., positions, features], with the scores scaled by 1 / sqrt(features).
+/// On [..., positions, features]. The key and the value may have fewer heads (axis -3) than the query, if
+/// they divide its count; neighbouring query heads then share one. Memory is linear in the count of
+/// positions.
 Tensor attention(Operand query, Operand key, Operand value, const AttentionOptions& options = {});
 
 Tensor softmax(Operand x, detail::Integer axis = -1);

@@ -72,6 +72,9 @@ struct AdamOptions {
   double beta2 = 0.999;
   double epsilon = 1e-8;
   double weight_decay = 0;  ///< decoupled, as in AdamW
+  /// Where minimize() finds that a variable was only gathered from, rows that were not looked up stay as they
+  /// are, with their moments. The step then costs only the others.
+  bool lazy = false;
 };
 /// PyTorch's update rule.
 struct Adam : Optimizer {

@@ -42,6 +42,18 @@ class DeviceScope : detail::Pinned {
   Device previous_;
 };
 
+enum class Precision : std::uint8_t { full, tf32, bfloat16 };
+/// While it lives, this thread's float32 products and convolutions may round their factors to `precision`.
+/// Their sums, results and gradients stay float32. Hardware that would gain nothing ignores it.
+class PrecisionScope : detail::Pinned {
+ public:
+  [[nodiscard]] explicit PrecisionScope(Precision precision);
+  ~PrecisionScope();
+
+ private:
+  Precision previous_;
+};
+
 /// Waits for the device's queued work.
 void synchronize(Device device = default_device());
 

@@ -20,46 +20,32 @@ View half_of(const View& x, int axis, int which, std::int64_t units) {
   return x.sliced(x.rank() + axis, which == 0 ? 0 : middle, which == 0 ? middle : extent - middle);
 }
 
-// A transposed matrix stays so, which keeps the conversion to one straight pass.
-class WidenedMatrix : Pinned {
- public:
-  explicit WidenedMatrix(const View& x) : view_(x) {
-    if (!is_half(x.dtype)) return;
-    const int last = x.rank() - 1;
-    Dims order = moved_to_end({}, x.rank());
-    if (x.strides[last - 1] == 1 && x.strides[last] != 1) std::swap(order[last - 1], order[last]);
-    copy_ = copy_of(x.permuted(order), DType::float32);
-    view_ = impl_of(copy_).permuted(order);
-  }
-  const View& operator*() const { return view_; }
-
- private:
-  Tensor copy_;
-  View view_;
-};
-
-// Calls write(room), where the room is dense and float32, and ends up in `out`.
-template <class Write>
-void write_widened(Backend& backend, const View& out, const Write& write) {
-  if (out.dense && out.dtype == DType::float32) return write(out);
-  const Tensor room = allocate(out.with(DType::float32));
-  write(impl_of(room));
-  backend.copy(impl_of(room), out);
-}
-
 }  // namespace
 
-// Halves the longest axis of whichever operand is too large, batches first.
-void multiply_widened(Backend& backend, std::int64_t most_elements, const View& a, const View& b,
-                      const View& out) {
-  const auto recurse = [&](const View& left, const View& right, const View& to) {
-    multiply_widened(backend, most_elements, left, right, to);
-  };
-  const View& largest = out.size > most_elements ? out : a.size > b.size ? a : b;
-  if (largest.size <= most_elements)
-    return write_widened(
-        backend, out, [&](const View& room) { backend.matmul(*WidenedMatrix(a), *WidenedMatrix(b), room); });
+ConvertedMatrix::ConvertedMatrix(const View& x, DType dtype) : view_(x) {
+  if (x.dtype == dtype) return;
+  const int last = x.rank() - 1;
+  const bool transposed = x.strides[last - 1] == 1 && x.strides[last] != 1;
+  copy_ = copy_of(transposed ? with_matrices_transposed(x) : x, dtype);
+  view_ = transposed ? with_matrices_transposed(impl_of(copy_)) : View(impl_of(copy_));
+}
 
+// Halves the longest axis of whichever operand has too large a copy, batches first.
+void multiply_widened(Backend& backend, Widening widening, const View& a, const View& b, const View& out) {
+  const auto recurse = [&](const View& left, const View& right, const View& to) {
+    multiply_widened(backend, widening, left, right, to);
+  };
+  const std::int64_t most = widening.most_elements;
+  const std::int64_t of_a = widening.spares_a || !is_half(a.dtype) ? 0 : a.size;
+  const std::int64_t of_b = widening.spares_b || !is_half(b.dtype) ? 0 : b.size;
+  if (std::max(of_a, of_b) <= most && (out.size <= most || (out.dense && !is_half(out.dtype)))) {
+    return write_widened(backend, out, [&](const View& room) {
+      backend.matmul(*ConvertedMatrix(a, of_a > 0 ? DType::float32 : a.dtype),
+                     *ConvertedMatrix(b, of_b > 0 ? DType::float32 : b.dtype), room, Precision::full);
+    });
+  }
+
+  const View& largest = out.size > most ? out : of_a > of_b ? a : b;
   int axis = -largest.rank();
   while (axis < -2 && largest.shape[axis] == 1) ++axis;
   if (axis == -2 && largest.shape[-1] > largest.shape[-2]) axis = -1;
@@ -99,7 +85,7 @@ void convolve_widened(Backend& backend, std::int64_t most_elements, ConvPart wan
       return DenseInput(part == wanted ? room : x, DType::float32);
     };
     backend.convolve(wanted, window, *wide(ConvPart::image, image), *wide(ConvPart::filter, filter),
-                     *wide(ConvPart::result, result));
+                     *wide(ConvPart::result, result), Precision::full);
   });
 }
 

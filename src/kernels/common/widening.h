@@ -3,11 +3,41 @@
 #pragma once
 
 #include "tape/core/backend.h"
+#include "tape/core/tensor_impl.h"
 
 namespace tape::detail {
 
-void multiply_widened(Backend& backend, std::int64_t most_elements, const View& a, const View& b,
-                      const View& out);
+inline View with_matrices_transposed(const View& x) {
+  Dims order = moved_to_end({}, x.rank());
+  std::swap(order[x.rank() - 2], order[x.rank() - 1]);
+  return x.permuted(order);
+}
+
+// Matrices in another dtype. A transposed one stays so, which keeps the conversion to one straight pass.
+class ConvertedMatrix : Pinned {
+ public:
+  ConvertedMatrix(const View& x, DType dtype);
+  const View& operator*() const { return view_; }
+
+ private:
+  Tensor copy_;
+  View view_;
+};
+
+// Calls write(room), where the room is dense and float32, and ends up in `out`.
+template <class Write>
+void write_widened(Backend& backend, const View& out, const Write& write) {
+  if (out.dense && out.dtype == DType::float32) return write(out);
+  const Tensor room = allocate(out.with(DType::float32));
+  write(impl_of(room));
+  backend.copy(impl_of(room), out);
+}
+
+struct Widening {
+  std::int64_t most_elements;
+  bool spares_a = false, spares_b = false;  // the backend reads that factor as it is
+};
+void multiply_widened(Backend& backend, Widening widening, const View& a, const View& b, const View& out);
 // Only the filter is cut into blocks.
 void convolve_widened(Backend& backend, std::int64_t most_elements, ConvPart wanted, const Window& window,
                       const View& image, const View& filter, const View& result);

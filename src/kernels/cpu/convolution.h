@@ -5,7 +5,8 @@
 
 namespace tape::detail::cpu {
 
-// The views are dense, not empty, and all float32 or all float64.
+// The views are dense, not empty, and all float32 or all float64. For oneDNN, the two that are given may be
+// bfloat16 beside a wanted one in float32.
 struct ConvProblem {
   ConvPart wanted;
   Window window;
@@ -13,6 +14,7 @@ struct ConvProblem {
   const View& filter;
   const View& result;
 
+  bool is_bfloat16() const { return is_half(image.dtype) || is_half(filter.dtype); }
   std::int64_t groups() const { return image.shape[3] / filter.shape[2]; }
   std::int64_t pixels() const { return extent_product(result.shape, 0, 3); }
 };

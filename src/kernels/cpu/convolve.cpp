@@ -7,6 +7,7 @@
 #include "kernels/common/widening.h"
 #include "kernels/cpu/convolution.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/half_products.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/parallel.h"
@@ -27,7 +28,7 @@ bool onednn_may_convolve(const ConvProblem& problem) {
   const bool sums_are_short =
       problem.wanted == ConvPart::filter ||
       extent_product(problem.filter.shape, 0, 2) * channels <= 8 * thresholds.longest_running_sum;
-  return problem.image.dtype == DType::float32 && reaches(problem, thresholds.least_onednn_convolution) &&
+  return problem.image.dtype != DType::float64 && reaches(problem, thresholds.least_onednn_convolution) &&
          sums_are_short && onednn_in_use();
 }
 
@@ -35,10 +36,12 @@ bool onednn_may_convolve(const ConvProblem& problem) {
 // products, and with AVX-512 it is slower.
 bool suits_patches(const ConvProblem& problem, int threads) {
   const auto overlaps = [](const WindowAxis& axis) { return axis.stride > 1 && axis.taps > axis.stride; };
-  return threads == 1 && problem.wanted == ConvPart::image && problem.groups() == 1 &&
-         problem.result.shape[3] >= thresholds.least_patched_channels && overlaps(problem.window.height) &&
-         overlaps(problem.window.width);
+  return threads == 1 && !problem.is_bfloat16() && problem.wanted == ConvPart::image &&
+         problem.groups() == 1 && problem.result.shape[3] >= thresholds.least_patched_channels &&
+         overlaps(problem.window.height) && overlaps(problem.window.width);
 }
+
+DenseInput computed(const View& x) { return {x, compute_dtype(x.dtype)}; }
 
 void convolve_on_threads(Backend& backend, const ConvProblem& problem, int threads);
 
@@ -64,7 +67,8 @@ void convolve_on_threads(Backend& backend, const ConvProblem& problem, int threa
   if (problem.wanted != ConvPart::filter || problem.pixels() <= thresholds.longest_running_sum) {
     if (suits_patches(problem, threads) || !onednn_may_convolve(problem) ||
         !onednn_convolve(problem, threads))
-      convolve_by_patches(problem);
+      convolve_by_patches({problem.wanted, problem.window, *computed(problem.image),
+                           *computed(problem.filter), *computed(problem.result)});
     return;
   }
   int axis = 0;
@@ -146,11 +150,11 @@ void convolve_dense(Backend& backend, const ConvProblem& problem) {
 
 // With too few to go round, each is threaded instead.
 void convolve_each(Backend& backend, ConvPart wanted, const Window& window, const View& images,
-                   const View& filters, const View& results) {
+                   const View& filters, const View& results, Precision precision) {
   const auto convolve_some = [&](std::int64_t first, std::int64_t last) {
     for (std::int64_t i = first; i < last; ++i) {
       const auto own = [i](const View& all) { return all.sliced(0, i, 1).without_axis(0); };
-      backend.convolve(wanted, window, own(images), own(filters), own(results));
+      backend.convolve(wanted, window, own(images), own(filters), own(results), precision);
     }
   };
   const std::int64_t count = images.shape[0];
@@ -161,11 +165,22 @@ void convolve_each(Backend& backend, ConvPart wanted, const Window& window, cons
 }  // namespace
 
 void CpuBackend::convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
-                          const View& result) {
+                          const View& result, Precision precision) {
   const View& out = wanted == ConvPart::image ? image : wanted == ConvPart::filter ? filter : result;
   if (image.size == 0 || filter.size == 0 || result.size == 0)
     return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
-  if (out.rank() > 4) return convolve_each(*this, wanted, window, image, filter, result);
+  if (out.rank() > 4) return convolve_each(*this, wanted, window, image, filter, result, precision);
+  const View& first = wanted == ConvPart::image ? filter : image;
+  const View& second = wanted == ConvPart::result ? filter : result;
+  if (image.shape[3] == filter.shape[2] &&
+      convolves_in_bfloat16(first, second, filter.shape, result.size / result.shape[3], precision)) {
+    return write_widened(*this, out, [&](const View& room) {
+      const auto part = [&](const View& x) {
+        return &x == &out ? DenseInput(room) : DenseInput(x, DType::bfloat16);
+      };
+      convolve_dense(*this, {wanted, window, *part(image), *part(filter), *part(result)});
+    });
+  }
   if (is_half(image.dtype) || is_half(filter.dtype) || is_half(result.dtype))
     return convolve_widened(*this, thresholds.most_widened_elements, wanted, window, image, filter, result);
   convolve_dense(*this, {wanted, window, *DenseInput(image), *DenseInput(filter), *DenseInput(result)});

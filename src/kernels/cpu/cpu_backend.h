@@ -34,10 +34,14 @@ class CpuBackend final : public Backend {
   void rank_elements(Ordering ordering, const View& x, const View& out) override;
   void search_sorted(const View& sorted, const View& values, bool after_equals, const View& out) override;
   void rowwise(RowOp op, Views inputs, double epsilon, const View& out) override;
-  void matmul(const View& a, const View& b, const View& out) override;
+  void matmul(const View& a, const View& b, const View& out, Precision precision) override;
+  bool gains_from(Precision precision) override;
   void mend_product(const View& a, const View& b, const View& out) override;
   void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
-                const View& result) override;
+                const View& result, Precision precision) override;
+  void attend(const AttentionProblem& problem, const View& out, const View& notes) override;
+  void attend_backward(const AttentionProblem& problem, const View& out, const View& notes,
+                       const View& gradient, const AttentionGradients& wanted) override;
   void pool(PoolOp op, const Window& window, Views inputs, const View& out) override;
   void resample(const Resampling& resampling, int axis, const View& x, const View& out) override;
   void update(const UpdateStep& step, const View& gradient, const View& weights, Views moments) override;

@@ -6,8 +6,8 @@
 
 #include "kernels/common/element_ops.h"
 #include "kernels/common/long_sum.h"
-#include "kernels/common/widening.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/half_products.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
@@ -45,7 +45,7 @@ class BatchedMatrix {
 };
 
 bool suits_onednn(const Gemm& product) {
-  return product.dtype == DType::float32 && !product.subtracts &&
+  return product.b_dtype == DType::float32 && product.joining == Joining::replaces &&
          product_work(product.m * product.n, product.k) >= product_work(thresholds.least_onednn_product, 1) &&
          onednn_in_use();
 }
@@ -54,7 +54,8 @@ bool suits_onednn(const Gemm& product) {
 bool sums_are_long(const Gemm& product) {
   constexpr std::int64_t blocked_side = 16;
   const std::int64_t slack = std::min(product.m, product.n) >= blocked_side ? 8 : 1;
-  return is_float(product.dtype) && !product.subtracts && product.k > slack * thresholds.longest_running_sum;
+  return is_float(product.dtype) && product.joining == Joining::replaces &&
+         product.k > slack * thresholds.longest_running_sum;
 }
 
 // Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
@@ -76,8 +77,10 @@ void share_products(std::int64_t count, std::int64_t work, const Gemm& largest, 
 Gemm part_of_sums(const Gemm& whole, std::int64_t first, std::int64_t last, std::byte* out,
                   std::int64_t leading) {
   Gemm part{whole.dtype, whole.m, whole.n, last - first, whole.a, whole.b, out, leading};
-  part.a.data += first * (whole.a.transposed ? whole.a.leading : 1) * size_of(whole.dtype);
-  part.b.data += first * (whole.b.transposed ? 1 : whole.b.leading) * size_of(whole.dtype);
+  part.a_dtype = whole.a_dtype;
+  part.b_dtype = whole.b_dtype;
+  part.a.data += first * (whole.a.transposed ? whole.a.leading : 1) * size_of(whole.a_dtype);
+  part.b.data += first * (whole.b.transposed ? 1 : whole.b.leading) * size_of(whole.b_dtype);
   return part;
 }
 
@@ -140,7 +143,8 @@ void banded_gemm(const Gemm& whole, std::int64_t work, std::span<std::byte> lent
                    Gemm band = whole;
                    MatrixOperand& cut = by_rows ? band.a : band.b;
                    (by_rows ? band.m : band.n) = std::min(last_tile * tile, extent) - first;
-                   cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) * element;
+                   cut.data += first * (cut.transposed == by_rows ? 1 : cut.leading) *
+                               size_of(by_rows ? whole.a_dtype : whole.b_dtype);
                    band.out += first * (by_rows ? band.out_leading : 1) * element;
                    if (band.addend != nullptr)
                      band.addend += first * (by_rows ? band.addend_leading : 1) * element;
@@ -159,14 +163,17 @@ T sparse_dot(const T* a, std::int64_t a_step, const T* b, std::int64_t b_step, s
 }
 
 template <class T>
-void mend_matrix(MatrixOperand a, MatrixOperand b, std::int64_t m, std::int64_t n, std::int64_t k, T* out) {
+void mend_row(const Gemm& product, std::int64_t i) {
+  const MatrixOperand a = product.a, b = product.b;
+  const std::int64_t n = product.n;
+  T* out = reinterpret_cast<T*>(product.out) + i * product.out_leading;
   int damaged = 0;
-  for (std::int64_t i = 0; i < m * n; ++i) damaged |= std::isnan(out[i]) ? 1 : 0;
-  for (std::int64_t i = 0; damaged != 0 && i < m * n; ++i) {
-    if (!std::isnan(out[i])) continue;
-    const T* row = reinterpret_cast<const T*>(a.data) + i / n * (a.transposed ? 1 : a.leading);
-    const T* column = reinterpret_cast<const T*>(b.data) + i % n * (b.transposed ? b.leading : 1);
-    out[i] = sparse_dot(row, a.transposed ? a.leading : 1, column, b.transposed ? 1 : b.leading, k);
+  for (std::int64_t j = 0; j < n; ++j) damaged |= std::isnan(out[j]) ? 1 : 0;
+  for (std::int64_t j = 0; damaged != 0 && j < n; ++j) {
+    if (!std::isnan(out[j])) continue;
+    const T* row = reinterpret_cast<const T*>(a.data) + i * (a.transposed ? 1 : a.leading);
+    const T* column = reinterpret_cast<const T*>(b.data) + j * (b.transposed ? b.leading : 1);
+    out[j] = sparse_dot(row, a.transposed ? a.leading : 1, column, b.transposed ? 1 : b.leading, product.k);
   }
 }
 
@@ -195,9 +202,12 @@ std::optional<std::int64_t> gemm_workspace(const Gemm& product) {
 }
 
 void gemm(const Gemm& product, std::span<std::byte> workspace) {
+  const bool in_bfloat16 = product.a_dtype == DType::bfloat16;
   if (sums_are_long(product)) {
-    product.m* product.n <= thresholds.most_shared_results ? gemm_in_pieces(product)
-                                                           : gemm_in_halves(product);
+    const bool has_few_results = product.m * product.n <= thresholds.most_shared_results;
+    has_few_results && !in_bfloat16 ? gemm_in_pieces(product) : gemm_in_halves(product);
+  } else if (in_bfloat16) {
+    bfloat16_gemm(product);
   } else if (suits_onednn(product) && onednn_has_room()) {
     onednn_gemm(product, available_threads());
   } else {
@@ -206,29 +216,29 @@ void gemm(const Gemm& product, std::span<std::byte> workspace) {
   end_apart(product);
 }
 
-void CpuBackend::matmul(const View& a, const View& b, const View& out) {
-  if (out.size == 0) return;
+void mend(const Gemm& product) {
+  for (std::int64_t i = 0; i < product.m; ++i)
+    product.dtype == DType::float32 ? mend_row<float>(product, i) : mend_row<double>(product, i);
+}
+
+void multiply_batches(const View& a, const View& b, const View& out) {
   const std::int64_t m = out.shape[-2];
   const std::int64_t n = out.shape[-1];
   const std::int64_t k = a.shape[-1];
-  if (k == 0) return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
-  if (is_half(a.dtype) || is_half(b.dtype) || is_half(out.dtype)) {
-    if (multiplied_as_half_vector(*this, a, b, out)) return;
-    return multiply_widened(*this, thresholds.most_widened_elements, a, b, out);
-  }
-  if (multiplied_as_tiny(a, b, out)) return;
-
   const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
   const BatchedMatrix left(a, batch);
   const BatchedMatrix right(b, batch);
-  const auto product = [&](std::int64_t i) -> Gemm {
-    return {out.dtype, m, n, k, left[i], right[i], out.data + i * m * n * size_of(out.dtype), n};
+  const auto product = [&](std::int64_t i) {
+    Gemm entry{out.dtype, m, n, k, left[i], right[i], out.data + i * m * n * size_of(out.dtype), n};
+    entry.a_dtype = a.dtype;
+    entry.b_dtype = b.dtype;
+    return entry;
   };
   // With too few batches to go round, each product is threaded instead.
   const std::int64_t batches = out.size / (m * n);
   if (batches == 1 || batches < available_threads() || suits_onednn(product(0))) {
     for (std::int64_t i = 0; i < batches; ++i) gemm(product(i));
-  } else if (sums_are_long(product(0))) {
+  } else if (sums_are_long(product(0)) || a.dtype == DType::bfloat16) {
     parallel_for(batches, product_work(out.size, k), [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t i = first; i < last; ++i) gemm(product(i));
     });
@@ -240,6 +250,14 @@ void CpuBackend::matmul(const View& a, const View& b, const View& out) {
   }
 }
 
+void CpuBackend::matmul(const View& a, const View& b, const View& out, Precision precision) {
+  if (out.size == 0) return;
+  if (a.shape[-1] == 0) return static_cast<void>(std::fill_n(out.data, out.bytes(), std::byte{0}));
+  if (multiplied_in_bfloat16(*this, a, b, out, precision)) return;
+  if (is_half(a.dtype) || is_half(b.dtype) || is_half(out.dtype)) return multiply_halves(*this, a, b, out);
+  if (!multiplied_as_tiny(a, b, out)) multiply_batches(a, b, out);
+}
+
 void CpuBackend::mend_product(const View& a, const View& b, const View& out) {
   const std::int64_t k = a.shape[-1];
   if (out.size == 0 || k == 0) return;
@@ -249,13 +267,8 @@ void CpuBackend::mend_product(const View& a, const View& b, const View& out) {
   const BatchedMatrix left(a, batch);
   const BatchedMatrix right(b, batch);
   parallel_for(out.size / (m * n), out.size, [&](std::int64_t first, std::int64_t last) {
-    for (std::int64_t i = first; i < last; ++i) {
-      if (out.dtype == DType::float32) {
-        mend_matrix(left[i], right[i], m, n, k, out.as<float>() + i * m * n);
-      } else {
-        mend_matrix(left[i], right[i], m, n, k, out.as<double>() + i * m * n);
-      }
-    }
+    for (std::int64_t i = first; i < last; ++i)
+      mend({out.dtype, m, n, k, left[i], right[i], out.data + i * m * n * size_of(out.dtype), n});
   });
 }
 

@@ -16,5 +16,9 @@ std::int64_t product_work(std::int64_t outputs, std::int64_t k);
 void gemm(const Gemm& product, std::span<std::byte> workspace = {});
 // What suffices at the present count of threads. Nothing, if the product takes other memory too.
 std::optional<std::int64_t> gemm_workspace(const Gemm& product);
+// Where a float product has left NaN, sums again without the terms that have a factor of 0.
+void mend(const Gemm& product);
+// Products of factors of one dtype, or of those that a Gemm may mix, into a dense result.
+void multiply_batches(const View& a, const View& b, const View& out);
 
 }  // namespace tape::detail::cpu

@@ -14,8 +14,11 @@ std::string onednn_description();
 bool onednn_has_room();
 // float32 only, and only if onednn_in_use() and onednn_has_room().
 void onednn_gemm(const Gemm& product, int threads);
-// float32 only. False, with nothing written, where oneDNN is not in use or has no fast and safe code for the
-// problem.
+// Whether it is in use, on a processor with bfloat16 instructions.
+bool onednn_has_bfloat16();
+// These two give false, with nothing written, where oneDNN is not in use or has no fast and safe code for the
+// problem. Neither takes float64.
+bool onednn_bfloat16_gemm(const Gemm& product, int threads);
 bool onednn_convolve(const ConvProblem& problem, int threads);
 
 }  // namespace tape::detail::cpu

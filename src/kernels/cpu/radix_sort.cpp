@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/parallel.h"
 #include "tape/core/allocator.h"
+#include "tape/core/layout.h"
 
 namespace tape::detail::cpu {
 namespace {

@@ -50,9 +50,8 @@ SimdKernels choose_kernels() {
   __builtin_cpu_init();  // a global tensor may get here before the runtime has done it
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c()) {
     SimdKernels kernels = *tape_simd_avx2();
-    if (made_once<read_cpu_limit>() == CpuLimit::none && __builtin_cpu_supports("avx512f") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512vl"))
+    if (cpu_is_unlimited() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
       tape_simd_avx512(&kernels);
     return kernels;
   }
@@ -63,6 +62,7 @@ SimdKernels choose_kernels() {
 }  // namespace
 
 bool baseline_forced() { return made_once<read_cpu_limit>() == CpuLimit::baseline; }
+bool cpu_is_unlimited() { return made_once<read_cpu_limit>() == CpuLimit::none; }
 
 const SimdKernels& simd() { return made_once<choose_kernels>(); }
 

@@ -61,6 +61,8 @@ struct MatrixOperand {
   std::int64_t leading;
   bool transposed;
 };
+// How a product's sums meet what its result holds.
+enum class Joining : std::uint8_t { replaces, adds, subtracts };
 // out[m, n] = a[m, k] b[k, n], with no extent 0.
 struct Gemm {
   DType dtype;
@@ -72,7 +74,9 @@ struct Gemm {
   const std::byte* addend = nullptr;
   std::int64_t addend_leading = 0;
   bool rectifies = false;
-  bool subtracts = false;  // for floats, with neither of those: out -= a b
+  Joining joining = Joining::replaces;  // the others are for floats, with neither of those
+  // Beside a float32 result, b may have 16 bits. Only oneDNN takes such an a, and then both are bfloat16.
+  DType a_dtype = dtype, b_dtype = dtype;
 };
 
 // Replaces b with the x of t x = b, where t is lower triangular. Steps count elements, and may be negative.
@@ -154,13 +158,24 @@ struct TinyProducts {
   void* out;
 };
 
-// out[n] = x[k] matrix[k, n], in float32. The matrix has 16-bit floats, and is read only once.
-struct HalfVectorProduct {
-  DType dtype;
-  std::int64_t n, k;
-  const float* x;
-  MatrixOperand matrix;
-  float* out;
+// The products of some queries with some keys, in float32 or float64. The steps of Blocks count bytes.
+struct ScoreTile {
+  void* scores;
+  std::int64_t rows, columns, leading;
+  double scale;
+  std::int64_t visible;  // row i sees at most this many columns, plus i
+  Block bias, mask;      // their data may be null
+  // For each row: what is subtracted from its scores, and the sum of their exponentials.
+  void* notes;
+  bool zeros_absorb;
+};
+struct AttentionLoops {
+  // Turns the scores into weights among all the keys so far. The notes take them in, and the dense rows of
+  // `results` shrink to the share that is left for the earlier keys.
+  void (*weigh)(const ScoreTile& tile, void* results, std::int64_t width);
+  // Turns the scores into weights, by finished notes. `slopes`, which may be null, lie as the scores do, and
+  // go from the weights' gradient to that of the products. `means` has each row's weighted mean of them.
+  void (*pull_back)(const ScoreTile& tile, void* slopes, const void* means, Block bias_gradient);
 };
 
 // The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.
@@ -186,8 +201,7 @@ struct SimdKernels {
   BlendLoop (*blend_loop)(DType dtype);
   RandomLoop random;
   void (*tiny_products)(const TinyProducts& products, std::int64_t first, std::int64_t last);
-  void (*half_vector_product)(const HalfVectorProduct& product, std::int64_t first_column,
-                              std::int64_t last_column);
+  const AttentionLoops& (*attention_loops)(DType dtype);
   Handler (*chain_step)(ChainWalk walk, ChainStep::Task task, DType dtype);
   ChainLoop (*chain_loop)(ChainWalk walk, DType dtype);
   SmallEntry (*small_entry)(const SmallInstruction& instruction, Passed passed);
@@ -201,6 +215,8 @@ struct SimdKernels {
 const SimdKernels& simd();
 // Whether TAPE_CPU=baseline asks for the portable code alone.
 bool baseline_forced();
+// Whether TAPE_CPU sets no limit.
+bool cpu_is_unlimited();
 
 }  // namespace tape::detail::cpu
 

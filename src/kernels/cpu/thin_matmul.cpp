@@ -43,25 +43,4 @@ bool multiplied_as_tiny(const View& a, const View& b, const View& out) {
   return true;
 }
 
-bool multiplied_as_half_vector(Backend& backend, const View& a, const View& b, const View& out) {
-  const bool by_row = out.size == out.shape[-1];
-  const View& weights = by_row ? b : a;
-  if ((!by_row && out.size != out.shape[-2]) || !is_half(weights.dtype)) return false;
-  std::optional<MatrixOperand> matrix = as_matrix(weights);
-  if (!matrix) return false;
-  matrix->transposed = matrix->transposed == by_row;
-  // Along a line, each of at least four lanes has a sum of its own.
-  const std::int64_t k = a.shape[-1];
-  if (k > (matrix->transposed ? 4 : 1) * thresholds.longest_running_sum) return false;
-
-  const DenseInput x(by_row ? a : b, DType::float32);
-  const Scratch<float> sums(out.size);
-  const HalfVectorProduct product{weights.dtype, out.size, k, x->as<float>(), *matrix, sums.data()};
-  parallel_for(out.size, weights.size / 2, [&](std::int64_t first, std::int64_t last) {
-    simd().half_vector_product(product, first, last);
-  });
-  backend.copy(View(out.with(DType::float32), sums.data()), out);
-  return true;
-}
-
 }  // namespace tape::detail::cpu

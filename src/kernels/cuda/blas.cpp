@@ -46,10 +46,15 @@ cudaDataType cublas_type(DType dtype) {
   }
 }
 
+cublasComputeType_t float_arithmetic(const Product& product) {
+  if (product.dtype != DType::float32 || product.precision == Precision::full) return CUBLAS_COMPUTE_32F;
+  return product.precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F_FAST_16BF;
+}
+
 // cuBLAS is column-major, so it sees each matrix transposed, and is asked for out' = b' a'.
 template <class Scalar>
 cublasStatus_t call_gemm(cublasHandle_t handle, const Product& product, cublasComputeType_t arithmetic) {
-  const auto& [dtype, out_dtype, batches, m, n, k, a, b, out, accumulates] = product;
+  const auto& [dtype, out_dtype, batches, m, n, k, a, b, out, accumulates, precision] = product;
   const auto operation = [](const Matrices& x) { return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const Scalar alpha = 1;
   const Scalar beta = accumulates ? 1 : 0;
@@ -103,8 +108,9 @@ void Blas::start() {
 
 void Blas::multiply(const Product& product) {
   if (handle_ == nullptr) start();
-  check_cublas(product.dtype == DType::float64 ? call_gemm<double>(handle_, product, CUBLAS_COMPUTE_64F)
-                                               : call_gemm<float>(handle_, product, CUBLAS_COMPUTE_32F),
+  check_cublas(product.dtype == DType::float64
+                   ? call_gemm<double>(handle_, product, CUBLAS_COMPUTE_64F)
+                   : call_gemm<float>(handle_, product, float_arithmetic(product)),
                "multiply");
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/memory_pool.h"
+#include "tape/api/runtime.h"
 #include "tape/core/dtype.h"
 
 struct cublasContext;  // NOLINT(readability-identifier-naming)
@@ -25,6 +26,7 @@ struct Product {
   std::int64_t batches, m, n, k;
   Matrices a, b, out;
   bool accumulates = false;
+  Precision precision = Precision::full;  // to which float32 factors may be rounded
 };
 
 // Replaces x, which is dense and n by k, with t^-1 x. Only the named triangle of t is read.
@@ -45,6 +47,8 @@ class Blas : Pinned {
   bool takes(DType a, DType b, DType out) const {
     return a == b && (out == a || out == compute_dtype(a)) && (a != DType::bfloat16 || has_bfloat16_);
   }
+  // Its tensor cores take bfloat16 and TF32 from the same generation on.
+  bool rounds_factors() const { return has_bfloat16_; }
   void multiply(const Product& product);
   void solve(const TriangularSystem& system);
 

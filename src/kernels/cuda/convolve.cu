@@ -87,8 +87,9 @@ __global__ void fold_patches_kernel(const __grid_constant__ FoldPlan plan, const
 class LoweredConvolution {
  public:
   LoweredConvolution(Backend& backend, const Queue& queue, const Window& window, const View& image,
-                     const View& filter, const View& result)
-      : backend_(backend),
+                     const View& filter, const View& result, Precision precision)
+      : precision_(precision),
+        backend_(backend),
         queue_(queue),
         image_(image),
         filter_(filter),
@@ -124,7 +125,10 @@ class LoweredConvolution {
  private:
   static Matrices flipped(Matrices x) { return {x.data, x.leading, x.batch_step, true}; }
 
-  void multiply(const Product& product) const { multiply_in_parts(backend_, queue_, product); }
+  void multiply(Product product) const {
+    product.precision = precision_;
+    multiply_in_parts(backend_, queue_, product);
+  }
 
   void unfold() const {
     const std::int64_t group_bytes = filter_.shape[2] * element_;
@@ -160,6 +164,7 @@ class LoweredConvolution {
     }
   }
 
+  Precision precision_;
   Backend& backend_;
   const Queue& queue_;
   const View &image_, &filter_, &result_;
@@ -178,7 +183,7 @@ class LoweredConvolution {
 }  // namespace
 
 void CudaBackend::convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
-                           const View& result) {
+                           const View& result, Precision precision) {
   const Queue queue(gpu_);
   const View& out = wanted == ConvPart::image ? image : wanted == ConvPart::filter ? filter : result;
   if (image.size == 0 || filter.size == 0 || result.size == 0)
@@ -189,7 +194,8 @@ void CudaBackend::convolve(ConvPart wanted, const Window& window, const View& im
                           : !is_half(image.dtype) && !is_half(filter.dtype) && !is_half(result.dtype);
   if (!direct)
     return convolve_widened(*this, thresholds.device_widened_elements, wanted, window, image, filter, result);
-  LoweredConvolution(*this, queue, window, *DenseInput(image), *DenseInput(filter), *DenseInput(result))
+  LoweredConvolution(*this, queue, window, *DenseInput(image), *DenseInput(filter), *DenseInput(result),
+                     precision)
       .write(wanted);
 }
 

@@ -5,7 +5,7 @@
 namespace tape::detail::cuda {
 
 void multiply_in_parts(Backend& backend, const Queue& queue, const Product& product) {
-  const auto& [dtype, out_dtype, batches, m, n, k, a, b, out, accumulates] = product;
+  const auto& [dtype, out_dtype, batches, m, n, k, a, b, out, accumulates, precision] = product;
   const std::int64_t depth = thresholds.device_running_sum;
   if (k <= depth) return queue->blas.multiply(product);
 
@@ -32,7 +32,7 @@ void multiply_in_parts(Backend& backend, const Queue& queue, const Product& prod
     queue->blas.multiply({product.dtype, spec.dtype, through_parts ? whole : product.batches, product.m,
                           product.n, std::min(depth, product.k - part * depth),
                           at(product.a, a_step, product.dtype), at(product.b, b_step, product.dtype),
-                          at(first_term, terms.strides[0], spec.dtype)});
+                          at(first_term, terms.strides[0], spec.dtype), false, product.precision});
   };
   const bool through_parts = whole > batches;
   for (std::int64_t batch = 0; through_parts && batch < batches; ++batch) multiply(0, batch, true);

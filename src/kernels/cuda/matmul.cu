@@ -91,7 +91,8 @@ class Factor {
 };
 
 // cuBLAS steps through one axis of batches, the longest. Others remain only where the factors broadcast.
-void multiply_batches(Backend& backend, const Queue& queue, const View& a, const View& b, const View& out) {
+void multiply_batches(Backend& backend, const Queue& queue, const View& a, const View& b, const View& out,
+                      Precision precision) {
   const Shape batch = dims_of(out.shape, 0, out.rank() - 2);
   const Factor left(a, batch);
   const Factor right(b, batch);
@@ -117,19 +118,24 @@ void multiply_batches(Backend& backend, const Queue& queue, const View& a, const
                        a.shape[-1],
                        left.at(bytes[0], axes[0].steps[0]),
                        right.at(bytes[1], axes[0].steps[1]),
-                       {out.data + bytes[2], out.shape[-1], axes[0].steps[2]}});
+                       {out.data + bytes[2], out.shape[-1], axes[0].steps[2]},
+                       false,
+                       precision});
   }
 }
 
 }  // namespace
 
-void CudaBackend::matmul(const View& a, const View& b, const View& out) {
+bool CudaBackend::gains_from(Precision /*precision*/) { return gpu_.blas.rounds_factors(); }
+
+void CudaBackend::matmul(const View& a, const View& b, const View& out, Precision precision) {
   if (out.size == 0) return;
   const Queue queue(gpu_);
   if (a.shape[-1] == 0) return queue->stream.fill(out.data, 0, out.bytes());
   if (!is_float(out.dtype)) return launch_dots(queue, a, b, out);
-  if (queue->blas.takes(a.dtype, b.dtype, out.dtype)) return multiply_batches(*this, queue, a, b, out);
-  multiply_widened(*this, thresholds.device_widened_elements, a, b, out);
+  if (queue->blas.takes(a.dtype, b.dtype, out.dtype))
+    return multiply_batches(*this, queue, a, b, out, precision);
+  multiply_widened(*this, {thresholds.device_widened_elements}, a, b, out);
 }
 
 void CudaBackend::mend_product(const View& a, const View& b, const View& out) {

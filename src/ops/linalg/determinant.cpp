@@ -44,11 +44,11 @@ class SingularFrame {
   explicit SingularFrame(const Tensor& a) : parts_(linalg::svd(a)) {}
 
   Tensor into(const Tensor& x) const {
-    return matmul(matmul(transposed(parts_.u), x), transposed(parts_.vt));
+    return full_matmul(full_matmul(transposed(parts_.u), x), transposed(parts_.vt));
   }
   Tensor out_of(const Tensor& cofactors) const {
     const Tensor orientation = linalg::slogdet(parts_.u).sign * linalg::slogdet(parts_.vt).sign;
-    return matmul(matmul(parts_.u, per_matrix(orientation) * cofactors), parts_.vt);
+    return full_matmul(full_matmul(parts_.u, per_matrix(orientation) * cofactors), parts_.vt);
   }
   // At [i, j], the product of all but values i and j. It is taken in logs, so that it stays in range.
   Tensor minors() const {

@@ -10,8 +10,8 @@ namespace {
 using MatrixPowers = std::array<Tensor, 4>;
 
 MatrixPowers first_powers(const Tensor& a) {
-  const Tensor second = matmul(a, a);
-  return {a, second, matmul(second, a), matmul(second, second)};
+  const Tensor second = full_matmul(a, a);
+  return {a, second, full_matmul(second, a), full_matmul(second, second)};
 }
 
 Tensor one_norm(const Tensor& a) { return max(sum(abs(a), -2, true), -1, true); }
@@ -34,7 +34,7 @@ Tensor taylor_change(const MatrixPowers& powers) {
   const Tensor one = identity_like(powers[0]);
   Tensor total;
   for (int first = degree - 3; first >= 0; first -= 4) {
-    total = total.defined() ? matmul(total, powers[3]) : Tensor();
+    total = total.defined() ? full_matmul(total, powers[3]) : Tensor();
     for (int i = 3; i >= 0; --i) {
       Tensor term = coefficients[first + i] * (i > 0 ? powers[i - 1] : one);
       total = total.defined() ? std::move(total) + std::move(term) : std::move(term);
@@ -51,7 +51,7 @@ Tensor squared_up(Tensor change, const Tensor& halvings, int most) {
     const Tensor joining = where(abs(linalg::diagonal(change)) > 0.5, apart, 0);
     change = std::move(change) + linalg::diag(joining);
     apart = apart - joining;
-    const Tensor squared = (as_row(apart) + as_column(apart)) * change + matmul(change, change);
+    const Tensor squared = (as_row(apart) + as_column(apart)) * change + full_matmul(change, change);
     change = where(halvings > done, squared, change);
   }
   return std::move(change) + linalg::diag(apart);

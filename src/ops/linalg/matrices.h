@@ -1,7 +1,7 @@
 // What the ops of <tape/linalg.h> share.
 #pragma once
 
-#include "ops/support.h"
+#include "ops/matmul.h"
 #include "tape/core/linear_algebra.h"
 #include "tape/linalg.h"
 

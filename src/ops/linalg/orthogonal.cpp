@@ -48,17 +48,17 @@ struct QrFactors : OrthogonalFactors {
     const Tensor of_r = pull.take_gradient(1);
     const std::int64_t k = r.dim(-2);
     Tensor turn;
-    if (of_r.defined()) turn = matmul(r, transposed(of_r));
-    if (of_q.defined()) add_defined(turn, -matmul(transposed(of_q), q));
+    if (of_r.defined()) turn = full_matmul(r, transposed(of_r));
+    if (of_q.defined()) add_defined(turn, -full_matmul(transposed(of_q), q));
     Tensor inner = tril(twice_skew_part(turn), -1);
-    if (of_q.defined() && q.dim(-2) > k) inner = std::move(inner) - matmul(transposed(q), of_q);
-    inner = matmul(q, inner);
+    if (of_q.defined() && q.dim(-2) > k) inner = std::move(inner) - full_matmul(transposed(q), of_q);
+    inner = full_matmul(q, inner);
     if (of_q.defined() && q.dim(-2) > k) inner = std::move(inner) + of_q;
     Tensor gradient =
         transposed(solve_triangle(slice(r, -1, 0, k), linalg::Triangle::upper, transposed(inner)));
     if (r.dim(-1) > k)
       gradient = concat({gradient, filled(with_batch_of(spec_of(r), {k, r.dim(-1) - k}), 0)}, -1);
-    if (of_r.defined()) gradient = std::move(gradient) + matmul(q, of_r);
+    if (of_r.defined()) gradient = std::move(gradient) + full_matmul(q, of_r);
     pull.add(0, std::move(gradient));
   }
 };
@@ -77,11 +77,11 @@ struct EighFactors : OrthogonalFactors {
     Tensor left;
     if (const Tensor g = pull.take_gradient(0); g.defined()) left = vectors * as_row(g);
     if (const Tensor g = pull.take_gradient(1); g.defined()) {
-      const Tensor turn = twice_skew_part(matmul(transposed(vectors), g)) * 0.5;
-      add_defined(left,
-                  matmul(vectors, across(turn, as_row(values) - as_column(values), rounding_of(values))));
+      const Tensor turn = twice_skew_part(full_matmul(transposed(vectors), g)) * 0.5;
+      add_defined(
+          left, full_matmul(vectors, across(turn, as_row(values) - as_column(values), rounding_of(values))));
     }
-    pull.add(0, symmetric_part(matmul(left, transposed(vectors))));
+    pull.add(0, symmetric_part(full_matmul(left, transposed(vectors))));
   }
 };
 
@@ -103,7 +103,7 @@ struct SvdFactors : OrthogonalFactors {
     const Tensor& s = pull.output(1);
     const Tensor v = transposed(pull.output(2));
     if (const Tensor g = pull.take_gradient(1); g.defined())
-      pull.add(0, matmul(u * as_row(g), transposed(v)));
+      pull.add(0, full_matmul(u * as_row(g), transposed(v)));
     const Tensor of_u = pull.take_gradient(0);
     const Tensor of_vt = pull.take_gradient(2);
     if (!of_u.defined() && !of_vt.defined()) return;
@@ -111,10 +111,10 @@ struct SvdFactors : OrthogonalFactors {
     // Gives how the vectors turn among themselves, and adds what takes them out of their span.
     const auto turn_of = [&](const Tensor& vectors, const Tensor& g, bool left) {
       if (!g.defined()) return filled(with_batch_of(spec_of(u), {s.dim(-1), s.dim(-1)}), 0);
-      const Tensor within = matmul(transposed(vectors), g);
+      const Tensor within = full_matmul(transposed(vectors), g);
       if (vectors.dim(-2) > vectors.dim(-1)) {
-        const Tensor outside = across(g - matmul(vectors, within), as_row(s), rounding);
-        pull.add(0, left ? matmul(outside, transposed(v)) : matmul(u, transposed(outside)));
+        const Tensor outside = across(g - full_matmul(vectors, within), as_row(s), rounding);
+        pull.add(0, left ? full_matmul(outside, transposed(v)) : full_matmul(u, transposed(outside)));
       }
       return twice_skew_part(within) * 0.5;
     };
@@ -123,7 +123,7 @@ struct SvdFactors : OrthogonalFactors {
     // Only a turn of both sides together meets the gaps, so u v^T has its gradient at repeated values.
     const Tensor inner = across(left + right, as_row(s) - as_column(s), rounding) +
                          across(left - right, as_row(s) + as_column(s), rounding);
-    pull.add(0, matmul(matmul(u, inner), transposed(v)));
+    pull.add(0, full_matmul(full_matmul(u, inner), transposed(v)));
   }
 };
 

@@ -44,7 +44,7 @@ Tensor through_cholesky(const Tensor& lower, const Tensor& gradient) {
   const std::int64_t n = lower.dim(-1);
   if (n <= 4 * thresholds.plain_triangle) {
     const Tensor upper = transposed(lower);
-    const Tensor inner = mirrored_lower(matmul(upper, gradient));
+    const Tensor inner = mirrored_lower(full_matmul(upper, gradient));
     const Tensor twice =
         solve_triangle(upper, Triangle::upper, transposed(solve_triangle(upper, Triangle::upper, inner)));
     return (twice + transposed(twice)) * 0.25;
@@ -58,8 +58,8 @@ Tensor through_cholesky(const Tensor& lower, const Tensor& gradient) {
   const Tensor of_last = through_cholesky(block(lower, 1, 1), block(gradient, 1, 1));
   const Tensor of_beside =
       solve_triangle(transposed(first), Triangle::upper,
-                     0.5 * transposed(block(gradient, 1, 0)) - matmul(transposed(below), of_last));
-  const Tensor of_first = through_cholesky(first, block(gradient, 0, 0) - 2 * matmul(of_beside, below));
+                     0.5 * transposed(block(gradient, 1, 0)) - full_matmul(transposed(below), of_last));
+  const Tensor of_first = through_cholesky(first, block(gradient, 0, 0) - 2 * full_matmul(of_beside, below));
   return concat({concat({of_first, of_beside}, -1), concat({transposed(of_beside), of_last}, -1)}, -2);
 }
 
@@ -96,7 +96,8 @@ struct SolveTriangular {
   void vjp(Pullback& pull) const {
     Tensor y = solve_triangle(transposed(pull.input(1)), upper ? Triangle::lower : Triangle::upper,
                               pull.take_gradient());
-    if (pull.needs(1)) pull.add_broadcast(1, (upper ? triu : tril)(matmul(-y, transposed(pull.output())), 0));
+    if (pull.needs(1))
+      pull.add_broadcast(1, (upper ? triu : tril)(full_matmul(-y, transposed(pull.output())), 0));
     if (pull.needs(0)) pull.add_broadcast(0, std::move(y));
   }
 };
@@ -136,7 +137,7 @@ struct SolveFactored {
         solve_factored({pull.input(1), pull.input(2), pull.input(3)}, pull.take_gradient(), !transposes);
     const Tensor& x = pull.output();
     if (pull.needs(1))
-      pull.add_broadcast(1, transposes ? matmul(x, transposed(-y)) : matmul(-y, transposed(x)));
+      pull.add_broadcast(1, transposes ? full_matmul(x, transposed(-y)) : full_matmul(-y, transposed(x)));
     if (pull.needs(0)) pull.add_broadcast(0, std::move(y));
   }
 };
@@ -156,7 +157,7 @@ struct LeastSquares {
 
   static TensorSpec infer(Inputs in) { return solution_spec(in[1], in[0]); }
   static Tensor evaluate(Inputs in) {
-    return matmul(in.tensor(4), in.tensor(3) * matmul(transposed(in.tensor(2)), in.tensor(0)));
+    return full_matmul(in.tensor(4), in.tensor(3) * full_matmul(transposed(in.tensor(2)), in.tensor(0)));
   }
   Tensor batch(Batch& system) const { return batch_system(*this, system); }
   // Golub and Pereyra's derivative, which holds the rank fixed.
@@ -167,10 +168,11 @@ struct LeastSquares {
     Tensor y = inverse.of_transposes().times(g);
     if (pull.needs(1)) {
       const Tensor& x = pull.output();
-      const Tensor residual = pull.input(0) - matmul(a, x);
-      const Tensor in_null_space = g - matmul(transposed(a), y);
-      pull.add_broadcast(1, matmul(residual, transposed(inverse.times(y))) - matmul(y, transposed(x)) +
-                                matmul(inverse.of_transposes().times(x), transposed(in_null_space)));
+      const Tensor residual = pull.input(0) - full_matmul(a, x);
+      const Tensor in_null_space = g - full_matmul(transposed(a), y);
+      pull.add_broadcast(1, full_matmul(residual, transposed(inverse.times(y))) -
+                                full_matmul(y, transposed(x)) +
+                                full_matmul(inverse.of_transposes().times(x), transposed(in_null_space)));
     }
     if (pull.needs(0)) pull.add_broadcast(0, std::move(y));
   }

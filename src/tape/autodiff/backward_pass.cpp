@@ -51,6 +51,8 @@ class Recorder::BackwardPass : Pinned {
 
   TensorList run() {
     prepare();
+    std::optional<RowLookups> lookups;
+    if (request_.by_rows != nullptr) lookups.emplace(plan_, sources_, span_of(request_.by_rows->row_limits));
     ends_tape_ = !tape_.options_.persistent;
     const bool last = ends_tape_ && !request_.more_follow;
     initial_gradients(request_.targets, targets_, request_.seeds);
@@ -59,7 +61,9 @@ class Recorder::BackwardPass : Pinned {
     ends_tape_ = last;
 
     TensorList gradients;
-    for (std::size_t i = 0; i < sources_.size(); ++i) gradients.push_back(answer(i));
+    for (std::size_t i = 0; i < sources_.size(); ++i)
+      gradients.push_back(lookups && lookups->answers(i) ? Tensor() : answer(i));
+    if (lookups) request_.by_rows->answers = lookups->gradients();
     return gradients;
   }
 

@@ -64,6 +64,7 @@ struct UserRule {
   Backward backward;
   CustomOpOptions options;
   std::size_t output_count = 0;
+  Precision precision = this_thread.precision;
 };
 
 // Ties the gradients of a first_order_only op to what they came from, so that differentiating them is
@@ -91,6 +92,7 @@ Tensors call_backward(const UserRule& rule, const Tensors& all) {
   const auto count = static_cast<std::ptrdiff_t>(rule.output_count);
   const Tensors inputs(all.begin() + count, all.end() - count);
   const Tensors gradients = run_unchecked([&] {
+    const PrecisionScope as_forward(rule.precision);
     return rule.backward({all.begin(), all.begin() + count}, inputs, {all.end() - count, all.end()});
   });
   if (gradients.size() != inputs.size()) {
@@ -251,6 +253,7 @@ Tensors custom_op(std::string_view name, const Tensors& inputs, const MultiFunct
   Tensors outputs;
   if (this_thread.tracer != nullptr) {
     const auto whole_op = [forward, rule, where](const Tensors& in) {
+      const PrecisionScope as_traced(rule->precision);
       return custom_op(rule->name, in, forward, rule->backward, rule->options, where);
     };
     outputs = call_in_program(whole_op, inputs);

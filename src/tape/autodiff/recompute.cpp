@@ -17,6 +17,7 @@ namespace {
 struct Journal {
   MultiFunction function;
   Device device = default_device();
+  Precision precision = this_thread.precision;
   Variables reads;
   // One for each result.
   Specs specs;
@@ -128,6 +129,7 @@ class SecondRun final : public Sandbox {
 Tensors run_again(const Journal& journal, const Tensors& values) {
   const auto first_read = values.end() - std::ssize(journal.reads);
   const DeviceScope scope(journal.device);
+  const PrecisionScope as_before(journal.precision);
   Tensors outputs = SecondRun(journal, {first_read, values.end()}).run({values.begin(), first_read});
   if (outputs.size() != journal.specs.size()) fail_to_repeat("gave another count of results");
   for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tape/autodiff/dependence.h"
+#include "tape/autodiff/row_gradients.h"
 #include "tape/autodiff/tensor_tape.h"
 
 namespace tape::detail {
@@ -11,7 +12,8 @@ struct GradientRequest {
   std::span<const Source> sources;
   std::span<const Tensor> seeds{};
   Unconnected unconnected = Unconnected::error;
-  bool more_follow = false;  // keeps a one-shot tape for another request
+  bool more_follow = false;       // keeps a one-shot tape for another request
+  RowRequest* by_rows = nullptr;  // a source that is answered there gets an undefined gradient
 };
 
 // What a backward pass would meet.

@@ -11,7 +11,8 @@ bool CachedProgram::serves(const Bundle& arguments) const {
   const auto fits = [](const Tensor& given, const std::optional<TensorSpec>& traced) {
     return given.defined() ? traced && *traced == spec_of(given) : !traced;
   };
-  return device == default_device() && arguments.lengths == argument_lengths &&
+  return device == default_device() && precision == this_thread.precision &&
+         arguments.lengths == argument_lengths &&
          std::ranges::equal(arguments.tensors, argument_specs, fits) && program->settings_hold();
 }
 

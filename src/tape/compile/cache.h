@@ -27,6 +27,7 @@ class CachedProgram {
   Dims argument_lengths, result_lengths;
   std::vector<std::optional<TensorSpec>> argument_specs;
   Device device = default_device();
+  Precision precision = this_thread.precision;
   std::shared_ptr<const Program> program;
   Way way = Way::executable;
 

@@ -6,6 +6,10 @@ bool Dataflow::is_plain_product(NodeId id) const {
   if (kind(id) != OpKind::product || spec(id).rank() != 2 || spec(id).dtype < DType::float32 ||
       !is_fusable(id))
     return false;
+  if (structure(id).precision != Precision::full &&
+      spec(id).size >=
+          thresholds.least_bfloat16_product / std::max<std::int64_t>(spec(input(id, 0)).shape[1], 1))
+    return false;
   const auto is_alike = [&](NodeId factor) {
     return is_fusable(factor) && spec(factor).dtype == spec(id).dtype;
   };

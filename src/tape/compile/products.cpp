@@ -102,11 +102,14 @@ bool merge_products(Dataflow& flow) {
       sum.products.push_back(product);
       sum.depth += flow.spec(flow.input(product, 0)).shape[1];
     };
+    const auto rounds_alike = [&](NodeId product) {
+      return flow.structure(product).precision == flow.structure(term).precision;
+    };
     const auto open = sums.find(before);
-    if (open != sums.end() && flow.uses[before] == 1 &&
+    if (open != sums.end() && flow.uses[before] == 1 && rounds_alike(open->second.products[0]) &&
         open->second.depth < thresholds.merged_product_depth) {
       sum = std::move(sums.extract(open).mapped());
-    } else if (is_shallow_product(flow, before)) {
+    } else if (is_shallow_product(flow, before) && rounds_alike(before)) {
       take(before);
     } else {
       sum.rest = before;

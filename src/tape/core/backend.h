@@ -68,14 +68,21 @@ class Backend : Pinned {
 
   // [..., m, k] times [..., k, n], with batches broadcast. Here and in convolve, 16-bit floats of one
   // dtype may mix with float32.
-  virtual void matmul(const View& a, const View& b, const View& out) = 0;
+  virtual void matmul(const View& a, const View& b, const View& out, Precision precision) = 0;
+  // Whether products and convolutions are ever faster if they may round float32 factors so.
+  virtual bool gains_from(Precision precision) = 0;
   // Where matmul has left NaN in `out`, sums again without the terms that have a factor of 0. float32 and
   // float64 only.
   virtual void mend_product(const View& a, const View& b, const View& out) = 0;
   // Writes the `wanted` part, which is dense, from the other two. The count of groups is the image's channels
   // over the filter's I. On the host, all three may have further axes in front, which count convolutions.
   virtual void convolve(ConvPart wanted, const Window& window, const View& image, const View& filter,
-                        const View& result) = 0;
+                        const View& result, Precision precision) = 0;
+  // `out` has the compute dtype. The notes, [..., queries, 2], are whatever the backward pass wants to know
+  // of each query. Neither pass holds all the scores at once.
+  virtual void attend(const AttentionProblem& problem, const View& out, const View& notes) = 0;
+  virtual void attend_backward(const AttentionProblem& problem, const View& out, const View& notes,
+                               const View& gradient, const AttentionGradients& wanted) = 0;
   virtual void pool(PoolOp op, const Window& window, Views inputs, const View& out) = 0;
   // Linear interpolation along one axis, or its transpose. float32 and float64 only.
   virtual void resample(const Resampling& resampling, int axis, const View& x, const View& out) = 0;

@@ -82,6 +82,33 @@ enum class RowOp : std::uint8_t {
 // At most one class of a row is above it. Only there can 1 - p cancel.
 inline constexpr double leading_log_probability = -0.5;
 
+struct AttentionSettings {
+  double scale = 1;
+  bool causal = false;
+  std::int64_t causal_offset = 0;  // from -queries to keys
+
+  // How many keys the queries before `end` can see.
+  constexpr std::int64_t keys_before(std::int64_t end, std::int64_t keys) const {
+    const std::int64_t reach = causal && end + causal_offset < keys ? end + causal_offset : keys;
+    return reach > 0 ? reach : 0;
+  }
+};
+
+// All have one rank, and their batches broadcast. The last two may be null, and broadcast to
+// [..., queries, keys]. The bias has the compute dtype, and there is at least one feature.
+struct AttentionProblem : AttentionSettings {
+  const View &query, &key, &value;
+  const View *bias, *mask;
+
+  // If so, a weight of 0 stops NaN and inf.
+  bool hides() const { return causal || bias != nullptr || mask != nullptr; }
+};
+
+// Of the query, the key, the value and the bias, in the compute dtype. Those that are not wanted are null.
+struct AttentionGradients {
+  const View *query, *key, *value, *bias;
+};
+
 struct UpdateSettings {
   enum class Rule : std::uint8_t {
     sgd,       // no moments

@@ -69,6 +69,14 @@ DeviceScope::DeviceScope(Device device) : previous_(default_device()) {
 
 DeviceScope::~DeviceScope() { detail::this_thread.device = previous_; }
 
+PrecisionScope::PrecisionScope(Precision precision) : previous_(detail::this_thread.precision) {
+  if (precision > Precision::bfloat16)
+    detail::fail("PrecisionScope: {} is not a Precision", static_cast<int>(precision));
+  detail::this_thread.precision = precision;
+}
+
+PrecisionScope::~PrecisionScope() { detail::this_thread.precision = previous_; }
+
 void synchronize(Device device) { detail::backend_for(device).synchronize(); }
 
 void set_num_threads(detail::Integer count) {

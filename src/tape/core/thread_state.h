@@ -33,6 +33,7 @@ struct ThreadState {
   int strict_checks = 0;    // those of them that are strict
   int unrecorded = 0;       // live NoRecording guards
   bool in_rule = false;     // `call` is being differentiated, not run
+  Precision precision = Precision::full;
 };
 
 inline constinit thread_local ThreadState this_thread;

@@ -82,8 +82,14 @@ struct Thresholds {
   std::int64_t patch_block_elements = 1 << 17;
   std::int64_t least_patch_block_rows = 64;
 
-  // Causal attention takes more queries than this in bands, each with only the keys that it can see.
-  std::int64_t most_unbanded_queries = 256;
+  // The processor's bfloat16 instructions are used from this many multiplications. Rounding float32 factors
+  // for them pays only if each element is then used this often.
+  std::int64_t least_bfloat16_product = 1 << 20;
+  std::int64_t least_uses_of_rounded_factor = 64;
+
+  // A tile of attention's scores, which stays in the second-level cache.
+  std::int64_t attention_tile_queries = 192;
+  std::int64_t attention_tile_keys = 256;
 
   // Factorisations. Triangles are halved down to the first order, and the columns of an LU down to the
   // second.
@@ -129,6 +135,8 @@ struct Thresholds {
   std::int64_t device_patch_bytes = 64 << 20;
   std::int64_t device_running_sum = 8192;
   std::int64_t device_widened_elements = 1 << 24;
+  // A band of attention's scores has up to this many, or four for each element of the query.
+  std::int64_t device_band_scores = 1 << 20;
   std::int64_t device_counted_row = 64;  // the widest that is sorted by counting
   std::int64_t device_warp_row = 1024;   // the widest that one warp takes
   // The longest side of the matrices that are factored all at once. cuSOLVER's batches end there.

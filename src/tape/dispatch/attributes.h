@@ -26,6 +26,10 @@ class AttributeList {
   AttributeList& operator()(const TensorSpec& spec);
   AttributeList& operator()(Indexing indexing);
   AttributeList& operator()(const Window& window);
+  AttributeList& operator()(Precision precision) {
+    return precision == Precision::full ? *this
+                                        : choice("precision", precision, {"full", "tf32", "bfloat16"});
+  }
   // An enumerator, with the names of all in order.
   template <class Enum>
   AttributeList& choice(const char* name, Enum value, std::initializer_list<const char*> names) {

@@ -28,7 +28,7 @@ inline constexpr auto primitive_names = [] {
       "softmax", "softmax_grad", "log_softmax", "log_softmax_grad", "logsumexp", "normalize", "normalize_grad",
       "rms_normalize", "rms_normalize_grad", "softmax_cross_entropy", "cross_entropy_grad",
       // Products
-      "matmul", "masked_matmul", "conv2d", "conv2d_transpose", "conv2d_filter_grad",
+      "matmul", "masked_matmul", "conv2d", "conv2d_transpose", "conv2d_filter_grad", "attention", "attention_grad",
       // Linear algebra
       "cholesky", "lu", "solve", "solve_triangular", "lstsq", "det", "slogdet", "cofactors", "cofactors_grad",
       "qr", "eigh", "svd", "expm",

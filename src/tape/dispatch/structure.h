@@ -56,6 +56,7 @@ struct Structure {
   std::optional<RowOp> row_op{};  // of an opaque op that is this kernel on the last axis
   bool checks_indices = false;
   bool rectifies = false;  // a product that ends in relu
+  Precision precision = Precision::full;
 
   bool is_view() const { return kind >= OpKind::reshape && kind <= OpKind::slice; }
   // Whether the op matters even if nothing uses its result.

@@ -33,8 +33,12 @@ Tensor attend(const LayerCall& call, const Tensor& x, const Tensor& memory, Atte
   const Tensor query = by_head(x, 0);
   const Tensor key = by_head(memory, 1);
   const Tensor value = by_head(memory, 2);
-  if (options.mask.defined() && options.mask.rank() > 2 && options.mask.rank() <= x.rank())
-    options.mask = expand_dims(options.mask, -3);
+  for (Tensor* of_scores : {&options.mask, &options.bias}) {
+    if (of_scores->defined() && of_scores->rank() > 2 && of_scores->rank() <= x.rank())
+      *of_scores = expand_dims(*of_scores, -3);
+  }
+  if (options.bias.defined() && options.bias.dtype() == call.options().dtype)
+    options.bias = widened(options.bias);
   return project(reshape(swap_axes(attention(query, key, value, options), -3, -2), x.shape()), 3);
 }
 

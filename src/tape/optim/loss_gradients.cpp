@@ -5,7 +5,8 @@
 
 namespace tape::detail {
 
-LossGradients loss_gradients(const std::function<Tensor()>& loss, const Variables& variables) {
+LossGradients loss_gradients(const std::function<Tensor()>& loss, const Variables& variables,
+                             RowRequest* by_rows) {
   if (!loss) fail("minimize: the loss function is empty");
   GradientTape tape({.watch_accessed_variables = false});
   SmallVector<Source, 8> sources;
@@ -15,9 +16,11 @@ LossGradients loss_gradients(const std::function<Tensor()>& loss, const Variable
   }
   const Source target(loss());
   const Call call("minimize");
-  TensorList gradients = recorder_of(tape).gradients(
-      {.targets = {&target, 1}, .sources = span_of(sources), .unconnected = Unconnected::none});
-  if (std::ranges::none_of(gradients, &Tensor::defined) &&
+  TensorList gradients = recorder_of(tape).gradients({.targets = {&target, 1},
+                                                      .sources = span_of(sources),
+                                                      .unconnected = Unconnected::none,
+                                                      .by_rows = by_rows});
+  if (std::ranges::none_of(gradients, &Tensor::defined) && (by_rows == nullptr || by_rows->answers.empty()) &&
       std::ranges::any_of(variables, &Variable::trainable)) {
     fail<GradientError>(
         "the loss depends on none of the optimizer's trainable variables; compute it from them inside the "

@@ -3,8 +3,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ops/indexing.h"
 #include "tape/autodiff/tensor_tape.h"
 #include "tape/dispatch/tracing.h"
+#include "tape/optim/loss_gradients.h"
 
 namespace tape::detail {
 namespace {
@@ -109,7 +111,26 @@ void OptimizerCore::depend_on_group(const History& history) const {
   depend_on(shared_from_this(), history.group.weight_decay);
 }
 
-void OptimizerCore::apply(std::span<const Tensor> gradients) {
+std::int64_t OptimizerCore::row_limit(std::size_t variable) const {
+  if (rule_.row_steps == RowSteps::always) return INT64_MAX;
+  // A row costs about as much as this many of a dense step.
+  constexpr std::int64_t dense_rows = 4;
+  const Shape& shape = Access::cell(variables_[variable]).spec.shape;
+  const bool decays = histories_[variable].group.weight_decay.value_or(rule_.weight_decay) != 0;
+  return decays || rank_of(shape) == 0 ? 0 : shape[0] / dense_rows;
+}
+
+Tensor OptimizerCore::minimize(const std::function<Tensor()>& loss) {
+  RowRequest request;
+  const bool asks = rule_.row_steps != RowSteps::never;
+  for (std::size_t i = 0; asks && i < variables_.size(); ++i) request.row_limits.push_back(row_limit(i));
+  LossGradients evaluated = loss_gradients(loss, variables_, asks ? &request : nullptr);
+  const Call call("minimize");
+  apply(span_of(evaluated.gradients), request.answers);
+  return std::move(evaluated.loss);
+}
+
+void OptimizerCore::apply(std::span<const Tensor> gradients, std::span<const RowGradient> of_tables) {
   if (gradients.size() != variables_.size())
     fail("there are {} gradients for {} variables", gradients.size(), variables_.size());
   SmallVector<std::size_t, 16> stepping;
@@ -122,12 +143,40 @@ void OptimizerCore::apply(std::span<const Tensor> gradients) {
     stepping.push_back(i);
   }
   const NoRecording unrecorded;
-  if (rule_.in_place) return step_in_place(span_of(stepping), gradients);
+  if (rule_.in_place) return step_in_place(span_of(stepping), gradients, of_tables);
   step_on_snapshots(span_of(stepping), gradients);
 }
 
-// The first loop claims and allocates, and changes no value. The second cannot fail.
-void OptimizerCore::step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients) {
+// A row that was looked up several times is stepped as often, each time from its old values and by the sum of
+// its gradients. So no shape depends on the indices, and it does not matter which copy is written.
+OptimizerCore::RowStep OptimizerCore::prepare_row_step(const RowGradient& gradient, const Tensor& rate) {
+  const Variable& table = variables_[gradient.source];
+  const History& history = histories_[gradient.source];
+  depend_on_group(history);
+  RowStep step{{&claim_reusable(table)}, {}, gradient.rows, &claim_state(history.steps), {}};
+  for (const Variable& slot : history.slots) step.claimed.push_back(&claim_reusable(slot));
+  step.next_steps = *step.steps + one_;
+
+  const Tensor last = last_duplicates(table.shape(), by_rows, gradient.rows);
+  const Tensor sums =
+      scatter(Combine::sum, by_rows, filled(spec_of(gradient.values), 0), last, gradient.values);
+  optim::Update update{gather_by(by_rows, *step.claimed[0], gradient.rows),
+                       narrowed(gather_by(by_rows, sums, last), table.dtype()),
+                       {},
+                       group_rate(rate, history.group),
+                       step.next_steps};
+  for (std::size_t i = 1; i < step.claimed.size(); ++i)
+    update.slots.push_back(gather_by(by_rows, *step.claimed[i], gradient.rows));
+  rule_.apply(update, history.group);
+  step.values.push_back(std::move(update.weight));
+  for (Tensor& slot : update.slots) step.values.push_back(std::move(slot));
+  return step;
+}
+
+// The first two loops claim and allocate, and change no value. The others cannot fail: the scatters' indices
+// have passed the gathers, whose workspace they find in the cache.
+void OptimizerCore::step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients,
+                                  std::span<const RowGradient> of_tables) {
   const ScopedValue reuses_buffers(this_thread.numerics_checks, 0);
   const Tensor rate = snapshot_of(learning_rate_);
   SmallVector<Tensor*, 8> claimed;
@@ -141,7 +190,17 @@ void OptimizerCore::step_in_place(std::span<const std::size_t> stepping, std::sp
     prepared.push_back(impl_of(gradients[i]).dense ? gradients[i] : fresh_copy_of(gradients[i]));
     prepared.push_back(group_rate(rate, histories_[i].group));
   }
+  std::vector<RowStep> row_steps;
+  for (const RowGradient& gradient : of_tables) {
+    if (variables_[gradient.source].trainable()) row_steps.push_back(prepare_row_step(gradient, rate));
+  }
 
+  for (RowStep& step : row_steps) {
+    for (std::size_t i = 0; i < step.claimed.size(); ++i)
+      *step.claimed[i] =
+          scatter(Combine::update, by_rows, std::move(*step.claimed[i]), step.rows, step.values[i]);
+    *step.steps = std::move(step.next_steps);
+  }
   for (std::size_t turn = 0; turn < stepping.size(); ++turn) {
     Tensor* const* own = &claimed[turn * (2 + lent_.slots.size())];
     const Loan loan(lent_, own + 1);

@@ -6,9 +6,17 @@
 
 #include "ops/support.h"
 #include "tape/api/optim.h"
+#include "tape/autodiff/row_gradients.h"
 #include "tape/dispatch/state.h"
 
 namespace tape::detail {
+
+// When minimize() steps only the rows of a table that were looked up.
+enum class RowSteps : std::uint8_t {
+  never,
+  if_same,  // the rule leaves other rows alone anyway, unless there is weight decay
+  always
+};
 
 // All that tells one optimizer from another.
 struct UpdateRule {
@@ -18,6 +26,8 @@ struct UpdateRule {
   // It cannot fail once its tensors may be reused, so it is lent the state itself and not snapshots.
   bool in_place = false;
   bool has_weight_decay = false;
+  double weight_decay = 0;               // outside groups
+  RowSteps row_steps = RowSteps::never;  // the others need `in_place`
 };
 
 // What copies of an Optimizer share.
@@ -29,7 +39,8 @@ class OptimizerCore : Pinned, public std::enable_shared_from_this<OptimizerCore>
   double learning_rate() const;
   void set_learning_rate(double learning_rate);
   void configure(const Variables& some, const optim::GroupOptions& options);
-  void apply(std::span<const Tensor> gradients);
+  Tensor minimize(const std::function<Tensor()>& loss);
+  void apply(std::span<const Tensor> gradients, std::span<const RowGradient> of_tables = {});
   NamedTensors state() const;
   // Checks a state, and adds what loading it takes to `writes`.
   void stage_state(const NamedTensors& state, StateWrites& writes) const;
@@ -42,9 +53,21 @@ class OptimizerCore : Pinned, public std::enable_shared_from_this<OptimizerCore>
     optim::GroupOptions group{};
   };
 
+  // The next values of some rows of a variable and of its slots, with the claimed tensors that they go to.
+  struct RowStep {
+    SmallVector<Tensor*, 3> claimed;
+    TensorList values;
+    Tensor rows;
+    Tensor* steps;
+    Tensor next_steps;
+  };
+
+  std::int64_t row_limit(std::size_t variable) const;
+  RowStep prepare_row_step(const RowGradient& gradient, const Tensor& rate);
   void set_group(History& history, const optim::GroupOptions& options);
   void depend_on_group(const History& history) const;
-  void step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients);
+  void step_in_place(std::span<const std::size_t> stepping, std::span<const Tensor> gradients,
+                     std::span<const RowGradient> of_tables);
   void step_on_snapshots(std::span<const std::size_t> stepping, std::span<const Tensor> gradients) const;
 
   Variables variables_;

@@ -1,5 +1,4 @@
 #include "ops/optimizer_step.h"
-#include "tape/optim/loss_gradients.h"
 #include "tape/optim/optimizer_core.h"
 
 namespace tape {
@@ -7,7 +6,8 @@ namespace detail {
 namespace {
 
 std::shared_ptr<OptimizerCore> make_stock(Variables variables, const UpdateSettings& settings,
-                                          optim::CustomOptions options) {
+                                          optim::CustomOptions options,
+                                          RowSteps row_steps = RowSteps::never) {
   const auto rule = [settings](optim::Update& update, const optim::GroupOptions& group) {
     UpdateSettings own = settings;
     own.weight_decay = group.weight_decay.value_or(settings.weight_decay);
@@ -17,7 +17,9 @@ std::shared_ptr<OptimizerCore> make_stock(Variables variables, const UpdateSetti
       std::move(variables), UpdateRule{.apply = rule,
                                        .options = std::move(options),
                                        .in_place = true,
-                                       .has_weight_decay = settings.rule != UpdateSettings::Rule::rms_prop});
+                                       .has_weight_decay = settings.rule != UpdateSettings::Rule::rms_prop,
+                                       .weight_decay = settings.weight_decay,
+                                       .row_steps = row_steps});
 }
 
 std::shared_ptr<OptimizerCore> make_sgd(Variables variables, const optim::SgdOptions& options) {
@@ -31,7 +33,7 @@ std::shared_ptr<OptimizerCore> make_sgd(Variables variables, const optim::SgdOpt
   if (rule != Rule::sgd) named.slots = {"velocity"};
   return make_stock(std::move(variables),
                     {.rule = rule, .weight_decay = options.weight_decay, .first_decay = options.momentum},
-                    named);
+                    named, rule == Rule::sgd ? RowSteps::if_same : RowSteps::never);
 }
 
 std::shared_ptr<OptimizerCore> make_adam(Variables variables, const optim::AdamOptions& options) {
@@ -46,7 +48,8 @@ std::shared_ptr<OptimizerCore> make_adam(Variables variables, const optim::AdamO
                                 .second_decay = options.beta2,
                                 .epsilon = options.epsilon};
   return make_stock(std::move(variables), settings,
-                    {options.learning_rate, {"first_moment", "second_moment"}});
+                    {options.learning_rate, {"first_moment", "second_moment"}},
+                    options.lazy ? RowSteps::always : RowSteps::never);
 }
 
 std::shared_ptr<OptimizerCore> make_rms_prop(Variables variables, const optim::RmsPropOptions& options) {
@@ -65,12 +68,7 @@ namespace optim {
 
 Optimizer::Optimizer(std::shared_ptr<detail::OptimizerCore> core) : core_(std::move(core)) {}
 
-Tensor Optimizer::minimize(const std::function<Tensor()>& loss) {
-  detail::LossGradients evaluated = detail::loss_gradients(loss, variables());
-  const detail::Call call("minimize");
-  core_->apply(detail::span_of(evaluated.gradients));
-  return std::move(evaluated.loss);
-}
+Tensor Optimizer::minimize(const std::function<Tensor()>& loss) { return core_->minimize(loss); }
 
 void Optimizer::apply(const Tensors& gradients) {
   const detail::Call call("apply");

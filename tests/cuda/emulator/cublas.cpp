@@ -58,13 +58,21 @@ struct ColumnMajor {
   static std::int64_t size_of(DType dtype) { return detail::size_of(dtype); }
 };
 
+// TF32 keeps ten bits of the fraction, and bfloat16 seven.
+float as_factor(float x, cublasComputeType_t compute_type) {
+  if (compute_type == CUBLAS_COMPUTE_32F || !std::isfinite(x)) return x;
+  const std::uint32_t unit = compute_type == CUBLAS_COMPUTE_32F_FAST_TF32 ? 1U << 13 : 1U << 16;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(x) + unit / 2) / unit * unit);
+}
+double as_factor(double x, cublasComputeType_t /*compute_type*/) { return x; }
+
 template <class T, class Out>
 void multiply(const ColumnMajor& a, const ColumnMajor& b, const ColumnMajor& c, std::int64_t batch,
-              double alpha, double beta) {
+              double alpha, double beta, cublasComputeType_t compute_type) {
   // As a GPU may, it keeps one running sum in the compute type.
   using Sum = std::conditional_t<std::same_as<T, double>, double, float>;
   const auto read = [&](const ColumnMajor& x, std::int64_t row, std::int64_t column) {
-    return convert<Sum>(static_cast<const T*>(x.data)[x.at(batch, row, column)]);
+    return as_factor(convert<Sum>(static_cast<const T*>(x.data)[x.at(batch, row, column)]), compute_type);
   };
   std::vector<Sum> left(a.rows * a.columns);
   for (std::int64_t i = 0; i < std::ssize(left); ++i) left[i] = read(a, i % a.rows, i / a.rows);
@@ -87,6 +95,7 @@ bool supports(cudaDataType type, cublasComputeType_t compute_type) {
   int major = 0;
   cudaGetDevice(&device);
   cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  if (compute_type != CUBLAS_COMPUTE_32F && compute_type != CUBLAS_COMPUTE_64F) return type == CUDA_R_32F;
   return (type == CUDA_R_64F) == (compute_type == CUBLAS_COMPUTE_64F) && (type != CUDA_R_16BF || major >= 8);
 }
 
@@ -186,7 +195,8 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     tape::detail::visit_dtype(dtype_named(a_type), [&]<class T>() {
       if constexpr (!std::integral<T>) {
         for (std::int64_t batch = 0; batch < batches; ++batch)
-          (widens ? multiply<T, float> : multiply<T, T>)(left, right, out, batch, product_scale, kept_scale);
+          (widens ? multiply<T, float> : multiply<T, T>)(left, right, out, batch, product_scale, kept_scale,
+                                                         compute_type);
       }
     });
   };

@@ -100,7 +100,7 @@ class Workbench {
                    .b = operand(b),
                    .out = reinterpret_cast<std::byte*>(out.data),
                    .out_leading = out.down,
-                   .subtracts = subtracts},
+                   .joining = subtracts ? Joining::subtracts : Joining::replaces},
                   for_products_);
     }
     for (std::int64_t i = 0; i < out.rows; ++i) {

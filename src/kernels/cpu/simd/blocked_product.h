@@ -6,9 +6,10 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/registers.h"
 #include "tape/core/thresholds.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
@@ -22,30 +23,32 @@ class BlockedProduct {
     return round_up(bytes, 64);
   }
 
+  // b has elements of type Stored. Those of 16 bits are widened as they are laid out.
+  template <class Stored>
   static void run(const Gemm& product, T* workspace) {
     const std::int64_t most_depth = block_depth(product.k);
     const std::int64_t most_columns = round_up(even_share(product.n, widest_block(most_depth)), width);
     // Packing pays only if the block is used often, or lies badly for the caches.
     const std::int64_t b_bytes = product.k * product.b.leading * element;
-    const bool in_place =
-        !product.b.transposed && b_bytes <= (product.m <= 8 * height ? block_bytes() : block_bytes() / 8);
+    const bool in_place = !HalfType<Stored> && !product.b.transposed &&
+                          b_bytes <= (product.m <= 8 * height ? block_bytes() : block_bytes() / 8);
     const Matrix a(product.a);
-    const Matrix b(product.b);
+    const MatrixOf<Stored> b(product.b);
     for (std::int64_t column = 0; column < product.n; column += most_columns) {
       for (std::int64_t inner = 0; inner < product.k; inner += most_depth) {
-        Panels panels{b.from(inner, column),
+        const MatrixOf<Stored> block = b.from(inner, column);
+        Panels panels{reinterpret_cast<const T*>(block.data),
+                      block.row_step,
                       workspace,
                       std::min(most_depth, product.k - inner),
                       std::min(most_columns, product.n - column),
                       0,
-                      product.subtracts ? Joining::subtracts
-                      : inner > 0       ? Joining::adds
-                                        : Joining::replaces,
+                      inner > 0 && product.joining == Joining::replaces ? Joining::adds : product.joining,
                       inner + most_depth < product.k ? Ending{} : ending_of(product).from(0, column)};
         if (in_place)
           panels.columns_in_place =
               panels.columns % lanes == 0 ? panels.columns : panels.columns / width * width;
-        pack(panels, workspace);
+        pack(block, panels, workspace);
         multiply_block(a.from(0, inner), product.m, panels, reinterpret_cast<T*>(product.out) + column,
                        product.out_leading);
       }
@@ -63,25 +66,24 @@ class BlockedProduct {
   // The depth fixes the order of the sums, so it is the same for every instruction set.
   static constexpr std::int64_t deepest_block = usual_thresholds.product_depth_bytes / element;
 
-  struct Matrix {
-    explicit Matrix(const MatrixOperand& x)
-        : Matrix(reinterpret_cast<const T*>(x.data), x.transposed ? 1 : x.leading,
-                 x.transposed ? x.leading : 1) {}
-    Matrix(const T* first, std::int64_t down, std::int64_t across)
+  template <class Stored>
+  struct MatrixOf {
+    explicit MatrixOf(const MatrixOperand& x)
+        : MatrixOf(reinterpret_cast<const Stored*>(x.data), x.transposed ? 1 : x.leading,
+                   x.transposed ? x.leading : 1) {}
+    MatrixOf(const Stored* first, std::int64_t down, std::int64_t across)
         : data(first), row_step(down), column_step(across) {}
-    const T* at(std::int64_t row, std::int64_t column) const {
+    const Stored* at(std::int64_t row, std::int64_t column) const {
       return data + row * row_step + column * column_step;
     }
-    Matrix from(std::int64_t row, std::int64_t column) const {
+    MatrixOf from(std::int64_t row, std::int64_t column) const {
       return {at(row, column), row_step, column_step};
     }
 
-    const T* data;
+    const Stored* data;
     std::int64_t row_step, column_step;
   };
-
-  // How a block's sums meet what the result holds.
-  enum class Joining : std::uint8_t { replaces, adds, subtracts };
+  using Matrix = MatrixOf<T>;
 
   // What happens to a finished sum on its way to memory.
   struct Ending {
@@ -100,7 +102,8 @@ class BlockedProduct {
   // A block of b. The columns that are not read in place are in `packed`, as [panel][depth][width]. The last
   // panel is only as many vectors wide as it needs.
   struct Panels {
-    Matrix source;
+    const T* source;
+    std::int64_t source_step;
     const T* packed;
     std::int64_t depth, columns, columns_in_place;
     Joining joining;
@@ -139,6 +142,17 @@ class BlockedProduct {
     return load(values.data());
 #endif
   }
+  // Eigen's vectors need not be as wide as our registers.
+  template <HalfType Half>
+  static Packet load(const Half* from, std::int64_t count = lanes) {
+    if constexpr (sizeof(Packet) == register_bytes) {
+      return std::bit_cast<Packet>(Registers<T>::load(from, count));
+    } else {
+      std::array<T, lanes> values{};
+      for (int i = 0; i < count; ++i) values[i] = from[i].widened();
+      return load(values.data());
+    }
+  }
   static void store(T* to, const Packet& packet, std::int64_t count = lanes) {
     if (count == lanes) return Eigen::internal::pstoreu(to, packet);
 #ifdef EIGEN_VECTORIZE_AVX512
@@ -154,9 +168,9 @@ class BlockedProduct {
   // A mask with one bit for each four bytes of the elements.
   static std::uint16_t first_words(std::int64_t count) { return (1U << (count * element / 4)) - 1; }
 
-  static void pack(const Panels& panels, T* to) {
+  template <class Stored>
+  static void pack(const MatrixOf<Stored> b, const Panels& panels, T* to) {
     if (panels.columns_in_place == panels.columns) return;
-    const Matrix b = panels.source;
     const std::int64_t depth = panels.depth;
     const std::int64_t whole = panels.columns / width * width;
     if (b.column_step != 1) {
@@ -164,7 +178,7 @@ class BlockedProduct {
         pack_panel(b.from(0, column), depth, width, to + column * depth);
     } else if (panels.columns_in_place < whole) {
       for (std::int64_t row = 0; row < depth; ++row) {
-        const T* ahead = b.at(std::min(row + 4, depth - 1), 0);
+        const Stored* ahead = b.at(std::min(row + 4, depth - 1), 0);
         for (std::int64_t column = 0; column < whole; column += width) {
           for (int v = 0; v < tile_vectors; ++v) {
             __builtin_prefetch(ahead + column + v * lanes);
@@ -178,7 +192,8 @@ class BlockedProduct {
                  to + (whole - panels.columns_in_place) * depth);
   }
 
-  static void pack_panel(const Matrix& b, std::int64_t depth, std::int64_t columns, T* to) {
+  template <class Stored>
+  static void pack_panel(const MatrixOf<Stored>& b, std::int64_t depth, std::int64_t columns, T* to) {
     const std::int64_t step = round_up(columns, lanes);
     std::int64_t column = 0;
     for (; column + lanes <= columns; column += lanes)
@@ -187,7 +202,9 @@ class BlockedProduct {
   }
 
   // One vector of each row, with zeros after the first `columns` elements.
-  static void pack_vector(const Matrix b, std::int64_t depth, auto columns, T* to, std::int64_t step) {
+  template <class Stored>
+  static void pack_vector(const MatrixOf<Stored> b, std::int64_t depth, auto columns, T* to,
+                          std::int64_t step) {
     if (b.column_step == 1) {
       for (std::int64_t row = 0; row < depth; ++row) store(to + row * step, load(b.at(row, 0), columns));
       return;
@@ -204,7 +221,8 @@ class BlockedProduct {
       for (int i = 0; i < lanes; ++i) store(to + (row + i) * step, square.packet[i]);
     }
     for (; row < depth; ++row) {
-      for (int i = 0; i < lanes; ++i) to[row * step + i] = i < columns ? *b.at(row, i) : 0;
+      for (int i = 0; i < lanes; ++i)
+        to[row * step + i] = i < columns ? Registers<T>::load_one(b.at(row, i)) : 0;
     }
   }
 
@@ -241,8 +259,8 @@ class BlockedProduct {
       const std::int64_t vectors = divide_up(columns, lanes);
       const bool in_place = column < panels.columns_in_place;
       const T* b =
-          in_place ? panels.source.data + column : panels.packed + (column - panels.columns_in_place) * depth;
-      const std::int64_t b_step = in_place ? panels.source.row_step : vectors * lanes;
+          in_place ? panels.source + column : panels.packed + (column - panels.columns_in_place) * depth;
+      const std::int64_t b_step = in_place ? panels.source_step : vectors * lanes;
       tiles[vectors - 1](
           a, b, b_step, depth,
           {out + column, leading, columns - (vectors - 1) * lanes, panels.joining, ending.from(0, column)});

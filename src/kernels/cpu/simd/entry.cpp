@@ -46,7 +46,7 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .blend_loop = loops::find_blend_loop,
       .random = loops::draw_elements,
       .tiny_products = loops::multiply_tiny,
-      .half_vector_product = loops::multiply_by_halves,
+      .attention_loops = loops::find_attention_loops,
       .chain_step = loops::find_chain_step,
       .chain_loop = loops::find_chain_loop,
       .small_entry = loops::find_small_entry,

@@ -35,8 +35,7 @@ BlendLoop find_blend_loop(DType dtype);
 void draw_elements(const Distribution& distribution, DType dtype, const RngState& state, std::int64_t first,
                    std::int64_t last, void* elements);
 void multiply_tiny(const TinyProducts& products, std::int64_t first, std::int64_t last);
-void multiply_by_halves(const HalfVectorProduct& product, std::int64_t first_column,
-                        std::int64_t last_column);
+const AttentionLoops& find_attention_loops(DType dtype);
 SmallEntry find_small_entry(const SmallInstruction& instruction, Passed passed);
 const SmallStep* run_small_steps(const SmallStep* first, std::byte* registers, const SmallContext& context);
 Handler find_chain_step(ChainWalk walk, ChainStep::Task task, DType dtype);

@@ -1,4 +1,4 @@
-// The products in which moving the operands costs more than multiplying them.
+// Batches of tiny products, in which moving the operands costs more than multiplying them.
 #include <algorithm>
 
 #include "kernels/cpu/simd/registers.h"
@@ -76,61 +76,11 @@ class TinyMultiplier {
   }
 };
 
-// Both forms read four lines of the matrix at a time.
-template <class Half>
-[[gnu::flatten]] void multiply_vector(const HalfVectorProduct& product, std::int64_t first,
-                                      std::int64_t last) {
-  using Math = Registers<float>;
-  using V = Math::Value;
-  constexpr int together = 4;
-  const auto [dtype, n, k, x, matrix, out] = product;
-  const auto lines_from = [&, matrix = matrix](std::int64_t line, std::int64_t end) {
-    std::array<const Half*, together> lines;
-    for (int i = 0; i < together; ++i)
-      lines[i] = reinterpret_cast<const Half*>(matrix.data) + std::min(line + i, end - 1) * matrix.leading;
-    return lines;
-  };
-  if (matrix.transposed) {
-    for (std::int64_t column = first; column < last; column += together) {
-      const auto lines = lines_from(column, last);
-      V sums[together] = {};
-      Math::for_each(0, k, [&, x = x](std::int64_t i, std::int64_t count) {
-#pragma GCC unroll 4
-        for (int j = 0; j < together; ++j)
-          sums[j] = Math::multiply_add(Math::load(x + i, count), Math::load(lines[j] + i, count), sums[j]);
-      });
-#pragma GCC unroll 4
-      for (int j = 0; j < together; ++j) {
-        if (column + j < last) out[column + j] = Math::fold_lanes(sums[j], std::plus());
-      }
-    }
-    return;
-  }
-  std::fill(out + first, out + last, 0.0F);
-  for (std::int64_t row = 0; row < k; row += together) {
-    const auto lines = lines_from(row, k);
-    Math::for_each(first, last, [&, x = x, out = out, left = k - row](std::int64_t i, std::int64_t count) {
-      V sum = Math::load(out + i, count);
-#pragma GCC unroll 4
-      for (int j = 0; j < together; ++j) {
-        if (j < left) sum = Math::multiply_add(Math::all(x[row + j]), Math::load(lines[j] + i, count), sum);
-      }
-      Math::store(out + i, sum, count);
-    });
-  }
-}
-
 }  // namespace
 
 void multiply_tiny(const TinyProducts& products, std::int64_t first, std::int64_t last) {
   products.dtype == DType::float32 ? TinyMultiplier<float>::multiply(products, first, last)
                                    : TinyMultiplier<double>::multiply(products, first, last);
-}
-
-void multiply_by_halves(const HalfVectorProduct& product, std::int64_t first_column,
-                        std::int64_t last_column) {
-  product.dtype == DType::float16 ? multiply_vector<Float16>(product, first_column, last_column)
-                                  : multiply_vector<BFloat16>(product, first_column, last_column);
 }
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

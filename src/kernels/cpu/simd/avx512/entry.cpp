@@ -21,6 +21,7 @@ extern "C" void tape_simd_avx512(tape::detail::cpu::SimdKernels* kernels) {
   kernels->substitution_loop = loops::find_substitution_loop;
   kernels->orthogonal_loops = loops::find_orthogonal_loops;
   kernels->random = loops::draw_elements;
+  kernels->attention_loops = loops::find_attention_loops;
   kernels->chain_step = loops::find_chain_step;
   kernels->chain_loop = loops::find_chain_loop;
   kernels->gemm_workspace = loops::product_workspace;

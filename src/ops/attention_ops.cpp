@@ -1,0 +1,203 @@
+// Attention and its gradient are each one kernel, which never holds all the scores. The derivatives of the
+// gradient are made of plain ops, which do.
+#include "ops/attention.h"
+#include "ops/matmul.h"
+#include "ops/rowwise.h"
+#include "tape/core/thresholds.h"
+
+namespace tape::detail {
+namespace {
+
+// A matmul in whose gradients 0 times inf or NaN is 0. A masked position has a weight and a gradient of 0, so
+// whatever it holds goes no further.
+struct MaskedMatMul {
+  static constexpr const char* name = "masked_matmul";
+  static constexpr RuleClass rule_class = RuleClass::bilinear;
+  static constexpr Saves saves(InputMask needs) { return saves_other_factor(needs); }
+  bool zeros_absorb = true;  // in the product itself too
+
+  void attributes(AttributeList& list) const { list("zeros_absorb", zeros_absorb); }
+  static TensorSpec infer(Inputs in) {
+    const Shape batch = broadcast_shapes(dims_of(in[0].shape, 0, in[0].rank() - 2),
+                                         dims_of(in[1].shape, 0, in[1].rank() - 2));
+    return in[0].with(joined(dims_of(batch), {in[0].shape[-2], in[1].shape[-1]}));
+  }
+  void compute(Backend& backend, Inputs in, const View& out) const {
+    backend.matmul(in[0], in[1], out, Precision::full);
+    if (zeros_absorb) backend.mend_product(in[0], in[1], out);
+  }
+  Tensor batch(Batch& factors) const { return batch_product(*this, factors); }
+  static void transpose(Pullback& pull) {
+    transpose_product(
+        [](const Tensor& a, const Tensor& b, DType /*dtype*/) { return apply(MaskedMatMul{}, a, b); }, pull);
+  }
+};
+
+// What both ops share. Their inputs start with those of AttentionInputs that are defined.
+struct AttentionForm {
+  static constexpr RuleClass rule_class = RuleClass::general;
+  static constexpr std::size_t query = 0, key = 1, value = 2, bias = 3;
+  AttentionSettings settings;
+  bool has_bias, has_mask;
+
+  void attributes(AttributeList& list) const {
+    list("scale", settings.scale)("causal", settings.causal)("causal_offset", settings.causal_offset);
+    list("bias", has_bias)("mask", has_mask);
+  }
+  static constexpr auto batch = batch_as_leading_axis;
+
+  std::size_t float_count() const { return has_bias ? 4 : 3; }
+  std::size_t problem_size() const { return float_count() + (has_mask ? 1 : 0); }
+  AttentionProblem problem(const Inputs& in) const {
+    return {settings,
+            in[query],
+            in[key],
+            in[value],
+            has_bias ? &in[bias] : nullptr,
+            has_mask ? &in[float_count()] : nullptr};
+  }
+};
+
+// The weights of all the keys, of shape `scores`, as plain ops on the saved inputs.
+Tensor attention_weights(const AttentionForm& form, const SavedValues& saved, const Shape& scores) {
+  const Tensor q = widened(saved.input(form.query));
+  Tensor visible = form.has_mask ? saved.input(form.float_count()) : Tensor();
+  if (form.settings.causal) {
+    const Tensor earlier = counting(scores[-1], q.device()) - form.settings.causal_offset <=
+                           expand_dims(counting(scores[-2], q.device()), 1);
+    visible = visible.defined() ? logical_and(visible, earlier) : earlier;
+  }
+  Tensor x = apply(MaskedMatMul{.zeros_absorb = false}, q * form.settings.scale,
+                   swap_axes(widened(saved.input(form.key)), -1, -2));
+  if (form.has_bias) x = std::move(x) + saved.input(form.bias);
+  x = visible.defined() ? where(visible, softmax(where(visible, std::move(x), -unbounded)), 0)
+                        : softmax(std::move(x));
+  return broadcast_to(std::move(x), scores);
+}
+
+// Its further inputs are attention's two outputs, and the gradient of the first. The rule counts those two as
+// functions of the others, and gives them nothing.
+struct AttentionGrad : AttentionForm {
+  static constexpr const char* name = "attention_grad";
+  static constexpr Saves saves = saves_inputs;
+  InputMask wanted;  // there is an output for each
+
+  void attributes(AttributeList& list) const {
+    AttentionForm::attributes(list);
+    list("wanted", std::int64_t{wanted});
+  }
+  Specs infer(Inputs in) const {
+    Specs specs;
+    for (std::size_t i = 0; i < float_count(); ++i) {
+      if (has_input(wanted, i)) specs.push_back(in[i].with(compute_dtype(in[i].dtype)));
+    }
+    return specs;
+  }
+  void compute(Backend& backend, Inputs in, Views out) const {
+    std::size_t next = 0;
+    const auto of = [&](std::size_t input) { return has_input(wanted, input) ? out[next++] : nullptr; };
+    const std::size_t rest = problem_size();
+    backend.attend_backward(problem(in), in[rest], in[rest + 1], in[rest + 2],
+                            {of(query), of(key), of(value), of(bias)});
+  }
+
+  // With weights p, the op is dp = g v', ds = J(p) dp, and then dq = c ds k, dk = c ds' q, dv = p' g and
+  // dbias = ds. A name that ends in `_bar` is the gradient of one of those.
+  void vjp(Pullback& pull) const {
+    const auto times = [](const Tensor& a, const Tensor& b) { return apply(MaskedMatMul{}, a, b); };
+    const auto flipped = [](const Tensor& x) { return swap_axes(x, -1, -2); };
+    std::size_t next = 0;
+    const auto take = [&](std::size_t input) {
+      return has_input(wanted, input) ? pull.take_gradient(next++) : Tensor();
+    };
+    const Tensor dq_bar = take(query), dk_bar = take(key), dv_bar = take(value), dbias_bar = take(bias);
+    const std::size_t gradient = problem_size() + 2;
+    const Tensor q = widened(pull.input(query)), k = widened(pull.input(key)), v = widened(pull.input(value));
+    const Tensor& g = pull.input(gradient);
+    const double c = settings.scale;
+    const Shape scores = with_extent(g.shape(), g.rank() - 1, k.dim(-2));
+    const Tensor p = attention_weights(*this, pull, scores);
+
+    Tensor ds_bar = constant(0, spec_of(p));
+    if (dq_bar.defined()) ds_bar = std::move(ds_bar) + times(dq_bar * c, flipped(k));
+    if (dk_bar.defined()) ds_bar = std::move(ds_bar) + times(q, flipped(dk_bar * c));
+    if (dbias_bar.defined()) ds_bar = std::move(ds_bar) + dbias_bar;
+    const Tensor dp_bar = times_softmax_jacobian(ds_bar, p);
+    if (pull.needs(gradient)) pull.add(gradient, times(dp_bar, v));
+    if (pull.needs(gradient) && dv_bar.defined()) pull.add(gradient, times(p, dv_bar));
+    if (pull.needs(value)) pull.add_broadcast(value, times(flipped(dp_bar), g));
+    const bool needs_bias = has_bias && pull.needs(bias);
+    if (!pull.needs(query) && !pull.needs(key) && !needs_bias) return;
+
+    const auto centred = [&](const Tensor& x) { return x - row_sum(chain(x, p)); };
+    const Tensor excess = centred(times(g, flipped(v)));
+    const Tensor ds = chain(excess, p);
+    Tensor p_bar = chain(centred(ds_bar), excess);
+    if (dv_bar.defined()) p_bar = std::move(p_bar) + times(g, flipped(dv_bar));
+    const Tensor s_bar = times_softmax_jacobian(p_bar, p);
+    if (needs_bias) pull.add_broadcast(bias, Tensor(s_bar));
+    if (pull.needs(query)) pull.add_broadcast(query, times(s_bar, k) * c);
+    if (pull.needs(query) && dk_bar.defined()) pull.add_broadcast(query, times(ds, dk_bar) * c);
+    if (pull.needs(key)) pull.add_broadcast(key, times(flipped(s_bar), q) * c);
+    if (pull.needs(key) && dq_bar.defined()) pull.add_broadcast(key, times(flipped(ds), dq_bar) * c);
+  }
+};
+
+// Its outputs are the result, and the kernel's notes for the backward pass.
+struct Attention : AttentionForm {
+  static constexpr const char* name = "attention";
+  static constexpr Saves saves = saves_everything;
+
+  static Specs infer(Inputs in) {
+    const int batch_rank = in[query].rank() - 2;
+    Shape entries;
+    for (const std::size_t i : {query, key, value})
+      entries = broadcast_shapes(entries, dims_of(in[i].shape, 0, batch_rank));
+    const auto of_width = [&](std::int64_t width) {
+      return TensorSpec{joined(dims_of(entries), {in[query].shape[-2], width}),
+                        compute_dtype(in[query].dtype), in[query].device};
+    };
+    return {of_width(in[value].shape[-1]), of_width(2)};
+  }
+  void compute(Backend& backend, Inputs in, Views out) const {
+    backend.attend(problem(in), *out[0], *out[1]);
+  }
+
+  void vjp(Pullback& pull) const {
+    Tensor g = pull.take_gradient();
+    if (!g.defined()) return;
+    AttentionGrad op{*this, 0};
+    TensorList inputs;
+    for (std::size_t i = 0; i < problem_size(); ++i) {
+      inputs.push_back(pull.needs(i) ? apart_if_widely_shared(pull.input(i), g.shape()) : pull.input(i));
+      if (pull.needs(i)) op.wanted |= input_bit(i);
+    }
+    for (const Tensor* more : {&pull.output(0), &pull.output(1), &std::as_const(g)}) inputs.push_back(*more);
+    TensorList gradients = apply_several(op, InputList(span_of(inputs)).inputs());
+    for (std::size_t i = 0, next = 0; i < float_count(); ++i) {
+      if (pull.needs(i)) pull.add_broadcast(i, std::move(gradients[next++]));
+    }
+  }
+
+  // The kernel keeps one running sum for the entries of the batch that share an input.
+  static Tensor apart_if_widely_shared(const Tensor& x, const Shape& result) {
+    const int batch_rank = x.rank() - 2;
+    if (extent_product(result, 0, batch_rank) / thresholds.longest_running_sum <=
+        extent_product(x.shape(), 0, batch_rank))
+      return x;
+    return broadcast_to(x, joined(dims_of(result, 0, batch_rank), dims_from(x.shape(), batch_rank)));
+  }
+};
+
+}  // namespace
+
+Tensor attend(const AttentionSettings& settings, const AttentionInputs& inputs) {
+  InputList list;
+  for (const Tensor* input : {&inputs.query, &inputs.key, &inputs.value, &inputs.bias, &inputs.mask}) {
+    if (input->defined()) list.add(*input);
+  }
+  const Attention op{{settings, inputs.bias.defined(), inputs.mask.defined()}};
+  return std::move(apply_several(op, list.inputs())[0]);
+}
+
+}  // namespace tape::detail
