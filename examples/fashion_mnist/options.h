@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <cstdint>
 #include <filesystem>
-#include <limits>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
+
+#include "../common/arguments.h"
 
 inline constexpr std::string_view help_text = R"(
 Trains a network on Fashion-MNIST, and prints its accuracy on the test set.
@@ -34,33 +34,11 @@ struct Options {
   std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
 };
 
-template <class T>
-T parse_number(std::string_view flag, std::string_view text, T least) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least) {
-    throw std::invalid_argument(fmt::format("{} takes a whole number from {} to {}, not '{}'", flag, least,
-                                            std::numeric_limits<T>::max(), text));
-  }
-  return value;
-}
-
-inline bool is_second(std::string_view flag, std::string_view text, std::string_view first,
-                      std::string_view second) {
-  if (text != first && text != second)
-    throw std::invalid_argument(fmt::format("{} takes {} or {}, not '{}'", flag, first, second, text));
-  return text == second;
-}
-
 inline Options parse_options(const std::vector<std::string_view>& arguments) {
   Options options;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string_view flag = arguments[i];
-    const auto value = [&] {
-      if (++i == arguments.size() || arguments[i].empty() || arguments[i].starts_with("--"))
-        throw std::invalid_argument(fmt::format("{} needs a value", flag));
-      return arguments[i];
-    };
+    const auto value = [&] { return take_value(arguments, i); };
     if (flag == "--help") {
       options.help = true;
     } else if (flag == "--model") {

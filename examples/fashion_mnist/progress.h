@@ -2,42 +2,15 @@
 #pragma once
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
-#include <cstdio>
 #include <string>
 #include <vector>
 
-// One epoch's bar, which is redrawn on a terminal. Elsewhere, only the line that ends the epoch is printed.
-class ProgressBar {
- public:
-  ProgressBar(int epoch, int epochs, std::int64_t steps)
-      : label_(fmt::format("epoch {}/{}", epoch, epochs)), steps_(steps) {}
-
-  void advance(double loss) {
-    constexpr std::int64_t width = 30;
-    total_loss_ += loss;
-    const bool last = ++done_ == steps_;
-    const double mean_loss = total_loss_ / static_cast<double>(done_);
-    if (terminal_ && (done_ % 16 == 0 || last)) {
-      const std::string bar(static_cast<std::size_t>(done_ * width / steps_), '#');
-      fmt::print("\r{} [{:.<{}}] loss {:.4f}{}", label_, bar, width, mean_loss, last ? "\n" : "");
-    } else if (last) {
-      fmt::print("{} loss {:.4f}\n", label_, mean_loss);
-    }
-    std::fflush(stdout);
-  }
-
- private:
-  std::string label_;
-  std::int64_t steps_, done_ = 0;
-  double total_loss_ = 0;
-  bool terminal_ = isatty(STDOUT_FILENO) != 0;
-};
+#include "../common/progress_bar.h"
 
 // The mean loss in each of a fixed number of columns, which share the whole run between them.
 struct LossCurve {
