@@ -6,6 +6,8 @@ foreach(source IN LISTS sources)
   tape_warnings(${name})
 endforeach()
 
+add_subdirectory(gpt2)
+
 # These check their own results.
 if(BUILD_TESTING)
   enable_testing()

@@ -12,7 +12,7 @@ library_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev zlib1g-d
 # With those of the optional libraries, so that they are tested too.
 # shellcheck disable=SC2034
 test_packages=(catch2 libdlpack-dev qemu-user python3 libonnx-dev libonnx-testdata libprotobuf-dev libopenmpi-dev
-  openmpi-bin)
+  openmpi-bin libpcre2-dev)
 
 is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
 

@@ -25,9 +25,8 @@ class LayerCache {
     keys_ = std::move(keys_).at(ellipsis, Range(start, stop), Range()).set(keys);
     values_ = std::move(values_).at(ellipsis, Range(start, stop), Range()).set(values);
     length_ = stop;
-    return tape::attention(
-        queries, tape::slice(keys_, 2, 0, stop), tape::slice(values_, 2, 0, stop),
-        {.mask = tape::arange(0, stop) <= tape::expand_dims(tape::arange(start, stop), 1)});
+    // The unwritten positions are hidden, and attention skips them. A short slice would be a copy.
+    return tape::attention(queries, keys_, values_, {.causal = true, .causal_offset = start});
   }
 
  private:
