@@ -71,6 +71,14 @@ tape::NamedTensors read_weights(const std::filesystem::path& path) {
   return weights;
 }
 
+// GPT-2's logits lie far below 0, where bfloat16's steps are coarse. Moving the tokens' mean embedding to the
+// positions takes their common part away, and changes neither the blocks' input nor any probability.
+void centre_logits(Tensor& tokens, Tensor& positions) {
+  const Tensor mean = tape::mean(tokens, 0);
+  tokens -= mean;
+  positions += mean;
+}
+
 }  // namespace
 
 ModelFolder::ModelFolder(std::filesystem::path path) : path_(std::move(path)) {
@@ -95,10 +103,16 @@ Model ModelFolder::load(Rng& rng, const ModelOptions& options) const {
             << value.shape();
       refuse_file(path, cause.str());
     }
-    value = tape::cast(found.mapped(), options.dtype);
+    value = tape::cast(found.mapped(), tape::DType::float32);
   }
   if (!weights.empty())
     refuse_file(path, fmt::format("it has {}, which config.json does not call for", weights.begin()->first));
+  if (options.dtype != tape::DType::float32) {
+    centre_logits(state.at("wte/weight"), state.at("wpe/weight"));
+    for (auto& [name, value] : state) {
+      if (!stored_name(name).empty()) value = tape::cast(value, options.dtype);
+    }
+  }
   model.load_state(state);
   return model;
 }
