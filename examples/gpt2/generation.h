@@ -19,7 +19,7 @@ class Generator {
         options_(options),
         rng_(rng),
         text_(std::move(prompt)),
-        capacity_(std::min(model.config().positions, std::ssize(text_) + options.tokens)),
+        capacity_(std::min(window(model.config()), std::ssize(text_) + options.tokens)),
         cache_(model.make_cache(1, capacity_)),
         unseen_(std::min(capacity_, std::ssize(text_))) {}
 
@@ -36,6 +36,9 @@ class Generator {
   }
 
  private:
+  // At its very last positions, distilgpt2 ends the document even in the middle of a word.
+  static std::int64_t window(const Config& config) { return config.positions - config.positions / 16; }
+
   Token sample(const Tensor& logits) {
     if (options_.temperature == 0) return tape::argmax(logits, 0).item<Token>();
     const tape::TopK best = tape::top_k(logits, std::min<std::int64_t>(options_.top_k, logits.size()));

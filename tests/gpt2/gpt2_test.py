@@ -186,15 +186,15 @@ class Model(ProgramTest):
 
 class Generation(ProgramTest):
     def test_greedy_text_follows_the_reference_past_the_context(self) -> None:
-        weights = random_weights()
+        weights, limit = random_weights(), POSITIONS * 15 // 16
         for prompt in ["xyz", "0987654bcdfgijklmnop"]:
-            window, expected = list(prompt.encode())[-POSITIONS:], prompt.encode()
+            window, expected = list(prompt.encode())[-limit:], prompt.encode()
             for _ in range(24):
                 logits = reference.logits(weights, window)[-1]
                 window.append(logits.index(max(logits)))
                 expected += TOKENS[window[-1]]
-                if len(window) > POSITIONS:
-                    window = window[-POSITIONS // 2 :]
+                if len(window) > limit:
+                    window = window[-limit // 2 :]
             output = self.output_of(f"--prompt {prompt} --tokens 24 --temperature 0")
             self.assertEqual(output.encode(errors="surrogateescape"), expected + b"\n")
 
