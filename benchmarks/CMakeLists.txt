@@ -14,6 +14,13 @@ add_executable(bench_sweep sweep/main.cpp sweep/rows.cpp)
 target_link_libraries(bench_sweep PRIVATE tape::tape)
 tape_warnings(bench_sweep)
 
+add_executable(bench_models models/main.cpp models/fma_peak.cpp)
+target_include_directories(bench_models PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_link_libraries(bench_models PRIVATE tape::tape OpenMP::OpenMP_CXX)
+set_source_files_properties(models/fma_peak.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
+                                                           SKIP_UNITY_BUILD_INCLUSION ON)
+tape_warnings(bench_models)
+
 # By its files, because Torch's CMake package looks for CUDA and protobuf even in a CPU build.
 if(TAPE_LIBTORCH)
   add_executable(bench_libtorch libtorch/workloads.cpp)

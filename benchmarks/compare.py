@@ -11,6 +11,7 @@ import compiled
 import footprint
 import functional
 import op_sweep
+import real_models
 import science
 from measure import Program, measure
 from report import chart, cost_table, speed_table, table
@@ -21,7 +22,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--libtorch", metavar="DIR", help="the LibTorch install to compare with")
     parser.add_argument(
-        "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func and op workloads"
+        "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func, op and model workloads"
     )
     parser.add_argument(
         "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the workloads beside jax.jit"
@@ -90,6 +91,13 @@ def report_ops(options: argparse.Namespace, names: list[str], program: Path) -> 
     return {"ops": [dataclasses.asdict(timing) for timing in timings]}
 
 
+def report_models(options: argparse.Namespace, names: list[str]) -> dict[str, object]:
+    program, threads = options.programs / "bench_models", options.threads[-1]
+    rows = real_models.measure(names, program, options.pytorch, threads, options.rounds, options.seconds)
+    print(real_models.row_table(rows), end="\n\n")
+    return {"models": [dataclasses.asdict(row) for row in rows]}
+
+
 def report_footprint(options: argparse.Namespace) -> dict[str, object]:
     footprints = footprint.measure(
         options.programs.parent, Path(options.libtorch) if options.libtorch else None
@@ -117,7 +125,8 @@ def main() -> None:
     shown_with_eager = tuple(compiled.PREFIX + prefix for prefix in science.COMPILED_PREFIXES)
     workloads = [name for name in tape.describe()[1] if not name.startswith(shown_with_eager)]
     sweep = options.programs / "bench_sweep"
-    others = [*op_sweep.names_of(sweep), "footprint", *(["scaling"] if scaling.exists() else [])]
+    others = [*op_sweep.names_of(sweep), *real_models.NAMES, "footprint"]
+    others += ["scaling"] if scaling.exists() else []
     if options.device != "cpu":
         others = []
     chosen = [name for name in workloads + others if options.filter.search(name)]
@@ -137,6 +146,8 @@ def main() -> None:
             figures[prefix.rstrip(".")] = report_science(options, names, tape)
     if names := [name for name in chosen if name.startswith(op_sweep.PREFIX)]:
         figures |= report_ops(options, names, sweep)
+    if names := [name for name in chosen if name.startswith(real_models.PREFIX)]:
+        figures |= report_models(options, names)
     if "footprint" in chosen:
         figures |= report_footprint(options)
     if "scaling" in chosen:

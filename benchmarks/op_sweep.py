@@ -1,18 +1,15 @@
 """Times every public op alone, beside eager PyTorch. The rows are in sweep/."""
 
-import os
-import signal
 import statistics
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
 from report import table
+from servers import Server, serving
 
 PREFIX = "op."
 SCRIPT = Path(__file__).with_name("sweep") / "torch_side.py"
@@ -26,42 +23,6 @@ class Timing:
     name: str
     tape: float
     pytorch: float | None = None
-
-
-@dataclass
-class Server:
-    """A side that answers lines. Between them it is stopped, or its idle threads would keep spinning."""
-
-    process: "subprocess.Popen[str]"
-    greeting: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.greeting = self.answer()
-
-    def answer(self) -> str:
-        assert self.process.stdout
-        line: str = self.process.stdout.readline()
-        if not line:
-            sys.exit(f"{self.process.args!r} has failed")
-        self.process.send_signal(signal.SIGSTOP)
-        return line.strip()
-
-    def ask(self, *words: object) -> str:
-        self.process.send_signal(signal.SIGCONT)
-        print(*words, file=self.process.stdin, flush=True)
-        return self.answer()
-
-
-@contextmanager
-def serving(threads: int, *command: str | Path) -> Iterator[Server]:
-    environment = os.environ | {"TAPE_NUM_THREADS": str(threads)}
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
-    ) as process:
-        try:
-            yield Server(process)
-        finally:
-            process.kill()
 
 
 def names_of(program: Path) -> list[str]:

@@ -4,11 +4,11 @@
 #include <tape/io.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <iostream>
 #include <optional>
 
+#include "../least_time.h"
 #include "rows.h"
 
 namespace bench::sweep {
@@ -81,20 +81,6 @@ class PreparedRow {
   Tensor seed_;
 };
 
-double least_microseconds(const PreparedRow& row, bool with_gradients, double seconds) {
-  using Clock = std::chrono::steady_clock;
-  constexpr int least_runs = 4;
-  double least = HUGE_VAL, spent = 0;
-  for (int run = 0; run < least_runs || spent < 1e6 * seconds; ++run) {
-    const auto start = Clock::now();
-    with_gradients ? static_cast<void>(row.backward()) : static_cast<void>(row.forward());
-    const double taken = std::chrono::duration<double, std::micro>(Clock::now() - start).count();
-    least = std::min(least, taken);
-    spent += taken;
-  }
-  return least;
-}
-
 void serve() {
   const std::span<const Row> table = rows();
   for (const Row& row : table) {
@@ -111,7 +97,9 @@ void serve() {
     if (command == "write") {
       prepared->write(argument);
     } else {
-      std::cout << least_microseconds(*prepared, name.ends_with(".bwd"), std::stod(argument));
+      const double seconds = std::stod(argument);
+      std::cout << (name.ends_with(".bwd") ? least_microseconds([&] { prepared->backward(); }, seconds)
+                                           : least_microseconds([&] { prepared->forward(); }, seconds));
     }
     std::cout << '\n' << std::flush;
   }

@@ -5,13 +5,11 @@ time NAME SECONDS  the least microseconds of ROW.fwd or ROW.bwd
 """
 
 import sys
-import time
 
 import numpy
 import torch
+from least_time import least_microseconds
 from torch_rows import ROWS, Images
-
-LEAST_RUNS = 4
 
 
 def as_image(x: torch.Tensor) -> torch.Tensor:
@@ -63,17 +61,6 @@ class PreparedRow:
         return max(distance(a, b) / (0.1 if a.element_size() == 2 else 1e-3) for a, b in pairs)
 
 
-def least_microseconds(row: PreparedRow, with_gradients: bool, seconds: float) -> float:
-    step = row.backward if with_gradients else row.forward
-    least, spent, runs = float("inf"), 0.0, 0
-    while runs < LEAST_RUNS or spent < seconds:
-        start = time.perf_counter()
-        step()
-        taken = time.perf_counter() - start
-        least, spent, runs = min(least, taken), spent + taken, runs + 1
-    return least * 1e6
-
-
 def main() -> None:
     torch.set_num_threads(int(sys.argv[1]))
     print(f"PyTorch {torch.__version__}", flush=True)
@@ -83,7 +70,8 @@ def main() -> None:
             row = PreparedRow(name, argument)
             print(row.disagreement(), flush=True)
         else:
-            print(least_microseconds(row, name.endswith(".bwd"), float(argument)), flush=True)
+            step = row.backward if name.endswith(".bwd") else row.forward
+            print(least_microseconds(step, float(argument)), flush=True)
 
 
 if __name__ == "__main__":
