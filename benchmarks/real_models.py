@@ -49,7 +49,7 @@ class Row:
     tape: Side = field(default_factory=Side)
     pytorch: Side | None = None
     flops: float = 0
-    peak_flops: float = 0  # a second
+    peaks: list[float] = field(default_factory=list)  # FLOP a second, in each round
 
 
 class RunningSide:
@@ -99,7 +99,7 @@ def measure(
             print(family, *(side.server.greeting for side in running[0][1]), sep="; ", file=sys.stderr)
             for _ in range(rounds):
                 for row, sides in running:
-                    row.peak_flops = max(row.peak_flops, float(sides[0].server.ask("peak", seconds)))
+                    row.peaks.append(float(sides[0].server.ask("peak", seconds)))
                     for side in sides:
                         side.take_turn(seconds)
     return rows
@@ -118,13 +118,14 @@ def row_table(rows: list[Row]) -> str:
 
     def cells(row: Row) -> list[str]:
         sides = [side for side in (row.tape, row.pytorch) if side]
-        share = 1e6 * row.flops / statistics.median(row.tape.microseconds) / row.peak_flops
+        peak = statistics.median(row.peaks)
+        share = 1e6 * row.flops / statistics.median(row.tape.microseconds) / peak
         return [
             PREFIX + row.name,
             " / ".join(f"{statistics.median(side.microseconds) / 1e3:,.1f}" for side in sides),
             speed_up(row.tape, row.pytorch),
             speed_up(row.tape, firsts.get(row.family)),
-            f"{share:.0%} of {row.peak_flops / 1e9:.0f} GFLOP/s" if row.flops else "",
+            f"{share:.0%} of {peak / 1e9:.0f} GFLOP/s" if row.flops else "",
             " / ".join(f"{side.peak_bytes / 1e6:,.0f}" for side in sides),
             " / ".join(f"{side.extra_bytes / 1e6:,.0f}" for side in sides),
             TARGETS.get(row.name, ""),

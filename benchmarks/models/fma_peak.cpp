@@ -7,7 +7,8 @@
 namespace bench {
 namespace {
 
-constexpr std::int64_t rounds = 1'000'000;
+// About a tenth of a second, so that it is a rate that lasts.
+constexpr std::int64_t rounds = 40'000'000;
 // Enough to hide the latency, and few enough for sixteen registers.
 constexpr int chains = 12;
 

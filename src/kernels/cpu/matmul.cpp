@@ -58,6 +58,12 @@ bool sums_are_long(const Gemm& product) {
          product.k > slack * thresholds.longest_running_sum;
 }
 
+// A row times a 16-bit matrix waits for memory, which is faster if each thread reads whole rows.
+std::int64_t pieces_to_stream(const Gemm& product) {
+  const bool streams = product.m == 1 && is_half(product.b_dtype) && !product.b.transposed;
+  return streams ? parallel_parts(product.k, product.n * product.k / 2) : 1;
+}
+
 // Calls body(first, last, workspace) on ranges that cover [0, count). The workspace is taken on this thread,
 // so that the memory in use does not depend on timing.
 template <class Body>
@@ -85,8 +91,7 @@ Gemm part_of_sums(const Gemm& whole, std::int64_t first, std::int64_t last, std:
 }
 
 // The threads share pieces of k, whose products are then summed as a reduction is.
-void gemm_in_pieces(const Gemm& whole) {
-  const std::int64_t pieces = divide_up(whole.k, thresholds.longest_running_sum);
+void gemm_in_pieces(const Gemm& whole, std::int64_t pieces) {
   const TensorSpec spec{{whole.m, whole.n}, whole.dtype};
   const std::int64_t bytes = whole.m * whole.n * size_of(whole.dtype);
   const Scratch<std::byte> terms((pieces + 1) * bytes);
@@ -205,9 +210,13 @@ void gemm(const Gemm& product, std::span<std::byte> workspace) {
   const bool in_bfloat16 = product.a_dtype == DType::bfloat16;
   if (sums_are_long(product)) {
     const bool has_few_results = product.m * product.n <= thresholds.most_shared_results;
-    has_few_results && !in_bfloat16 ? gemm_in_pieces(product) : gemm_in_halves(product);
+    has_few_results && !in_bfloat16
+        ? gemm_in_pieces(product, divide_up(product.k, thresholds.longest_running_sum))
+        : gemm_in_halves(product);
   } else if (in_bfloat16) {
     bfloat16_gemm(product);
+  } else if (const std::int64_t pieces = pieces_to_stream(product); pieces > 1) {
+    gemm_in_pieces(product, pieces);
   } else if (suits_onednn(product) && onednn_has_room()) {
     onednn_gemm(product, available_threads());
   } else {
