@@ -1,9 +1,10 @@
-// Attention and its gradient are each one kernel, which never holds all the scores. The derivatives of the
-// gradient are made of plain ops, which do.
+// Attention and its gradient are each one kernel, which never holds all the scores. Short sequences, forward
+// mode and the derivatives of the gradient take plain ops, which do.
 #include "ops/attention.h"
 #include "ops/matmul.h"
 #include "ops/rowwise.h"
 #include "tape/core/thresholds.h"
+#include "tape/dispatch/observer.h"
 
 namespace tape::detail {
 namespace {
@@ -33,6 +34,43 @@ struct MaskedMatMul {
   }
 };
 
+// Undefined if every query sees every key.
+Tensor visible_keys(const AttentionSettings& settings, const AttentionInputs& in) {
+  if (!settings.causal) return in.mask;
+  const Device device = in.query.device();
+  Tensor farthest = expand_dims(counting(in.query.dim(-2), device), 1);
+  if (settings.causal_offset != 0) farthest = std::move(farthest) + settings.causal_offset;
+  const Tensor earlier = counting(in.key.dim(-2), device) <= farthest;
+  return in.mask.defined() ? logical_and(in.mask, earlier) : earlier;
+}
+
+Tensor masked_weights(const AttentionSettings& settings, const AttentionInputs& in, const Tensor& visible) {
+  Tensor scores = apply(MaskedMatMul{.zeros_absorb = false}, widened(in.query) * settings.scale,
+                        swap_axes(widened(in.key), -1, -2));
+  if (in.bias.defined()) scores = std::move(scores) + in.bias;
+  if (!visible.defined()) return softmax(std::move(scores));
+  // A row with NaN would have it for the hidden keys too.
+  return where(visible, softmax(where(visible, std::move(scores), -unbounded)), 0);
+}
+
+Tensor plain_attention(const AttentionSettings& settings, const AttentionInputs& in) {
+  if (settings.causal || in.bias.defined() || in.mask.defined())
+    return apply(MaskedMatMul{}, masked_weights(settings, in, visible_keys(settings, in)), widened(in.value));
+  return wide_matmul(softmax(wide_matmul(widened(in.query) * settings.scale, swap_axes(in.key, -1, -2))),
+                     in.value);
+}
+
+// The kernels would only be run beside the plain ops of its rule.
+bool is_in_forward_mode(const AttentionInputs& in) {
+  bool found = false;
+  for_each_observer([&](const Observer& observer) {
+    if (!observer.listening() || !observer.runs_ops()) return;
+    for (const Tensor* x : {&in.query, &in.key, &in.value, &in.bias})
+      found = found || (x->defined() && observer.tracks(impl_of(*x)));
+  });
+  return found;
+}
+
 // What both ops share. Their inputs start with those of AttentionInputs that are defined.
 struct AttentionForm {
   static constexpr RuleClass rule_class = RuleClass::general;
@@ -57,23 +95,6 @@ struct AttentionForm {
             has_mask ? &in[float_count()] : nullptr};
   }
 };
-
-// The weights of all the keys, of shape `scores`, as plain ops on the saved inputs.
-Tensor attention_weights(const AttentionForm& form, const SavedValues& saved, const Shape& scores) {
-  const Tensor q = widened(saved.input(form.query));
-  Tensor visible = form.has_mask ? saved.input(form.float_count()) : Tensor();
-  if (form.settings.causal) {
-    const Tensor earlier = counting(scores[-1], q.device()) - form.settings.causal_offset <=
-                           expand_dims(counting(scores[-2], q.device()), 1);
-    visible = visible.defined() ? logical_and(visible, earlier) : earlier;
-  }
-  Tensor x = apply(MaskedMatMul{.zeros_absorb = false}, q * form.settings.scale,
-                   swap_axes(widened(saved.input(form.key)), -1, -2));
-  if (form.has_bias) x = std::move(x) + saved.input(form.bias);
-  x = visible.defined() ? where(visible, softmax(where(visible, std::move(x), -unbounded)), 0)
-                        : softmax(std::move(x));
-  return broadcast_to(std::move(x), scores);
-}
 
 // Its further inputs are attention's two outputs, and the gradient of the first. The rule counts those two as
 // functions of the others, and gives them nothing.
@@ -116,7 +137,9 @@ struct AttentionGrad : AttentionForm {
     const Tensor& g = pull.input(gradient);
     const double c = settings.scale;
     const Shape scores = with_extent(g.shape(), g.rank() - 1, k.dim(-2));
-    const Tensor p = attention_weights(*this, pull, scores);
+    const AttentionInputs in{q, k, v, has_bias ? pull.input(bias) : Tensor(),
+                             has_mask ? pull.input(float_count()) : Tensor()};
+    const Tensor p = broadcast_to(masked_weights(settings, in, visible_keys(settings, in)), scores);
 
     Tensor ds_bar = constant(0, spec_of(p));
     if (dq_bar.defined()) ds_bar = std::move(ds_bar) + times(dq_bar * c, flipped(k));
@@ -192,6 +215,9 @@ struct Attention : AttentionForm {
 }  // namespace
 
 Tensor attend(const AttentionSettings& settings, const AttentionInputs& inputs) {
+  if (std::max(inputs.query.dim(-2), inputs.key.dim(-2)) <= thresholds.longest_plain_attention ||
+      is_in_forward_mode(inputs))
+    return plain_attention(settings, inputs);
   InputList list;
   for (const Tensor* input : {&inputs.query, &inputs.key, &inputs.value, &inputs.bias, &inputs.mask}) {
     if (input->defined()) list.add(*input);

@@ -132,7 +132,7 @@ void check_random_attention(unsigned seed, std::int64_t most_positions) {
 TEST_CASE("attention and its gradients equal plain loops, in tiles of any size") {
   for (unsigned seed = 0; seed < 120; ++seed) {
     const ThreadCount threads(1 + static_cast<int>(seed % 3));
-    const WithThresholds scope(shrunk_thresholds(seed / 2));
+    const WithThresholds scope(shrunk_thresholds(seed / 4));
     check_random_attention(seed, seed % 5 == 0 ? 40 : 12);
   }
 }

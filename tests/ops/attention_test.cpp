@@ -3,9 +3,17 @@
 
 #include <cmath>
 
+#include "kernels/hard_conditions.h"
 #include "support/checks.h"
 
 namespace {
+
+// The test runs twice: with plain ops, and with the kernels that long sequences get.
+WithThresholds either_way() {
+  detail::Thresholds chosen = detail::thresholds;
+  chosen.longest_plain_attention = GENERATE(64, 0);
+  return WithThresholds(chosen);
+}
 
 // One batch, by plain loops.
 Values attend_by_loops(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
@@ -32,6 +40,7 @@ Values attend_by_loops(const Tensor& query, const Tensor& key, const Tensor& val
 }  // namespace
 
 TEST_CASE("attention equals plain loops, with broadcast batches and masks") {
+  const WithThresholds way = either_way();
   Rng rng(1);
   for (int trial = 0; trial < 40; ++trial) {
     const auto extents = rng.integers({4}, 1, 7).to_vector<std::int64_t>();
@@ -47,6 +56,7 @@ TEST_CASE("attention equals plain loops, with broadcast batches and masks") {
 }
 
 TEST_CASE("attention has third derivatives, also with a row that sees nothing") {
+  const WithThresholds way = either_way();
   Rng rng(2);
   const AttentionOptions options{tensor<bool>({{false, true}, {true, true}, {true, false}}), true};
   const Tensors inputs = {rng.normal({2, 3, 2}, DType::float64), rng.normal({2, 2}, DType::float64),
@@ -57,6 +67,7 @@ TEST_CASE("attention has third derivatives, also with a row that sees nothing") 
 }
 
 TEST_CASE("what masked positions hold reaches no value and no derivative") {
+  const WithThresholds way = either_way();
   const Tensor real = tensor<bool>({{true}, {false}, {true}});
   const Function padded = [&](const Tensor& x) {
     return attention(x, x, x, {logical_and(real, transpose(real))});
@@ -73,6 +84,7 @@ TEST_CASE("what masked positions hold reaches no value and no derivative") {
 }
 
 TEST_CASE("under a causal mask NaN reaches later positions only") {
+  const WithThresholds way = either_way();
   const Tensor v = tensor<double>({{1}, {not_a_number}, {2}});
   const Tensor one = ones_like(v);
   CHECK(near(attention(one, one, v, {.causal = true}), {1, not_a_number, not_a_number}));
@@ -82,6 +94,7 @@ TEST_CASE("under a causal mask NaN reaches later positions only") {
 }
 
 TEST_CASE("attention rounds 16-bit floats once, and takes empty tensors") {
+  const WithThresholds way = either_way();
   const Tensor x = Rng(4).normal({5, 4}, DType::bfloat16);
   const Tensor wide = cast(x, DType::float32);
   CHECK(same(attention(x, x, x, {.causal = true}),
@@ -94,6 +107,7 @@ TEST_CASE("attention rounds 16-bit floats once, and takes empty tensors") {
 }
 
 TEST_CASE("attention takes a cache, a bias, a scale and shared heads") {
+  const WithThresholds way = either_way();
   const Tensor values = tensor({{1}, {2}, {3}});
   const auto attend = [&](const AttentionOptions& options) {
     return attention(ones({2, 1}), tensor({{0}, {0}, {1}}), values, options);
@@ -107,6 +121,7 @@ TEST_CASE("attention takes a cache, a bias, a scale and shared heads") {
 }
 
 TEST_CASE("a huge bias on a whole row leaves its gradient right") {
+  const WithThresholds way = either_way();
   const Function attend = [](const Tensor& v) {
     return attention(zeros({1, 1}), zeros({4, 1}), v, {.bias = full({4}, -1e30)});
   };
@@ -114,6 +129,7 @@ TEST_CASE("a huge bias on a whole row leaves its gradient right") {
 }
 
 TEST_CASE("attention with a bias and shared heads has third derivatives") {
+  const WithThresholds way = either_way();
   Rng rng(5);
   const Tensors inputs = {rng.normal({4, 2, 2}, DType::float64), rng.normal({2, 3, 2}, DType::float64),
                           rng.normal({2, 3, 1}, DType::float64), rng.normal({4, 1, 3}, DType::float64)};
@@ -125,6 +141,7 @@ TEST_CASE("attention with a bias and shared heads has third derivatives") {
 }
 
 TEST_CASE("the gradient of a bias is the same under vmap and compile") {
+  const WithThresholds way = either_way();
   Rng rng(6);
   const Tensor q = rng.normal({4, 3, 2}), k = rng.normal({2, 5, 2}), biases = rng.normal({3, 3, 5});
   const Function gradient = grad([&](const Tensor& b) { return sum(sin(attention(q, k, k, {.bias = b}))); });

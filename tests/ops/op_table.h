@@ -265,6 +265,8 @@ inline Rows network_rows() {
     {OP(avg_pool2d, x[0]), floats, {images}, {shaped({3, 1, 1, 1}, {2.5, 1.5, 3})}},
     {OP(attention, x[0], x[1], x[2], {.causal = true}), floats, {reals({{ln3}, {0}, {-ln7}}), reals({{0}, {1}}), w}, {reals({{1, -2}, {0.75, 0.5}, {0.9375, -1.375}})}},
     {OP(attention, x[0], x[1], x[2], {.causal = true, .scale = 0.5, .causal_offset = -1}), floats, {reals({{1}, {2}, {-2 * ln7}}), reals({{0}, {1}}), w}, {reals({{0, 0}, {1, -2}, {0.9375, -1.375}})}},
+    // Enough keys for the kernel.
+    {OP(attention, x[0], x[1], x[2], {.scale = 2}), floats, {reals({{ln3 / 2}, {0}, {ln7 / 2}}), tile(reals({{0}, {1}}), {33, 1}), tile(w, {33, 1})}, {reals({{0.625, 1.75}, {0.75, 0.5}, {0.5625, 2.375}})}},
     {OP(attention, x[0], x[1], x[2]), floats, {reals({{ln3}, {0}, {-ln7}}), reals({{0}, {1}}), w}, {reals({{0.625, 1.75}, {0.75, 0.5}, {0.9375, -1.375}})}},
     {OP(softmax, x[0]), floats, {logits}, {chances}},
     {OP(softmax, x[0], 0), floats, {log(reals({{1, 2}, {2, 2}, {5, 4}}))}, {reals({{0.125, 0.25}, {0.25, 0.25}, {0.625, 0.5}})}},

@@ -42,7 +42,7 @@ TEST_CASE("Sgd and Adam step a gathered table as they step its dense gradient", 
       [](const Variable& v) { return optim::Adam({v}, {.learning_rate = 0.1}); }};
   for (const auto& make : makers) {
     Rng rng(1);
-    const Tensor start = rng.normal({101, 3, 5}, dtype);
+    const Tensor start = rng.normal({4501, 3, 5}, dtype);
     const Variable table(start), twin(start);
     optim::Optimizer by_rows = make(table), whole = make(twin);
     const Step step = step_of(by_rows, table, compiled);

@@ -94,13 +94,15 @@ void multiply_halves(Backend& backend, const View& a, const View& b, const View&
   const auto matrix_size = [](const View& x) { return x.shape[-2] * x.shape[-1]; };
   if (matrix_size(a) + matrix_size(b) <= thresholds.most_tiny_product_elements)
     return multiply_widened(backend, {most}, a, b, out);
-  if (!is_half(a.dtype) && !is_half(out.dtype)) return multiply_batches(a, b, out);
+  // A single column would fill one lane of each register.
+  const bool spares_b = b.shape[-1] > 1;
+  if (spares_b && !is_half(a.dtype) && !is_half(out.dtype)) return multiply_batches(a, b, out);
   // The transpose of the product reads a in place, and costs a copy of the result.
   if (is_half(a.dtype) && a.size / 4 > b.size + out.size) {
     return multiply_widened(backend, {.most_elements = most, .spares_b = true}, with_matrices_transposed(b),
                             with_matrices_transposed(a), with_matrices_transposed(out));
   }
-  multiply_widened(backend, {.most_elements = most, .spares_b = true}, a, b, out);
+  multiply_widened(backend, {.most_elements = most, .spares_b = spares_b}, a, b, out);
 }
 
 }  // namespace tape::detail::cpu

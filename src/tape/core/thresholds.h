@@ -87,6 +87,8 @@ struct Thresholds {
   std::int64_t least_bfloat16_product = 1 << 20;
   std::int64_t least_uses_of_rounded_factor = 64;
 
+  // Attention with no more queries and keys than this is made of plain ops, which take many entries at once.
+  std::int64_t longest_plain_attention = 64;
   // A tile of attention's scores, which stays in the second-level cache.
   std::int64_t attention_tile_queries = 192;
   std::int64_t attention_tile_keys = 256;
@@ -118,6 +120,9 @@ struct Thresholds {
   // Trailing axes of fewer elements, after one of at least as many, may be moved to the front. It is at
   // least 2.
   std::int64_t least_long_axis = 32;
+
+  // Sgd steps a smaller table whole.
+  std::int64_t least_table_elements = 1 << 16;
 
   // A tape of this many ops has outgrown the caches, and packs the values up to this size that it saves.
   // The first may be 0.

@@ -5,6 +5,7 @@
 
 #include "ops/indexing.h"
 #include "tape/autodiff/tensor_tape.h"
+#include "tape/core/thresholds.h"
 #include "tape/dispatch/tracing.h"
 #include "tape/optim/loss_gradients.h"
 
@@ -117,13 +118,16 @@ std::int64_t OptimizerCore::row_limit(std::size_t variable) const {
   constexpr std::int64_t dense_rows = 4;
   const Shape& shape = Access::cell(variables_[variable]).spec.shape;
   const bool decays = histories_[variable].group.weight_decay.value_or(rule_.weight_decay) != 0;
-  return decays || rank_of(shape) == 0 ? 0 : shape[0] / dense_rows;
+  return decays || rank_of(shape) == 0 || element_count(shape) < thresholds.least_table_elements
+             ? 0
+             : shape[0] / dense_rows;
 }
 
 Tensor OptimizerCore::minimize(const std::function<Tensor()>& loss) {
   RowRequest request;
-  const bool asks = rule_.row_steps != RowSteps::never;
-  for (std::size_t i = 0; asks && i < variables_.size(); ++i) request.row_limits.push_back(row_limit(i));
+  for (std::size_t i = 0; rule_.row_steps != RowSteps::never && i < variables_.size(); ++i)
+    request.row_limits.push_back(row_limit(i));
+  const bool asks = std::ranges::any_of(request.row_limits, [](std::int64_t limit) { return limit > 0; });
   LossGradients evaluated = loss_gradients(loss, variables_, asks ? &request : nullptr);
   const Call call("minimize");
   apply(span_of(evaluated.gradients), request.answers);
