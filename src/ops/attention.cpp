@@ -55,11 +55,16 @@ AttentionSettings checked_settings(const AttentionOptions& options, const Tensor
   require_fit("mask", options.mask);
   require_fit("bias", options.bias);
   if (options.causal_offset != 0 && !options.causal) fail("causal_offset needs {{.causal = true}}");
-  const double scale =
-      options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(query.shape[-1]), 1.0)));
-  if (!std::isfinite(scale)) fail("the scale is {}, but must be finite", scale);
   const std::int64_t offset = std::clamp(options.causal_offset, -scores[-2], scores[-1]);
-  return {scale, options.causal, offset};
+  return {options.causal && offset + 1 < scores[-1], offset};
+}
+
+// The scale comes first, because the unscaled scores might overflow.
+Tensor scaled_query(const Tensor& query, const AttentionOptions& options) {
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(std::max(static_cast<double>(query.dim(-1)), 1.0)));
+  if (!std::isfinite(scale)) fail("the scale is {}, but must be finite", scale);
+  return widened(query) * scale;
 }
 
 // With the scores' rank. If heads are shared, their axis becomes [groups, heads of a group].
@@ -93,7 +98,7 @@ Tensor attention(Operand query, Operand key, Operand value, const AttentionOptio
   const std::int64_t group = heads_in_group(q.shape(), k.shape(), v.shape());
   const auto aligned = [&](const Tensor& x) { return aligned_with_scores(x, scores, group); };
   Tensor result = attend(
-      settings, {aligned(with_a_feature(q)), aligned(with_a_feature(k)), aligned(v),
+      settings, {aligned(with_a_feature(scaled_query(q, options))), aligned(with_a_feature(k)), aligned(v),
                  options.bias.defined() ? aligned(widened(options.bias)) : Tensor(), aligned(options.mask)});
   if (group > 1) result = reshape(std::move(result), with_extent(scores, rank_of(scores) - 1, v.dim(-1)));
   return call.result(narrowed(std::move(result), q.dtype()));

@@ -10,6 +10,6 @@ struct AttentionInputs {
 };
 
 // The result has the compute dtype.
-Tensor attend(const AttentionSettings& settings, const AttentionInputs& inputs);
+Tensor attend(const AttentionSettings& settings, AttentionInputs inputs);
 
 }  // namespace tape::detail

@@ -1,6 +1,7 @@
-// Attention and its gradient are each one kernel, which never holds all the scores. Short sequences, forward
+// Attention and its gradient are each one kernel, which never holds all the scores. Few keys, forward
 // mode and the derivatives of the gradient take plain ops, which do.
 #include "ops/attention.h"
+#include "ops/fold.h"
 #include "ops/matmul.h"
 #include "ops/rowwise.h"
 #include "tape/core/thresholds.h"
@@ -44,9 +45,9 @@ Tensor visible_keys(const AttentionSettings& settings, const AttentionInputs& in
   return in.mask.defined() ? logical_and(in.mask, earlier) : earlier;
 }
 
-Tensor masked_weights(const AttentionSettings& settings, const AttentionInputs& in, const Tensor& visible) {
-  Tensor scores = apply(MaskedMatMul{.zeros_absorb = false}, widened(in.query) * settings.scale,
-                        swap_axes(widened(in.key), -1, -2));
+Tensor masked_weights(const AttentionSettings& settings, const AttentionInputs& in) {
+  const Tensor visible = visible_keys(settings, in);
+  Tensor scores = apply(MaskedMatMul{.zeros_absorb = false}, in.query, swap_axes(widened(in.key), -1, -2));
   if (in.bias.defined()) scores = std::move(scores) + in.bias;
   if (!visible.defined()) return softmax(std::move(scores));
   // A row with NaN would have it for the hidden keys too.
@@ -55,9 +56,9 @@ Tensor masked_weights(const AttentionSettings& settings, const AttentionInputs& 
 
 Tensor plain_attention(const AttentionSettings& settings, const AttentionInputs& in) {
   if (settings.causal || in.bias.defined() || in.mask.defined())
-    return apply(MaskedMatMul{}, masked_weights(settings, in, visible_keys(settings, in)), widened(in.value));
-  return wide_matmul(softmax(wide_matmul(widened(in.query) * settings.scale, swap_axes(in.key, -1, -2))),
-                     in.value);
+    return apply(MaskedMatMul{}, masked_weights(settings, in), widened(in.value));
+  const PrecisionScope as_in_the_kernels(Precision::full);
+  return wide_matmul(softmax(wide_matmul(in.query, swap_axes(in.key, -1, -2))), in.value);
 }
 
 // The kernels would only be run beside the plain ops of its rule.
@@ -79,10 +80,9 @@ struct AttentionForm {
   bool has_bias, has_mask;
 
   void attributes(AttributeList& list) const {
-    list("scale", settings.scale)("causal", settings.causal)("causal_offset", settings.causal_offset);
+    list("causal", settings.causal)("causal_offset", settings.causal_offset);
     list("bias", has_bias)("mask", has_mask);
   }
-  static constexpr auto batch = batch_as_leading_axis;
 
   std::size_t float_count() const { return has_bias ? 4 : 3; }
   std::size_t problem_size() const { return float_count() + (has_mask ? 1 : 0); }
@@ -101,6 +101,7 @@ struct AttentionForm {
 struct AttentionGrad : AttentionForm {
   static constexpr const char* name = "attention_grad";
   static constexpr Saves saves = saves_inputs;
+  static constexpr auto batch = batch_as_leading_axis;
   InputMask wanted;  // there is an output for each
 
   void attributes(AttributeList& list) const {
@@ -122,7 +123,7 @@ struct AttentionGrad : AttentionForm {
                             {of(query), of(key), of(value), of(bias)});
   }
 
-  // With weights p, the op is dp = g v', ds = J(p) dp, and then dq = c ds k, dk = c ds' q, dv = p' g and
+  // With weights p, the op is dp = g v', ds = J(p) dp, and then dq = ds k, dk = ds' q, dv = p' g and
   // dbias = ds. A name that ends in `_bar` is the gradient of one of those.
   void vjp(Pullback& pull) const {
     const auto times = [](const Tensor& a, const Tensor& b) { return apply(MaskedMatMul{}, a, b); };
@@ -133,17 +134,16 @@ struct AttentionGrad : AttentionForm {
     };
     const Tensor dq_bar = take(query), dk_bar = take(key), dv_bar = take(value), dbias_bar = take(bias);
     const std::size_t gradient = problem_size() + 2;
-    const Tensor q = widened(pull.input(query)), k = widened(pull.input(key)), v = widened(pull.input(value));
+    const Tensor q = pull.input(query), k = widened(pull.input(key)), v = widened(pull.input(value));
     const Tensor& g = pull.input(gradient);
-    const double c = settings.scale;
     const Shape scores = with_extent(g.shape(), g.rank() - 1, k.dim(-2));
     const AttentionInputs in{q, k, v, has_bias ? pull.input(bias) : Tensor(),
                              has_mask ? pull.input(float_count()) : Tensor()};
-    const Tensor p = broadcast_to(masked_weights(settings, in, visible_keys(settings, in)), scores);
+    const Tensor p = broadcast_to(masked_weights(settings, in), scores);
 
     Tensor ds_bar = constant(0, spec_of(p));
-    if (dq_bar.defined()) ds_bar = std::move(ds_bar) + times(dq_bar * c, flipped(k));
-    if (dk_bar.defined()) ds_bar = std::move(ds_bar) + times(q, flipped(dk_bar * c));
+    if (dq_bar.defined()) ds_bar = std::move(ds_bar) + times(dq_bar, flipped(k));
+    if (dk_bar.defined()) ds_bar = std::move(ds_bar) + times(q, flipped(dk_bar));
     if (dbias_bar.defined()) ds_bar = std::move(ds_bar) + dbias_bar;
     const Tensor dp_bar = times_softmax_jacobian(ds_bar, p);
     if (pull.needs(gradient)) pull.add(gradient, times(dp_bar, v));
@@ -159,10 +159,10 @@ struct AttentionGrad : AttentionForm {
     if (dv_bar.defined()) p_bar = std::move(p_bar) + times(g, flipped(dv_bar));
     const Tensor s_bar = times_softmax_jacobian(p_bar, p);
     if (needs_bias) pull.add_broadcast(bias, Tensor(s_bar));
-    if (pull.needs(query)) pull.add_broadcast(query, times(s_bar, k) * c);
-    if (pull.needs(query) && dk_bar.defined()) pull.add_broadcast(query, times(ds, dk_bar) * c);
-    if (pull.needs(key)) pull.add_broadcast(key, times(flipped(s_bar), q) * c);
-    if (pull.needs(key) && dq_bar.defined()) pull.add_broadcast(key, times(flipped(ds), dq_bar) * c);
+    if (pull.needs(query)) pull.add_broadcast(query, times(s_bar, k));
+    if (pull.needs(query) && dk_bar.defined()) pull.add_broadcast(query, times(ds, dk_bar));
+    if (pull.needs(key)) pull.add_broadcast(key, times(flipped(s_bar), q));
+    if (pull.needs(key) && dq_bar.defined()) pull.add_broadcast(key, times(flipped(ds), dq_bar));
   }
 };
 
@@ -172,18 +172,31 @@ struct Attention : AttentionForm {
   static constexpr Saves saves = saves_everything;
 
   static Specs infer(Inputs in) {
-    const int batch_rank = in[query].rank() - 2;
     Shape entries;
-    for (const std::size_t i : {query, key, value})
-      entries = broadcast_shapes(entries, dims_of(in[i].shape, 0, batch_rank));
+    for (const View* x : in.views()) entries = broadcast_shapes(entries, dims_of(x->shape, 0, x->rank() - 2));
     const auto of_width = [&](std::int64_t width) {
-      return TensorSpec{joined(dims_of(entries), {in[query].shape[-2], width}),
-                        compute_dtype(in[query].dtype), in[query].device};
+      return TensorSpec{joined(dims_of(entries), {in[query].shape[-2], width}), in[query].dtype,
+                        in[query].device};
     };
     return {of_width(in[value].shape[-1]), of_width(2)};
   }
   void compute(Backend& backend, Inputs in, Views out) const {
     backend.attend(problem(in), *out[0], *out[1]);
+  }
+  // What the examples share gets one gradient, and not one for each.
+  TensorList batch(Batch& inputs) const {
+    if (!settings.causal && !has_bias && !has_mask && !inputs.is_mapped(key) && !inputs.is_mapped(value)) {
+      const Shape result = inputs.output_spec().shape;
+      const Fold into_rows{rank_of(result) - 2};
+      inputs.replace(query, into_rows.in(inputs[query]));
+      const TensorList outputs = inputs.run_same_op();
+      return {into_rows.out(outputs[0], result, inputs.size()),
+              into_rows.out(outputs[1], with_extent(result, rank_of(result) - 1, 2), inputs.size())};
+    }
+    for (std::size_t i = 0; i < inputs.input_count(); ++i) {
+      if (!inputs.is_mapped(i)) inputs.replace(i, expand_dims(inputs[i], 0));
+    }
+    return inputs.run_same_op();
   }
 
   void vjp(Pullback& pull) const {
@@ -192,38 +205,53 @@ struct Attention : AttentionForm {
     AttentionGrad op{*this, 0};
     TensorList inputs;
     for (std::size_t i = 0; i < problem_size(); ++i) {
-      inputs.push_back(pull.needs(i) ? apart_if_widely_shared(pull.input(i), g.shape()) : pull.input(i));
+      inputs.push_back(pull.input(i));
       if (pull.needs(i)) op.wanted |= input_bit(i);
     }
     for (const Tensor* more : {&pull.output(0), &pull.output(1), &std::as_const(g)}) inputs.push_back(*more);
     TensorList gradients = apply_several(op, InputList(span_of(inputs)).inputs());
     for (std::size_t i = 0, next = 0; i < float_count(); ++i) {
-      if (pull.needs(i)) pull.add_broadcast(i, std::move(gradients[next++]));
+      if (pull.needs(i)) pull.add(i, std::move(gradients[next++]));
     }
-  }
-
-  // The kernel keeps one running sum for the entries of the batch that share an input.
-  static Tensor apart_if_widely_shared(const Tensor& x, const Shape& result) {
-    const int batch_rank = x.rank() - 2;
-    if (extent_product(result, 0, batch_rank) / thresholds.longest_running_sum <=
-        extent_product(x.shape(), 0, batch_rank))
-      return x;
-    return broadcast_to(x, joined(dims_of(result, 0, batch_rank), dims_from(x.shape(), batch_rank)));
   }
 };
 
-}  // namespace
-
-Tensor attend(const AttentionSettings& settings, const AttentionInputs& inputs) {
-  if (std::max(inputs.query.dim(-2), inputs.key.dim(-2)) <= thresholds.longest_plain_attention ||
-      is_in_forward_mode(inputs))
-    return plain_attention(settings, inputs);
+Tensor attend_by_kernel(const AttentionSettings& settings, const AttentionInputs& in) {
   InputList list;
-  for (const Tensor* input : {&inputs.query, &inputs.key, &inputs.value, &inputs.bias, &inputs.mask}) {
+  for (const Tensor* input : {&in.query, &in.key, &in.value, &in.bias, &in.mask}) {
     if (input->defined()) list.add(*input);
   }
-  const Attention op{{settings, inputs.bias.defined(), inputs.mask.defined()}};
-  return std::move(apply_several(op, list.inputs())[0]);
+  return std::move(
+      apply_several(Attention{{settings, in.bias.defined(), in.mask.defined()}}, list.inputs())[0]);
+}
+
+// From which axis on the queries are alike to all other inputs, and so can be rows of one matrix.
+int first_axis_of_rows(const AttentionSettings& settings, const AttentionInputs& in) {
+  const auto varies = [](const Tensor& x, int axis) { return x.defined() && x.dim(axis) != 1; };
+  const auto scores_vary = [&](int axis) { return varies(in.bias, axis) || varies(in.mask, axis); };
+  int first = in.query.rank() - 2;
+  if (settings.causal || scores_vary(first)) return first;
+  while (first > 0 && !scores_vary(first - 1) && !varies(in.key, first - 1) && !varies(in.value, first - 1))
+    --first;
+  return first;
+}
+
+}  // namespace
+
+Tensor attend(const AttentionSettings& settings, AttentionInputs inputs) {
+  if (inputs.key.dim(-2) <= thresholds.longest_plain_attention || is_in_forward_mode(inputs))
+    return plain_attention(settings, inputs);
+  const Shape shape = inputs.query.shape();
+  const int last = rank_of(shape) - 1;
+  const int first = first_axis_of_rows(settings, inputs);
+  const std::int64_t rows = extent_product(shape, first, last);
+  if (rows == shape[-2]) return attend_by_kernel(settings, inputs);
+  inputs.query =
+      reshape(std::move(inputs.query),
+              joined(joined(dims_of(shape, 0, first), Dims(last - first - 1, 1)), {rows, shape[-1]}));
+  const Tensor result = attend_by_kernel(settings, inputs);
+  return reshape(result, joined(joined(dims_of(result.shape(), 0, first), dims_of(shape, first, last)),
+                                {result.dim(-1)}));
 }
 
 }  // namespace tape::detail

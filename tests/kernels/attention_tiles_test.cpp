@@ -171,3 +171,31 @@ TEST_CASE("attention's memory is linear in the length, also compiled and under v
   CHECK(extra_bytes([&] { compile(gradient)(x); }) < scores / 4);
   CHECK(extra_bytes([&] { vmap(gradient)(x); }) < scores / 4);
 }
+
+TEST_CASE("keys that a batch or a vmap shares get one gradient") {
+  Rng rng(1);
+  const Tensor queries = rng.normal({300, 2, 16}), keys = rng.normal({100, 16});
+  const Function batched = [&](const Tensor& k) { return attention(queries, k, k); };
+  const Function mapped = [&](const Tensor& k) {
+    return vmap([&](const Tensor& q) { return attention(q, k, k); })(queries);
+  };
+  CHECK(same(slope(mapped, keys), slope(batched, keys), 1e-4));
+  const std::size_t for_each_entry = sizeof(float) * 300 * 100 * 16;
+  CHECK(extra_bytes([&] { slope(batched, keys); }) < for_each_entry / 2);
+  CHECK(extra_bytes([&] { slope(mapped, keys); }) < for_each_entry / 2);
+}
+
+TEST_CASE("the gradients of attention do not drift over many queries") {
+  constexpr std::int64_t count = 60'000;
+  const Tensors x = {ones({count, 1}), zeros({65, 1}), reshape(linspace(0.1, 0.7, 65), {65, 1}), zeros({65})};
+  const Tensors many = attend_and_pull_back(x, {}, ones({count, 1}), 1);
+  const Tensors one = attend_and_pull_back({ones({1, 1}), x[1], x[2], x[3]}, {}, ones({1, 1}), 1);
+  // A GPU keeps one running sum over thousands of terms.
+  const double tolerance = default_device() == Device::cpu() ? 1e-5 : 3e-4;
+  for (std::size_t i = 0; i < 3; ++i) CHECK(same(many[i] / count, one[i], tolerance));
+}
+
+TEST_CASE("scores that fit only once they are scaled are finite") {
+  const Tensor x = full({65, 64}, 3e18);
+  CHECK(near(attention(x, x, ones({65, 1})), Values(65, 1), 1e-5));
+}

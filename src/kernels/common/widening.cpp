@@ -26,8 +26,9 @@ ConvertedMatrix::ConvertedMatrix(const View& x, DType dtype) : view_(x) {
   if (x.dtype == dtype) return;
   const int last = x.rank() - 1;
   const bool transposed = x.strides[last - 1] == 1 && x.strides[last] != 1;
-  copy_ = copy_of(transposed ? with_matrices_transposed(x) : x, dtype);
-  view_ = transposed ? with_matrices_transposed(impl_of(copy_)) : View(impl_of(copy_));
+  const View distinct = without_repeated_matrices(x);
+  copy_ = copy_of(transposed ? with_matrices_transposed(distinct) : distinct, dtype);
+  view_ = (transposed ? with_matrices_transposed(impl_of(copy_)) : View(impl_of(copy_))).broadcast(x.shape);
 }
 
 // Halves the longest axis of whichever operand has too large a copy, batches first.
@@ -72,10 +73,9 @@ void convolve_widened(Backend& backend, std::int64_t most_elements, ConvPart wan
   const std::int64_t units = groups > 1 ? groups : filter.shape[by_inputs ? -2 : -1];
   if (is_half(filter.dtype) && filter.size > most_elements && units > 1) {
     for (const int which : {0, 1}) {
-      convolve_widened(backend, most_elements, wanted, window,
-                       groups > 1 || by_inputs ? half_of(image, -1, which, units) : image,
+      backend.convolve(wanted, window, groups > 1 || by_inputs ? half_of(image, -1, which, units) : image,
                        half_of(filter, by_inputs ? -2 : -1, which, units),
-                       by_inputs ? result : half_of(result, -1, which, units));
+                       by_inputs ? result : half_of(result, -1, which, units), Precision::full);
     }
     return;
   }

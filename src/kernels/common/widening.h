@@ -13,6 +13,14 @@ inline View with_matrices_transposed(const View& x) {
   return x.permuted(order);
 }
 
+// With one position of each batch axis along which it was broadcast.
+inline View without_repeated_matrices(View x) {
+  for (int axis = 0; axis < x.rank() - 2; ++axis) {
+    if (x.strides[axis] == 0 && x.shape[axis] > 1) x = x.sliced(axis, 0, 1);
+  }
+  return x;
+}
+
 // Matrices in another dtype. A transposed one stays so, which keeps the conversion to one straight pass.
 class ConvertedMatrix : Pinned {
  public:
@@ -38,7 +46,7 @@ struct Widening {
   bool spares_a = false, spares_b = false;  // the backend reads that factor as it is
 };
 void multiply_widened(Backend& backend, Widening widening, const View& a, const View& b, const View& out);
-// Only the filter is cut into blocks.
+// Only the filter is cut into blocks, which go back to the backend with their strided parts of the others.
 void convolve_widened(Backend& backend, std::int64_t most_elements, ConvPart wanted, const Window& window,
                       const View& image, const View& filter, const View& result);
 

@@ -60,28 +60,13 @@ std::int64_t attention_work(const AttentionProblem& problem, const View& out) {
                       problem.key.shape[-1] + out.shape[-1]);
 }
 
-}  // namespace
-
-void CpuBackend::attend(const AttentionProblem& problem, const View& out, const View& notes) {
-  run_attention_pass(*this, problem, out, std::array{&out, &notes}, [&](bool zeros_absorb) {
-    const AttentionTiles tiles(problem, out, notes, moved_to_end({}, out.rank() - 2), zeros_absorb);
-    const std::int64_t blocks = tiles.query_blocks();
-    share_tiles(tiles, extent_product(out.shape, 0, out.rank() - 2) * blocks, attention_work(problem, out),
-                [&](std::int64_t task, std::byte* workspace) {
-                  // Under a causal mask the last queries cost most, so they go first.
-                  for (std::int64_t key_block = 0; key_block < tiles.key_blocks(); ++key_block)
-                    tiles.forward(task / blocks, blocks - 1 - task % blocks, key_block, workspace);
-                });
-  });
-}
-
 // Entries of the batch that add to one gradient make a family, which one thread takes in order. With too few
 // families, the blocks are dealt into stripes. In each round, every stripe of queries meets another stripe of
 // keys, so no two threads add to the same rows.
-void CpuBackend::attend_backward(const AttentionProblem& problem, const View& out, const View& notes,
-                                 const View& gradient, const AttentionGradients& wanted) {
+void add_up_gradients(Backend& backend, const AttentionProblem& problem, const View& out, const View& notes,
+                      const View& gradient, const AttentionGradients& wanted) {
   const std::array outputs = {wanted.query, wanted.key, wanted.value, wanted.bias};
-  run_attention_pass(*this, problem, out, outputs, [&](bool zeros_absorb) {
+  run_attention_pass(backend, problem, out, outputs, [&](bool zeros_absorb) {
     const int batch_rank = out.rank() - 2;
     AxisSet shared;
     for (int axis = 0; axis < batch_rank; ++axis) {
@@ -90,8 +75,8 @@ void CpuBackend::attend_backward(const AttentionProblem& problem, const View& ou
     }
     const std::int64_t members = reduced_count(out.shape, shared);
     const std::int64_t families = extent_product(out.shape, 0, batch_rank) / members;
-    const Tensor means = detail::allocate(out.with(with_extent(out.shape, out.rank() - 1, 1)));
-    reduce_products(Reduction::sum, gradient, out, AxisSet(-1, out.shape), impl_of(means));
+    const Tensor means = allocate(out.with(with_extent(out.shape, out.rank() - 1, 1)));
+    backend.reduce_products(Reduction::sum, gradient, out, AxisSet(-1, out.shape), impl_of(means));
     const AttentionTiles::Backward backward{gradient, impl_of(means), wanted};
     const AttentionTiles tiles(problem, out, notes, moved_to_end(shared, batch_rank), zeros_absorb,
                                &backward);
@@ -114,6 +99,52 @@ void CpuBackend::attend_backward(const AttentionProblem& problem, const View& ou
                   });
     }
   });
+}
+
+// Room in float64 for a gradient, if its elements are sums of many terms. Each entry of the batch that it
+// serves gives it this many.
+Tensor wide_total(const View* gradient, const View& out, std::int64_t terms_of_entry) {
+  if (gradient == nullptr || gradient->size == 0 || gradient->dtype == DType::float64) return {};
+  const int batch_rank = out.rank() - 2;
+  const std::int64_t entries =
+      extent_product(out.shape, 0, batch_rank) / extent_product(gradient->shape, 0, batch_rank);
+  return entries * terms_of_entry > thresholds.longest_plain_segment
+             ? allocate(gradient->with(DType::float64))
+             : Tensor();
+}
+
+}  // namespace
+
+void CpuBackend::attend(const AttentionProblem& problem, const View& out, const View& notes) {
+  run_attention_pass(*this, problem, out, std::array{&out, &notes}, [&](bool zeros_absorb) {
+    const AttentionTiles tiles(problem, out, notes, moved_to_end({}, out.rank() - 2), zeros_absorb);
+    const std::int64_t blocks = tiles.query_blocks();
+    share_tiles(tiles, extent_product(out.shape, 0, out.rank() - 2) * blocks, attention_work(problem, out),
+                [&](std::int64_t task, std::byte* workspace) {
+                  // Under a causal mask the last queries cost most, so they go first.
+                  for (std::int64_t key_block = 0; key_block < tiles.key_blocks(); ++key_block)
+                    tiles.forward(task / blocks, blocks - 1 - task % blocks, key_block, workspace);
+                });
+  });
+}
+
+void CpuBackend::attend_backward(const AttentionProblem& problem, const View& out, const View& notes,
+                                 const View& gradient, const AttentionGradients& wanted) {
+  const std::int64_t queries = std::max<std::int64_t>(out.shape[-2], 1);
+  const std::int64_t keys = std::max<std::int64_t>(problem.key.shape[-2], 1);
+  const auto [rows, columns] = attention_tile_sides(queries, keys);
+  const bool sums_rows = wanted.bias != nullptr && wanted.bias->shape[-2] == 1;
+  const bool sums_columns = wanted.bias != nullptr && wanted.bias->shape[-1] == 1;
+  const std::array outputs = {wanted.query, wanted.key, wanted.value, wanted.bias};
+  const std::array wide = {
+      wide_total(wanted.query, out, keys / columns), wide_total(wanted.key, out, queries / rows),
+      wide_total(wanted.value, out, queries / rows),
+      wide_total(wanted.bias, out, (sums_rows ? queries : 1) * (sums_columns ? keys / columns : 1))};
+  const auto total = [&](std::size_t i) { return wide[i].defined() ? &impl_of(wide[i]) : outputs[i]; };
+  add_up_gradients(*this, problem, out, notes, gradient, {total(0), total(1), total(2), total(3)});
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (wide[i].defined()) copy(impl_of(wide[i]), *outputs[i]);
+  }
 }
 
 }  // namespace tape::detail::cpu

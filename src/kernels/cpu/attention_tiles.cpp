@@ -1,9 +1,9 @@
 #include "kernels/cpu/attention_tiles.h"
 
 #include <algorithm>
-#include <array>
+#include <numeric>
 
-#include "kernels/common/element_ops.h"
+#include "kernels/common/widening.h"
 #include "kernels/cpu/matmul.h"
 #include "tape/core/thresholds.h"
 
@@ -27,10 +27,36 @@ Tensor copy_unless_readable(const View* x, bool may_have_16_bits) {
   const DType dtype = may_have_16_bits ? x->dtype : compute_dtype(x->dtype);
   // Short rows with gaps between them would waste most of each cache line, in every tile.
   const bool lies_well = x->dense || (x->shape[-1] >= thresholds.shortest_vector_slice && as_matrix(*x));
-  return dtype == x->dtype && lies_well ? Tensor() : copy_of(*x, dtype);
+  return dtype == x->dtype && lies_well ? Tensor() : copy_of(without_repeated_matrices(*x), dtype);
+}
+
+template <class T, class Total>
+void add_rows(const T* terms, std::int64_t leading, std::int64_t rows, std::int64_t columns, Block to) {
+  for (std::int64_t i = 0; i < rows; ++i, terms += leading) {
+    auto* totals = reinterpret_cast<Total*>(to.data + i * to.row_step);
+    if (to.column_step == 0) {
+      *totals += static_cast<Total>(std::accumulate(terms, terms + columns, 0.0));
+    } else {
+      for (std::int64_t j = 0; j < columns; ++j) totals[j] += terms[j];
+    }
+  }
+}
+
+// Adds the result of a product to contiguous rows, which may repeat one row or one column.
+void add_result(const Gemm& of, Block to, DType total_dtype) {
+  const auto* floats = reinterpret_cast<const float*>(of.out);
+  if (total_dtype == DType::float32) return add_rows<float, float>(floats, of.out_leading, of.m, of.n, to);
+  if (of.dtype == DType::float32) return add_rows<float, double>(floats, of.out_leading, of.m, of.n, to);
+  add_rows<double, double>(reinterpret_cast<const double*>(of.out), of.out_leading, of.m, of.n, to);
 }
 
 }  // namespace
+
+std::pair<std::int64_t, std::int64_t> attention_tile_sides(std::int64_t queries, std::int64_t keys) {
+  const std::int64_t rows = std::min(queries, thresholds.attention_tile_queries);
+  const std::int64_t stretch = std::min<std::int64_t>(thresholds.attention_tile_queries / rows, 4);
+  return {rows, std::min(keys, stretch * thresholds.attention_tile_keys)};
+}
 
 EntryMatrices::EntryMatrices(const View* x, const Shape& batch, const Dims& order) {
   if (x == nullptr) return;
@@ -70,8 +96,8 @@ AttentionTiles::AttentionTiles(const AttentionProblem& problem, const View& out,
       keys_(problem.key.shape[-2]),
       features_(problem.key.shape[-1]),
       width_(out.shape[-1]),
-      tile_queries_(std::min(queries_, thresholds.attention_tile_queries)),
-      tile_keys_(std::min(keys_, thresholds.attention_tile_keys)),
+      tile_queries_(attention_tile_sides(queries_, keys_).first),
+      tile_keys_(attention_tile_sides(queries_, keys_).second),
       // Rows that were a power of two apart would meet in few sets of the cache.
       tile_leading_(in_whole(tile_keys_, 32) + 16),
       tile_bytes_(tile_queries_ * tile_leading_ * size_of(dtype_)),
@@ -93,19 +119,19 @@ AttentionTiles::AttentionTiles(const AttentionProblem& problem, const View& out,
 
 // The workspace holds the scores, their slopes, the product's own room, and a term that waits to be added.
 void AttentionTiles::multiply(Gemm product, const Factor& b, std::byte* workspace) const {
-  std::byte* room = workspace + 2 * tile_bytes_;
   product.b_dtype = b.view->dtype;
-  if (!zeros_absorb_) return simd().gemm(product, room);
-  Gemm term = product;
-  if (product.joining == Joining::adds) {
-    term.out = room + product_bytes_;
-    term.joining = Joining::replaces;
-  }
-  simd().gemm(term, room);
-  mend(term);
-  if (term.out == product.out) return;
-  host_element_loop(ElementOp::add, dtype_)(std::array<const void*, 2>{product.out, term.out}.data(),
-                                            product.out, product.m * product.n);
+  simd().gemm(product, workspace + 2 * tile_bytes_);
+  if (zeros_absorb_) mend(product);
+}
+
+void AttentionTiles::add_product(Gemm product, const Factor& b, Block total, DType total_dtype,
+                                 std::byte* workspace) const {
+  const bool adds_itself = !zeros_absorb_ && total_dtype == dtype_;
+  product.out = adds_itself ? total.data : workspace + 2 * tile_bytes_ + product_bytes_;
+  product.out_leading = product.n;
+  product.joining = adds_itself ? Joining::adds : Joining::replaces;
+  multiply(product, b, workspace);
+  if (!adds_itself) add_result(product, total, total_dtype);
 }
 
 std::optional<AttentionTiles::Tile> AttentionTiles::scored_tile(std::int64_t entry, std::int64_t query_block,
@@ -126,26 +152,25 @@ std::optional<AttentionTiles::Tile> AttentionTiles::scored_tile(std::int64_t ent
   const std::int64_t visible = settings_.causal ? row + 1 + settings_.causal_offset - column : columns;
   return Tile{{row, rows},
               {column, columns},
-              {workspace, rows, columns, tile_leading_, settings_.scale, visible,
-               bias_.from(entry, row, column), mask, notes_.from(entry, row).data, zeros_absorb_}};
+              {workspace, rows, columns, tile_leading_, visible, bias_.from(entry, row, column), mask,
+               notes_.from(entry, row).data, zeros_absorb_}};
 }
 
 void AttentionTiles::forward(std::int64_t entry, std::int64_t query_block, std::int64_t key_block,
                              std::byte* workspace) const {
   const std::optional<Tile> tile = scored_tile(entry, query_block, key_block, workspace);
   if (!tile) return;
-  std::byte* results = out_.from(entry, tile->queries.first).data;
-  simd().attention_loops(dtype_).weigh(tile->scores, results, width_);
-  multiply({.dtype = dtype_,
-            .m = tile->queries.count,
-            .n = width_,
-            .k = tile->keys.count,
-            .a = {workspace, tile_leading_, false},
-            .b = value_.from(entry, tile->keys.first),
-            .out = results,
-            .out_leading = width_,
-            .joining = Joining::adds},
-           value_, workspace);
+  const Block results = out_.from(entry, tile->queries.first);
+  simd().attention_loops(dtype_).weigh(tile->scores, results.data, width_);
+  add_product({dtype_,
+               tile->queries.count,
+               width_,
+               tile->keys.count,
+               {workspace, tile_leading_, false},
+               value_.from(entry, tile->keys.first),
+               nullptr,
+               0},
+              value_, results, dtype_, workspace);
 }
 
 void AttentionTiles::backward(std::int64_t entry, std::int64_t query_block, std::int64_t key_block,
@@ -157,27 +182,31 @@ void AttentionTiles::backward(std::int64_t entry, std::int64_t query_block, std:
   std::byte* weights = workspace;
   std::byte* slopes =
       of_query_.exists() || of_key_.exists() || of_bias_.exists() ? workspace + tile_bytes_ : nullptr;
-  if (slopes != nullptr) {
-    multiply({dtype_, queries.count, keys.count, width_, gradient_.from(entry, queries.first),
-              value_.from(entry, keys.first, true), slopes, tile_leading_},
-             value_, workspace);
-  }
-  simd().attention_loops(dtype_).pull_back(tile->scores, slopes, means_.from(entry, queries.first).data,
-                                           of_bias_.from(entry, queries.first, keys.first));
+  const Gemm of_slopes{dtype_,
+                       queries.count,
+                       keys.count,
+                       width_,
+                       gradient_.from(entry, queries.first),
+                       value_.from(entry, keys.first, true),
+                       slopes,
+                       tile_leading_};
+  if (slopes != nullptr) multiply(of_slopes, value_, workspace);
+  simd().attention_loops(dtype_).pull_back(tile->scores, slopes, means_.from(entry, queries.first).data);
+  if (of_bias_.exists())
+    add_result(of_slopes, of_bias_.from(entry, queries.first, keys.first), of_bias_.dtype());
   const auto add_to = [&](const EntryMatrices& total, bool by_keys, const std::byte* terms, const Factor& b) {
     if (!total.exists()) return;
     const Positions own = by_keys ? keys : queries;
     const Positions summed = by_keys ? queries : keys;
-    multiply({.dtype = dtype_,
-              .m = own.count,
-              .n = b.view->shape[-1],
-              .k = summed.count,
-              .a = {terms, tile_leading_, by_keys},
-              .b = b.from(entry, summed.first),
-              .out = total.from(entry, own.first).data,
-              .out_leading = b.view->shape[-1],
-              .joining = Joining::adds},
-             b, workspace);
+    add_product({dtype_,
+                 own.count,
+                 b.view->shape[-1],
+                 summed.count,
+                 {terms, tile_leading_, by_keys},
+                 b.from(entry, summed.first),
+                 nullptr,
+                 0},
+                b, total.from(entry, own.first), total.dtype(), workspace);
   };
   add_to(of_value_, true, weights, gradient_);
   add_to(of_query_, false, slopes, key_);

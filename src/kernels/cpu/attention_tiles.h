@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "kernels/cpu/simd.h"
 #include "tape/core/allocator.h"
@@ -15,12 +16,16 @@ class EntryMatrices {
   EntryMatrices(const View* x, const Shape& batch, const Dims& order);
 
   bool exists() const { return view_.has_value(); }
+  DType dtype() const { return view_ ? view_->dtype : DType::float32; }
   // Its data is null if the operand is. An axis of extent 1 has a step of 0.
   Block from(std::int64_t entry, std::int64_t row, std::int64_t column = 0) const;
 
  private:
   std::optional<View> view_;
 };
+
+// How many queries, and how many keys, a tile has at most.
+std::pair<std::int64_t, std::int64_t> attention_tile_sides(std::int64_t queries, std::int64_t keys);
 
 // Rows [first, first + count) of the queries or the keys.
 struct Positions {
@@ -32,9 +37,8 @@ class AttentionTiles : Pinned {
  public:
   struct Backward {
     const View &gradient, &means;  // the second is that of gradient * out, along each row
-    AttentionGradients wanted;
+    AttentionGradients wanted;     // which may be float64 beside float32 inputs
   };
-  // With `zeros_absorb`, nothing may have 16 bits.
   AttentionTiles(const AttentionProblem& problem, const View& out, const View& notes, const Dims& order,
                  bool zeros_absorb, const Backward* backward = nullptr);
 
@@ -70,6 +74,8 @@ class AttentionTiles : Pinned {
                                   std::byte* workspace) const;
   // The product's b lies in `b`.
   void multiply(Gemm product, const Factor& b, std::byte* workspace) const;
+  // The same, added to dense rows of `total`.
+  void add_product(Gemm product, const Factor& b, Block total, DType total_dtype, std::byte* workspace) const;
 
   AttentionSettings settings_;
   bool zeros_absorb_;

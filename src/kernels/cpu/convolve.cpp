@@ -173,7 +173,7 @@ void CpuBackend::convolve(ConvPart wanted, const Window& window, const View& ima
   const View& first = wanted == ConvPart::image ? filter : image;
   const View& second = wanted == ConvPart::result ? filter : result;
   if (image.shape[3] == filter.shape[2] &&
-      convolves_in_bfloat16(first, second, filter.shape, result.size / result.shape[3], precision)) {
+      convolves_in_bfloat16(first, second, filter, result.size / result.shape[3], precision)) {
     return write_widened(*this, out, [&](const View& room) {
       const auto part = [&](const View& x) {
         return &x == &out ? DenseInput(room) : DenseInput(x, DType::bfloat16);

@@ -55,7 +55,7 @@ bool multiplied_in_bfloat16(Backend& backend, const View& a, const View& b, cons
   const std::int64_t m = out.shape[-2];
   const std::int64_t n = out.shape[-1];
   // A vector's product waits for memory, and ours needs no primitive.
-  if (std::min(m, n) == 1 || !is_worth_a_primitive(m * n, a.shape[-1]) ||
+  if (std::min({m, n, a.shape[-1]}) == 1 || !is_worth_a_primitive(m * n, a.shape[-1]) ||
       !suit_bfloat16(a, n, b, m, precision))
     return false;
   const ConvertedMatrix left(a, DType::bfloat16), right(b, DType::bfloat16);
@@ -68,13 +68,16 @@ bool multiplied_in_bfloat16(Backend& backend, const View& a, const View& b, cons
 }
 
 // oneDNN's kernels are tried only on whole registers of channels, in one group.
-bool convolves_in_bfloat16(const View& first, const View& second, const Shape& filter, std::int64_t pixels,
+bool convolves_in_bfloat16(const View& first, const View& second, const View& filter, std::int64_t pixels,
                            Precision precision) {
-  const std::int64_t uses = std::min(pixels, extent_product(filter, 0, 2) * std::min(filter[2], filter[3]));
-  // It lays the whole filter out anew, which a few pixels would not repay.
-  return pixels >= thresholds.least_uses_of_rounded_factor && filter[2] % 16 == 0 && filter[3] % 16 == 0 &&
-         is_worth_a_primitive(pixels, element_count(filter)) &&
-         suit_bfloat16(first, uses, second, uses, precision);
+  const Shape& hwio = filter.shape;
+  if (hwio[2] % 16 != 0 || hwio[3] % 16 != 0) return false;
+  // They lay the whole filter out anew. A few pixels would not repay that, and a large one comes in blocks.
+  if (pixels < thresholds.least_uses_of_rounded_factor ||
+      (is_half(filter.dtype) && filter.size > thresholds.most_widened_elements))
+    return false;
+  const std::int64_t uses = std::min(pixels, extent_product(hwio, 0, 2) * std::min(hwio[2], hwio[3]));
+  return is_worth_a_primitive(pixels, filter.size) && suit_bfloat16(first, uses, second, uses, precision);
 }
 
 void bfloat16_gemm(const Gemm& product) {
@@ -94,8 +97,10 @@ void multiply_halves(Backend& backend, const View& a, const View& b, const View&
   const auto matrix_size = [](const View& x) { return x.shape[-2] * x.shape[-1]; };
   if (matrix_size(a) + matrix_size(b) <= thresholds.most_tiny_product_elements)
     return multiply_widened(backend, {most}, a, b, out);
-  // A single column would fill one lane of each register.
-  const bool spares_b = b.shape[-1] > 1;
+  // A narrow b would not fill the registers, and one that a batch shares is better widened once.
+  const bool is_shared = out.size / matrix_size(out) > b.size / matrix_size(b);
+  const bool spares_b = std::min(b.shape[-2], b.shape[-1]) >= 2 * thresholds.shortest_vector_slice &&
+                        (!is_shared || b.size > most);
   if (spares_b && !is_half(a.dtype) && !is_half(out.dtype)) return multiply_batches(a, b, out);
   // The transpose of the product reads a in place, and costs a copy of the result.
   if (is_half(a.dtype) && a.size / 4 > b.size + out.size) {

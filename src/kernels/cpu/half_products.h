@@ -10,7 +10,7 @@ namespace tape::detail::cpu {
 bool multiplied_in_bfloat16(Backend& backend, const View& a, const View& b, const View& out,
                             Precision precision);
 // Whether to convolve these two inputs so. Each element of the filter meets `pixels` others.
-bool convolves_in_bfloat16(const View& first, const View& second, const Shape& filter, std::int64_t pixels,
+bool convolves_in_bfloat16(const View& first, const View& second, const View& filter, std::int64_t pixels,
                            Precision precision);
 // One product of two bfloat16 factors.
 void bfloat16_gemm(const Gemm& product);

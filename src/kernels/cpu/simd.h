@@ -162,7 +162,6 @@ struct TinyProducts {
 struct ScoreTile {
   void* scores;
   std::int64_t rows, columns, leading;
-  double scale;
   std::int64_t visible;  // row i sees at most this many columns, plus i
   Block bias, mask;      // their data may be null
   // For each row: what is subtracted from its scores, and the sum of their exponentials.
@@ -174,8 +173,8 @@ struct AttentionLoops {
   // `results` shrink to the share that is left for the earlier keys.
   void (*weigh)(const ScoreTile& tile, void* results, std::int64_t width);
   // Turns the scores into weights, by finished notes. `slopes`, which may be null, lie as the scores do, and
-  // go from the weights' gradient to that of the products. `means` has each row's weighted mean of them.
-  void (*pull_back)(const ScoreTile& tile, void* slopes, const void* means, Block bias_gradient);
+  // go from the weights' gradient to that of the scores. `means` has each row's weighted mean of them.
+  void (*pull_back)(const ScoreTile& tile, void* slopes, const void* means);
 };
 
 // The lookups give null where there is no loop. Only conversions, reductions and `where` take 16-bit floats.

@@ -13,14 +13,14 @@ struct AdjustPlan {
   Walk<3> walk;
   const std::byte *bias, *mask;
   std::int64_t farthest, count;
-  double scale, hidden;
+  double hidden;
 };
 
 template <class T>
 __global__ void adjust_scores_kernel(const __grid_constant__ AdjustPlan plan, T* scores) {
   for (const std::int64_t i : thread_share(plan.count)) {
     const auto at = plan.walk(i);
-    T score = scores[i] * static_cast<T>(plan.scale);
+    T score = scores[i];
     if (plan.bias != nullptr) score += read_at<T>(plan.bias + at[0]);
     const bool shown = at[2] <= plan.farthest && (plan.mask == nullptr || plan.mask[at[1]] != std::byte{0});
     scores[i] = shown ? score : static_cast<T>(plan.hidden);
@@ -39,7 +39,6 @@ class AttentionBands : Pinned {
         queue_(queue),
         problem_(problem),
         out_(out),
-        query_(problem.query, out.dtype),
         key_(ever_seen(problem.key), out.dtype),
         value_(ever_seen(problem.value), out.dtype) {}
 
@@ -53,7 +52,7 @@ class AttentionBands : Pinned {
       const Tensor band = weights();
       const View& p = impl_of(band);
       // A row with NaN has it for the hidden keys too.
-      if (problem_.causal || problem_.mask != nullptr) adjust(p, 1, nullptr, 0);
+      adjust(p, nullptr, 0);
       const View g = queries_of(gradient);
       if (wanted.value != nullptr) add_product(with_matrices_transposed(p), g, keys_of(*wanted.value));
       if (wanted.query == nullptr && wanted.key == nullptr && wanted.bias == nullptr) return;
@@ -62,10 +61,9 @@ class AttentionBands : Pinned {
       multiply(g, with_matrices_transposed(keys_of(*value_)), ds);
       backend_.rowwise(RowOp::softmax_grad, std::array{&ds, &p}, 0, ds);
       if (wanted.bias != nullptr) add_term(ds, scores_of(*wanted.bias));
-      adjust(ds, problem_.scale, nullptr, 0);
       if (wanted.query != nullptr) add_product(ds, keys_of(*key_), queries_of(*wanted.query));
       if (wanted.key != nullptr)
-        add_product(with_matrices_transposed(ds), queries_of(*query_), keys_of(*wanted.key));
+        add_product(with_matrices_transposed(ds), queries_of(problem_.query), keys_of(*wanted.key));
     });
   }
 
@@ -101,20 +99,17 @@ class AttentionBands : Pinned {
     return out_.with(joined(dims_of(out_.shape, 0, out_.rank() - 2), {rows, columns}));
   }
 
-  // Scales the scores, adds the bias, and writes `hidden` where a query does not see a key.
-  void adjust(const View& scores, double scale, const View* bias, double hidden) const {
+  // Adds the bias, and writes `hidden` where a query does not see a key.
+  void adjust(const View& scores, const View* bias, double hidden) const {
+    if (bias == nullptr && !problem_.causal && problem_.mask == nullptr) return;
     const auto steps = [&](const View* x) {
       return x != nullptr ? byte_steps(scores_of(*x), scores.shape) : Strides();
     };
     const auto data = [&](const View* x) { return x != nullptr ? scores_of(*x).data : nullptr; };
     const Strides beyond = joined(Dims(scores.rank() - 2, 0), {-1, 1});
-    const AdjustPlan plan{Walk<3>(scores.shape, {steps(bias), steps(problem_.mask), beyond}),
-                          data(bias),
-                          data(problem_.mask),
-                          problem_.causal ? first_ + problem_.causal_offset : keys_,
-                          scores.size,
-                          scale,
-                          hidden};
+    const AdjustPlan plan{
+        Walk<3>(scores.shape, {steps(bias), steps(problem_.mask), beyond}), data(bias),  data(problem_.mask),
+        problem_.causal ? first_ + problem_.causal_offset : keys_,          scores.size, hidden};
     if (scores.dtype == DType::float32) {
       queue_.launch(adjust_scores_kernel<float>, grid_for(scores.size), plan, scores.as<float>());
     } else {
@@ -125,8 +120,9 @@ class AttentionBands : Pinned {
   Tensor weights() const {
     Tensor band = allocate(matrices(queries_, keys_));
     const View& scores = impl_of(band);
-    backend_.matmul(queries_of(*query_), with_matrices_transposed(keys_of(*key_)), scores, Precision::full);
-    adjust(scores, problem_.scale, problem_.bias, -std::numeric_limits<double>::infinity());
+    backend_.matmul(queries_of(problem_.query), with_matrices_transposed(keys_of(*key_)), scores,
+                    Precision::full);
+    adjust(scores, problem_.bias, -std::numeric_limits<double>::infinity());
     backend_.rowwise(RowOp::softmax, std::array{&scores}, 0, scores);
     return band;
   }
@@ -163,7 +159,7 @@ class AttentionBands : Pinned {
   const Queue& queue_;
   const AttentionProblem& problem_;
   const View& out_;
-  ConvertedMatrix query_, key_, value_;
+  ConvertedMatrix key_, value_;
   bool is_only_band_ = false;  // so its terms are the outputs themselves
   std::int64_t first_ = 0, queries_ = 0, keys_ = 0;
 };

@@ -83,7 +83,6 @@ enum class RowOp : std::uint8_t {
 inline constexpr double leading_log_probability = -0.5;
 
 struct AttentionSettings {
-  double scale = 1;
   bool causal = false;
   std::int64_t causal_offset = 0;  // from -queries to keys
 
@@ -95,7 +94,8 @@ struct AttentionSettings {
 };
 
 // All have one rank, and their batches broadcast. The last two may be null, and broadcast to
-// [..., queries, keys]. The bias has the compute dtype, and there is at least one feature.
+// [..., queries, keys]. The query is already scaled. It and the bias have the compute dtype, and there is at
+// least one feature.
 struct AttentionProblem : AttentionSettings {
   const View &query, &key, &value;
   const View *bias, *mask;

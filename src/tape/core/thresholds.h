@@ -87,9 +87,9 @@ struct Thresholds {
   std::int64_t least_bfloat16_product = 1 << 20;
   std::int64_t least_uses_of_rounded_factor = 64;
 
-  // Attention with no more queries and keys than this is made of plain ops, which take many entries at once.
+  // Attention with no more keys than this is made of plain ops, which take many entries at once.
   std::int64_t longest_plain_attention = 64;
-  // A tile of attention's scores, which stays in the second-level cache.
+  // A tile of attention's scores, which stays in the second-level cache. With few queries it has more keys.
   std::int64_t attention_tile_queries = 192;
   std::int64_t attention_tile_keys = 256;
 

@@ -38,13 +38,12 @@ class ScoreRows {
     }
   }
 
-  [[gnu::flatten]] static void pull_back(const ScoreTile& tile, void* slopes, const void* means,
-                                         Block bias_gradient) {
+  [[gnu::flatten]] static void pull_back(const ScoreTile& tile, void* slopes, const void* means) {
     for (std::int64_t i = 0; i < tile.rows; ++i) {
       T* row = static_cast<T*>(tile.scores) + i * tile.leading;
       const T* note = static_cast<const T*>(tile.notes) + 2 * i;
       const std::int64_t seen = seen_by(tile, i);
-      adjust(tile, i, row, seen);
+      if (tile.bias.data != nullptr || tile.mask.data != nullptr) adjust(tile, i, row, seen);
       Math::for_each(
           0, seen, [=, reference = note[0], inverse = 1 / note[1]](std::int64_t j, std::int64_t n) {
             const V score = Math::load(row + j, n);
@@ -53,16 +52,11 @@ class ScoreRows {
       std::fill(row + seen, row + tile.columns, T{0});
       if (slopes == nullptr) continue;
       T* slope = static_cast<T*>(slopes) + i * tile.leading;
-      const T factor = static_cast<T>(bias_gradient.data == nullptr ? tile.scale : 1);
       Math::for_each(0, seen, [=, mean = static_cast<const T*>(means)[i]](std::int64_t j, std::int64_t n) {
         const V excess = Math::load(slope + j, n) - mean;
-        Math::store(slope + j, FloatFunctions<Math>::chain(excess, Math::load(row + j, n)) * factor, n);
+        Math::store(slope + j, FloatFunctions<Math>::chain(excess, Math::load(row + j, n)), n);
       });
       std::fill(slope + seen, slope + tile.columns, T{0});
-      if (bias_gradient.data == nullptr) continue;
-      add_to_bias(slope, seen, reinterpret_cast<T*>(bias_gradient.data + i * bias_gradient.row_step),
-                  bias_gradient.column_step == 0);
-      scale(slope, seen, static_cast<T>(tile.scale));
     }
   }
 
@@ -96,12 +90,12 @@ class ScoreRows {
     return __builtin_convertvector(lanes, typename Register<Element>::Type);
   }
 
-  // Applies the scale, the bias and the mask. It gives the highest score that is not NaN.
+  // Applies the bias and the mask. It gives the highest score that is not NaN.
   static T adjust(const ScoreTile tile, std::int64_t i, T* row, std::int64_t seen) {
     V highest = Math::all(hidden);
     const auto higher = [](V a, V b) { return a > b ? a : b; };
     Math::for_each(0, seen, [&](std::int64_t j, std::int64_t n) {
-      V score = Math::load(row + j, n) * static_cast<T>(tile.scale);
+      V score = Math::load(row + j, n);
       if (tile.bias.data != nullptr) score += lanes_of<T>(tile.bias, i, j, n);
       if (tile.mask.data != nullptr)
         score =
@@ -110,18 +104,6 @@ class ScoreRows {
       highest = higher(first_of(score, n, hidden), highest);
     });
     return Math::fold_lanes(highest, higher);
-  }
-
-  static void add_to_bias(const T* slope, std::int64_t count, T* to, bool is_one_element) {
-    V sums{};
-    Math::for_each(0, count, [&](std::int64_t j, std::int64_t n) {
-      if (is_one_element) {
-        sums += Math::load(slope + j, n);
-      } else {
-        Math::store(to + j, Math::load(to + j, n) + Math::load(slope + j, n), n);
-      }
-    });
-    if (is_one_element) *to += Math::fold_lanes(sums, std::plus());
   }
 };
 
