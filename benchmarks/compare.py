@@ -22,7 +22,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--programs", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--libtorch", metavar="DIR", help="the LibTorch install to compare with")
     parser.add_argument(
-        "--pytorch", type=Path, metavar="PYTHON", help="one with PyTorch, for the func, op and model workloads"
+        "--pytorch",
+        type=Path,
+        metavar="PYTHON",
+        help="one with PyTorch, for the func, op and model workloads",
     )
     parser.add_argument(
         "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the workloads beside jax.jit"

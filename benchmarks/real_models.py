@@ -131,5 +131,14 @@ def row_table(rows: list[Row]) -> str:
             TARGETS.get(row.name, ""),
         ]
 
-    header = ["Workload", "ms", "Over PyTorch", "Over eager float32", "FMA peak", "Peak MB", "Extra MB", "Target"]
+    header = [
+        "Workload",
+        "ms",
+        "Over PyTorch",
+        "Over eager float32",
+        "FMA peak",
+        "Peak MB",
+        "Extra MB",
+        "Target",
+    ]
     return table(header, list(map(cells, rows))) + "\n\nPairs are tape / PyTorch."

@@ -94,7 +94,9 @@ def embedding(inputs: Inputs, _bfloat16: bool) -> Step:
 
 
 def set_up(name: str, path: str) -> Step:
-    make = next(row for row in (gpt2_step, gpt2_decoding, attention, embedding) if name.startswith(row.__name__))
+    make = next(
+        row for row in (gpt2_step, gpt2_decoding, attention, embedding) if name.startswith(row.__name__)
+    )
     inputs = {key: torch.from_numpy(array).clone() for key, array in numpy.load(path).items()}
     return make(inputs, name.endswith("bfloat16"))
 

@@ -79,7 +79,7 @@ struct AttentionForm {
   AttentionSettings settings;
   bool has_bias, has_mask;
 
-  void attributes(AttributeList& list) const {
+  void list_form(AttributeList& list) const {
     list("causal", settings.causal)("causal_offset", settings.causal_offset);
     list("bias", has_bias)("mask", has_mask);
   }
@@ -105,7 +105,7 @@ struct AttentionGrad : AttentionForm {
   InputMask wanted;  // there is an output for each
 
   void attributes(AttributeList& list) const {
-    AttentionForm::attributes(list);
+    list_form(list);
     list("wanted", std::int64_t{wanted});
   }
   Specs infer(Inputs in) const {
@@ -171,6 +171,7 @@ struct Attention : AttentionForm {
   static constexpr const char* name = "attention";
   static constexpr Saves saves = saves_everything;
 
+  void attributes(AttributeList& list) const { list_form(list); }
   static Specs infer(Inputs in) {
     Shape entries;
     for (const View* x : in.views()) entries = broadcast_shapes(entries, dims_of(x->shape, 0, x->rank() - 2));
