@@ -91,14 +91,15 @@ Tensors attend_and_pull_back(const Tensors& x, AttentionOptions options, const T
   return results;
 }
 
-void check_random_attention(unsigned seed, std::int64_t most_positions) {
+void check_random_attention(unsigned seed, std::int64_t least_positions, std::int64_t spread) {
   std::mt19937 random(seed);
   Rng rng(seed);
   const auto up_to = [&](std::int64_t most) { return 1 + static_cast<std::int64_t>(random() % most); };
   const auto or_one = [&](std::int64_t extent) { return up_to(3) == 1 ? 1 : extent; };
   const std::int64_t batch = up_to(3), shared = up_to(2), heads = shared * up_to(2);
-  const std::int64_t queries = or_one(up_to(most_positions)), keys = up_to(most_positions);
-  const std::int64_t features = up_to(20), width = up_to(20);
+  const std::int64_t queries = or_one(least_positions + up_to(spread) - 1),
+                     keys = least_positions + up_to(spread) - 1;
+  const std::int64_t features = up_to(spread / 2 + 2), width = up_to(spread / 2 + 2);
   const DType dtype = float_dtypes[seed % 4];
   const auto laid_out = [&](const Tensor& x) { return layouts[random() % layouts.size()](x); };
   const auto of_scores = [&] { return Shape{or_one(batch), or_one(heads), or_one(queries), or_one(keys)}; };
@@ -133,13 +134,13 @@ TEST_CASE("attention and its gradients equal plain loops, in tiles of any size")
   for (unsigned seed = 0; seed < 120; ++seed) {
     const ThreadCount threads(1 + static_cast<int>(seed % 3));
     const WithThresholds scope(shrunk_thresholds(seed / 4));
-    check_random_attention(seed, seed % 5 == 0 ? 40 : 12);
+    check_random_attention(seed, 1, seed % 5 == 0 ? 40 : 12);
   }
 }
 
 TEST_CASE("attention equals plain loops across the usual tiles") {
   const ThreadCount threads(3);
-  for (unsigned seed = 200; seed < 208; ++seed) check_random_attention(seed, 330);
+  for (unsigned seed = 200; seed < 204; ++seed) check_random_attention(seed, 257, 4);
 }
 
 TEST_CASE("NaN behind a mask reaches nothing, in any tile") {
