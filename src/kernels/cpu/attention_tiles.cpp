@@ -115,7 +115,12 @@ AttentionTiles::AttentionTiles(const AttentionProblem& problem, const View& out,
       of_query_(backward != nullptr ? backward->wanted.query : nullptr, batch_, order),
       of_key_(backward != nullptr ? backward->wanted.key : nullptr, batch_, order),
       of_value_(backward != nullptr ? backward->wanted.value : nullptr, batch_, order),
-      of_bias_(backward != nullptr ? backward->wanted.bias : nullptr, batch_, order) {}
+      of_bias_(backward != nullptr ? backward->wanted.bias : nullptr, batch_, order) {
+  if (backward != nullptr) return;
+  term_bytes_ = in_whole(tile_queries_ * width_ * size_of(dtype_), 64);
+  // The product of one dense row lays nothing out.
+  if (tile_queries_ == 1 && !query_.layout.transposed) product_bytes_ = 0;
+}
 
 // The workspace holds the scores, their slopes, the product's own room, and a term that waits to be added.
 void AttentionTiles::multiply(Gemm product, const Factor& b, std::byte* workspace) const {

@@ -44,7 +44,7 @@ class AttentionTiles : Pinned {
 
   std::int64_t query_blocks() const { return divide_up(queries_, tile_queries_); }
   std::int64_t key_blocks() const { return divide_up(keys_, tile_keys_); }
-  std::int64_t workspace_bytes() const { return 2 * tile_bytes_ + 2 * product_bytes_; }
+  std::int64_t workspace_bytes() const { return 2 * tile_bytes_ + product_bytes_ + term_bytes_; }
 
   // Takes the keys of one block into the result of the queries of another.
   void forward(std::int64_t entry, std::int64_t query_block, std::int64_t key_block,
@@ -82,7 +82,8 @@ class AttentionTiles : Pinned {
   DType dtype_;
   Shape batch_;
   std::int64_t queries_, keys_, features_, width_;
-  std::int64_t tile_queries_, tile_keys_, tile_leading_, tile_bytes_, product_bytes_;
+  std::int64_t tile_queries_, tile_keys_, tile_leading_, tile_bytes_, product_bytes_,
+      term_bytes_ = product_bytes_;
   Factor query_, key_, value_, gradient_;
   EntryMatrices bias_, mask_, out_, notes_, means_, of_query_, of_key_, of_value_, of_bias_;
 };
