@@ -25,9 +25,7 @@ bool shows_any(const Block& mask, std::int64_t rows, std::int64_t columns) {
 Tensor copy_unless_readable(const View* x, bool may_have_16_bits) {
   if (x == nullptr) return {};
   const DType dtype = may_have_16_bits ? x->dtype : compute_dtype(x->dtype);
-  // Short rows with gaps between them would waste most of each cache line, in every tile.
-  const bool lies_well = x->dense || (x->shape[-1] >= thresholds.shortest_vector_slice && as_matrix(*x));
-  return dtype == x->dtype && lies_well ? Tensor() : copy_of(without_repeated_matrices(*x), dtype);
+  return dtype == x->dtype && as_matrix(*x) ? Tensor() : copy_of(without_repeated_matrices(*x), dtype);
 }
 
 template <class T, class Total>
