@@ -1,4 +1,4 @@
-// Models in the ONNX format, from the optional library tape::onnx. docs/onnx.md lists the ops.
+// Models in the ONNX format, from the optional library tape::onnx. docs/onnx-ops.md lists the ops.
 #pragma once
 
 #include <concepts>
@@ -125,6 +125,18 @@ class Model : public nn::Layer {
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 /// One serialised TensorProto. Integers widen as in <tape/io.h>.
 Tensor load_tensor(const std::filesystem::path& path);
+
+struct SaveOptions {
+  std::vector<std::string> input_names{}, output_names{};
+  bool dynamic_batch = true;  ///< axis 0 of every input may have any extent
+};
+
+/// Traces `function`. The variables that it reads become initialisers. The file is right at every batch size,
+/// or this throws. docs/onnx-export.md lists what is refused.
+void save(const std::filesystem::path& path, const MultiFunction& function, const Tensors& example_inputs,
+          const SaveOptions& options = {});
+/// The graph that was loaded, with the variables' present values.
+void save(const std::filesystem::path& path, const Model& model);
 
 }  // namespace onnx
 }  // namespace tape

@@ -1,5 +1,5 @@
 #include "ops/moments.h"
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "tape/io/diagnostics.h"
-#include "tape/onnx/plan.h"
+#include "tape/onnx/import/plan.h"
 
 namespace tape {
 namespace detail::importer {

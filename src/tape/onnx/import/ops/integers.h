@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 

@@ -1,7 +1,7 @@
 // What convolution and pooling share: a window that slides over [batch, channels, ...].
 #pragma once
 
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 

@@ -1,4 +1,4 @@
-#include "tape/onnx/external_data.h"
+#include "tape/onnx/import/external_data.h"
 
 #include <charconv>
 

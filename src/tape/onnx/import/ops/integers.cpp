@@ -1,4 +1,4 @@
-#include "tape/onnx/ops/integers.h"
+#include "tape/onnx/import/ops/integers.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "ops/matmul.h"
-#include "tape/onnx/ops/integers.h"
+#include "tape/onnx/import/ops/integers.h"
 
 namespace tape::detail::importer {
 namespace {

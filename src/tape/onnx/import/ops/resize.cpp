@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

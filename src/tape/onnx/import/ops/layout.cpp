@@ -1,7 +1,7 @@
 // Ops that rearrange, cut, join and pad.
 #include <algorithm>
 
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

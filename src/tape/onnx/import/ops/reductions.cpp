@@ -1,5 +1,5 @@
 // Reductions, scans and order.
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -2,14 +2,13 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
-#include <array>
 #include <climits>
 #include <cstring>
 #include <set>
 
 #include "tape/io/diagnostics.h"
-#include "tape/onnx/external_data.h"
-#include "tape/onnx/graph.h"
+#include "tape/onnx/import/external_data.h"
+#include "tape/onnx/import/graph.h"
 
 namespace tape::detail::importer {
 namespace {
@@ -17,39 +16,6 @@ namespace {
 namespace proto = ::onnx;
 using io::excerpt;
 using io::refuse;
-
-struct ProtoType {
-  const char* name;
-  const char* safetensors_name = "";  // empty if it cannot be loaded
-};
-// By TensorProto.DataType, of which the installed ONNX may know only the first.
-constexpr std::array<ProtoType, 23> proto_types = {{
-    {"undefined"},        {"float", "F32"},  {"uint8", "U8"},    {"int8", "I8"},
-    {"uint16", "U16"},    {"int16", "I16"},  {"int32", "I32"},   {"int64", "I64"},
-    {"string"},           {"bool", "BOOL"},  {"float16", "F16"}, {"double", "F64"},
-    {"uint32", "U32"},    {"uint64", "U64"}, {"complex64"},      {"complex128"},
-    {"bfloat16", "BF16"}, {"float8e4m3fn"},  {"float8e4m3fnuz"}, {"float8e5m2"},
-    {"float8e5m2fnuz"},   {"uint4"},         {"int4"},
-}};
-
-[[noreturn]] void refuse_dtype(std::int64_t code) {
-  if (code < 0 || code >= std::ssize(proto_types)) refuse("the dtype with code {} is not handled", code);
-  std::string upper = proto_types[code].name;
-  for (char& letter : upper) letter = static_cast<char>(letter >= 'a' ? letter - 'a' + 'A' : letter);
-  refuse("the dtype {} (TensorProto.{}) is not handled", proto_types[code].name, upper);
-}
-
-const io::StoredType& loadable_type(std::int64_t code) {
-  const bool known = code >= 0 && code < std::ssize(proto_types);
-  const io::StoredType* type =
-      known ? io::find_safetensors_type(proto_types[code].safetensors_name) : nullptr;
-  if (type == nullptr) refuse_dtype(code);
-  return *type;
-}
-
-NarrowType narrow_type(std::int64_t code) {
-  return loadable_type(code).widen != nullptr ? proto_types[code].name : nullptr;
-}
 
 class MemoryStream final : public io::ByteStream {
  public:
@@ -226,11 +192,6 @@ Proto parse_file(const std::filesystem::path& path, const char* wanted, Check is
 }
 
 }  // namespace
-
-DType exact_dtype(std::int64_t code) {
-  if (narrow_type(code) != nullptr) refuse_dtype(code);
-  return loadable_type(code).dtype;
-}
 
 Graph read_graph(const std::filesystem::path& path,
                  const std::function<void(const std::vector<OpName>&)>& check_ops) {

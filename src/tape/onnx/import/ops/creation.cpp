@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tape/onnx/ops/integers.h"
+#include "tape/onnx/import/ops/integers.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM, which differ only in their cell.
 #include "tape/io/diagnostics.h"
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tape/onnx.h"
+#include "tape/onnx/import/data_types.h"
 
 namespace tape::detail::importer {
 
@@ -23,9 +24,6 @@ struct OpaqueAttribute {
 };
 using Attribute = std::variant<std::int64_t, float, std::string, Tensor, Ints, std::vector<float>,
                                std::vector<std::string>, Tensors, OpaqueAttribute>;
-
-// ONNX's name for an integer type that tensors lack and hold in a wider one, or null.
-using NarrowType = const char*;
 
 struct OpName {
   std::string type;
@@ -68,8 +66,5 @@ struct Graph {
 Graph read_graph(const std::filesystem::path& path,
                  const std::function<void(const std::vector<OpName>&)>& check_ops);
 Tensor read_tensor_file(const std::filesystem::path& path);
-
-// The dtype that is exactly the TensorProto.DataType `code`. Others are refused by name.
-DType exact_dtype(std::int64_t code);
 
 }  // namespace tape::detail::importer

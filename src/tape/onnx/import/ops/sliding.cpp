@@ -1,4 +1,4 @@
-#include "tape/onnx/ops/sliding.h"
+#include "tape/onnx/import/ops/sliding.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The core pools images without dilation. Everything else is pooled one axis at a time, by gathering windows.
 #include <algorithm>
 
-#include "tape/onnx/ops/sliding.h"
+#include "tape/onnx/import/ops/sliding.h"
 
 namespace tape::detail::importer {
 namespace {

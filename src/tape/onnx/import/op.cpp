@@ -1,4 +1,4 @@
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 #include <algorithm>
 

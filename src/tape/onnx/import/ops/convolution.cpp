@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "ops/conv.h"
-#include "tape/onnx/ops/sliding.h"
+#include "tape/onnx/import/ops/sliding.h"
 
 namespace tape::detail::importer {
 namespace {

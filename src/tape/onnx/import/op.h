@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "ops/support.h"
-#include "tape/onnx/graph.h"
+#include "tape/onnx/import/graph.h"
 
 namespace tape::detail::importer {
 

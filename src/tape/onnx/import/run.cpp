@@ -2,7 +2,7 @@
 #include <new>
 
 #include "tape/io/diagnostics.h"
-#include "tape/onnx/plan.h"
+#include "tape/onnx/import/plan.h"
 
 namespace tape::detail::importer {
 namespace {

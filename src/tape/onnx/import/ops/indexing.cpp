@@ -1,5 +1,5 @@
 // Gathers and scatters.
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -1,7 +1,7 @@
 #include <array>
 
 #include "tape/io/diagnostics.h"
-#include "tape/onnx/graph.h"
+#include "tape/onnx/import/graph.h"
 
 namespace tape::detail::importer {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tape/nn/layer_core.h"
-#include "tape/onnx/op.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 

@@ -1,4 +1,4 @@
-#include "tape/onnx/plan.h"
+#include "tape/onnx/import/plan.h"
 
 #include <algorithm>
 #include <queue>
@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "tape/io/diagnostics.h"
+#include "tape/onnx/import/narrow_types.h"
 
 namespace tape::detail::importer {
 namespace {
@@ -127,25 +128,6 @@ void bind_built_in(Plan& plan, Step& step, std::int64_t opset, const ValueNames&
   if (step.inputs.empty() && step.outputs[0] != no_value) {
     Arguments none;
     plan.constants[step.outputs[0]] = step.kernel(none).tensors[0];
-  }
-}
-
-// Arithmetic on a widened integer would not wrap where the model's own type does, so it is refused.
-void follow_narrow_types(const Step& step, std::vector<NarrowType>& narrow) {
-  if (step.spec == nullptr) return;
-  NarrowType result = step.node->narrow_attribute;
-  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-    const ValueId value = step.inputs[i].value;
-    if (value == no_value || narrow[value] == nullptr || step.role(i) == InputRole::setting) continue;
-    const bool gives_own_dtype = step.kind == OpKind::discrete || (step.kind == OpKind::conversion && i == 0);
-    if (step.kind == OpKind::selection) {
-      result = narrow[value];
-    } else if (!gives_own_dtype && step.role(i) != InputRole::fixed) {
-      fail("the dtype {} is not handled by this op; Cast it first", narrow[value]);
-    }
-  }
-  for (const ValueId output : step.outputs) {
-    if (output != no_value) narrow[output] = result;
   }
 }
 
