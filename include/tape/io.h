@@ -1,7 +1,8 @@
 // Tensors in files.
 //
 // A missing, damaged or foreign file gets a FileError with its name and the cause. Loaded tensors are on the
-// default device. int8, int16 and uint16 widen to int32; uint32, and uint64 that fits, to int64.
+// default device. int8, int16 and uint16 widen to int32; uint32, and uint64 that fits, to int64; 8-bit floats
+// to float32.
 // A save replaces the file in one step, so a crash or a full disk leaves the old one whole.
 #pragma once
 
@@ -12,9 +13,9 @@
 
 namespace tape {
 
-/// The path ends in .safetensors or .npz, which chooses the format. Names must be UTF-8.
+/// The path ends in .safetensors or .npz, in any case, which chooses the format. Names must be UTF-8.
 void save(const std::filesystem::path& path, const NamedTensors& tensors);
-/// Reads safetensors or .npz, told by content.
+/// Reads safetensors, .npz, or the index.json of a model in shards, told by content.
 NamedTensors load(const std::filesystem::path& path);
 
 /// One tensor in NumPy's .npy format, which has no bfloat16.

@@ -23,6 +23,19 @@ TEST_CASE("safetensors files from Python load") {
   CHECK(same_entries(load(fixture("safetensors/every_type.safetensors")), expected));
 }
 
+TEST_CASE("8-bit floats widen to float32") {
+  const auto widened = [](const std::string& dtype) {
+    const std::string header = R"({"w":{"dtype":")" + dtype + R"(","shape":[8],"data_offsets":[0,8]}})";
+    return load_bytes(load, safetensors_bytes(header, encoded(0xfc'80'7f'7e'7b'c1'01'00, 8))).at("w");
+  };
+  CHECK(widened("F8_E4M3").dtype() == DType::float32);
+  CHECK(near(widened("F8_E4M3"), {0, 0x1p-9, -2.25, 352, 448, not_a_number, -0.0, -384}, 0));
+  CHECK(near(widened("F8_E4M3FNUZ"), {0, 0x1p-10, -1.125, 176, 224, 240, not_a_number, -192}, 0));
+  CHECK(near(widened("F8_E5M2"), {0, 0x1p-16, -2.5, 57344, not_a_number, not_a_number, -0.0, -infinity}, 0));
+  CHECK(near(widened("F8_E5M2FNUZ"), {0, 0x1p-17, -1.25, 28672, 49152, 57344, not_a_number, -32768}, 0));
+  CHECK(near(widened("F8_E8M0"), {0x1p-127, 0x1p-126, 0x1p66, 0x1p-4, 0.5, 1, 2, 0x1p125}, 0));
+}
+
 TEST_CASE("saved safetensors have every element aligned") {
   const ScratchFolder folder;
   save(folder / "out.safetensors", {{"a", tensor<std::uint8_t>({3})}, {"b", tensor<std::int64_t>(4)}});
@@ -47,7 +60,7 @@ TEST_CASE("a header's length is not mistaken for another format's magic number")
 }
 
 TEST_CASE("safetensors entries are checked") {
-  CHECK(refuses(load, edited("U8", "F8_E4M3"), "'w': its dtype 'F8_E4M3' is not supported"));
+  CHECK(refuses(load, edited("U8", "F6_E2M3"), "'w': its dtype 'F6_E2M3' is not supported"));
   CHECK(refuses(load, edited("\"U8\"", "8"), "dtype is not a string"));
   for (const char* shape : {"[-2]", "[2.0]", "[[2]]", "2", "{}", "[\"2\"]", "[true]", "null"})
     CHECK(refuses(load, edited("[2]", shape), "'w': its shape is not"));

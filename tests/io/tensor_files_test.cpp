@@ -5,7 +5,7 @@
 
 TEST_CASE("tensors of every type, layout and name round-trip") {
   const ScratchFolder folder;
-  const auto path = folder / GENERATE("out.safetensors", "out.npz");
+  const auto path = folder / GENERATE("out.safetensors", "out.npz", "OUT.SafeTensors", "OUT.NPZ");
   NamedTensors tensors = every_numpy_type();
   tensors["a \"quoted\"\\name\n"] = transpose(counting_matrix());
   tensors["../\xf0\x9f\x99\x82/"] = flip(counting_matrix(DType::boolean), 1);
@@ -59,6 +59,8 @@ TEST_CASE("a foreign file is told for what it is") {
   CHECK(refuses(load, "<!DOCTYPE html><title>404</title>", "web page"));
   CHECK(refuses(load, "version https://git-lfs.github.com/spec/v1\n", "Git LFS"));
   CHECK(refuses(load, "\x80\4\x95 and so on", "pickle"));
+  CHECK(refuses(load, "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "safetensors.torch.save_file"));
+  CHECK(refuses(load_npy, "PK\3\4" + encoded(0x08080000, 8), "PyTorch pickle (.pt)"));
   CHECK(refuses(load, "1,2,3\n", "starts with '1,2,3\\x0a'"));
   CHECK(refuses(load, read_file(fixture("npy/plain.npy")), "load_npy()"));
   CHECK(refuses(load_npy, read_file(fixture("npz/stored.npz")), "load()"));

@@ -62,7 +62,10 @@ void refuse_foreign(std::string_view start, std::string_view wanted) {
     std::string_view magic;
     const char* description;
   };
-  static constexpr std::array<Kind, 11> kinds = {{
+  static constexpr std::array<Kind, 13> kinds = {{
+      // PyTorch's own zip writer, and the number that opens its older format.
+      {std::string_view("PK\3\4\0\0\10\10", 8), pytorch_file},
+      {"\x80\2\x8a\x0a\x6c\xfc\x9c\x46", pytorch_file},
       {"\x93NUMPY", "a .npy file, which load_npy() reads"},
       {"PK\3\4", "a zip archive; load() reads .npz"},
       {"\x1f\x8b", "a gzip archive; unpack it first"},

@@ -12,6 +12,9 @@
 namespace tape::detail::io {
 
 inline constexpr std::uint64_t max_tensors = 1'000'000;
+inline constexpr const char* pytorch_file =
+    "a PyTorch pickle (.pt), which only Python can read. Convert its weights with "
+    "safetensors.torch.save_file(torch.load(path), 'model.safetensors'), or the model with torch.onnx.export";
 
 // Gives the cause alone. The callers further up say in which tensor and which file.
 template <class... Args>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -23,8 +24,34 @@ void widen_in_place(std::byte* elements, std::int64_t count) {
   }
 }
 
+// What an 8-bit float has in place of IEEE's infinities and NaNs.
+enum class Float8Specials : std::uint8_t { ieee, all_ones_is_nan, negative_zero_is_nan };
+
+template <int mantissa_bits, int bias, Float8Specials specials>
+float decode_float8(int bits) {
+  using enum Float8Specials;
+  constexpr int one = 1 << mantissa_bits;
+  const int magnitude = bits & 0x7f, exponent = magnitude / one, mantissa = magnitude % one;
+  const float sign = bits == magnitude ? 1 : -1;
+  if (specials == ieee && exponent == 0x7f / one) return mantissa == 0 ? sign * INFINITY : NAN;
+  if (specials == all_ones_is_nan && magnitude == 0x7f) return NAN;
+  if (specials == negative_zero_is_nan && bits == 0x80) return NAN;
+  return std::ldexp(sign * static_cast<float>(exponent == 0 ? mantissa : one + mantissa),
+                    std::max(exponent, 1) - bias - mantissa_bits);
+}
+
+float decode_power_of_two(int bits) { return bits == 0xff ? NAN : std::ldexp(1.0F, bits - 127); }
+
+template <float (*decode)(int)>
+void widen_float8(std::byte* elements, std::int64_t count) {
+  std::array<float, 256> values{};
+  for (int bits = 0; bits < 256; ++bits) values[bits] = decode(bits);
+  for (std::int64_t i = count - 1; i >= 0; --i)
+    reinterpret_cast<float*>(elements)[i] = values[std::to_integer<std::size_t>(elements[i])];
+}
+
 // The first eight are in the order of DType.
-constexpr std::array<StoredType, 13> stored_types = {{
+constexpr std::array<StoredType, 18> stored_types = {{
     {"BOOL", "b1", 1, DType::boolean},
     {"U8", "u1", 1, DType::uint8},
     {"I32", "i4", 4, DType::int32},
@@ -38,6 +65,13 @@ constexpr std::array<StoredType, 13> stored_types = {{
     {"U16", "u2", 2, DType::int32, widen_in_place<std::uint16_t, std::int32_t>},
     {"U32", "u4", 4, DType::int64, widen_in_place<std::uint32_t, std::int64_t>},
     {"U64", "u8", 8, DType::int64, widen_in_place<std::uint64_t, std::int64_t>},
+    {"F8_E4M3", "", 1, DType::float32, widen_float8<decode_float8<3, 7, Float8Specials::all_ones_is_nan>>},
+    {"F8_E4M3FNUZ", "", 1, DType::float32,
+     widen_float8<decode_float8<3, 8, Float8Specials::negative_zero_is_nan>>},
+    {"F8_E5M2", "", 1, DType::float32, widen_float8<decode_float8<2, 15, Float8Specials::ieee>>},
+    {"F8_E5M2FNUZ", "", 1, DType::float32,
+     widen_float8<decode_float8<2, 16, Float8Specials::negative_zero_is_nan>>},
+    {"F8_E8M0", "", 1, DType::float32, widen_float8<decode_power_of_two>},
 }};
 
 const StoredType* find_stored_type(std::string_view name, std::string_view StoredType::* column) {

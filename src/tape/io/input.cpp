@@ -10,6 +10,14 @@
 
 namespace tape::detail::io {
 
+std::filesystem::path path_within_folder(const std::string& name) {
+  if (name.find('\0') != std::string::npos) refuse("its location has a NUL character");
+  std::filesystem::path path = std::filesystem::path(name).lexically_normal();
+  if (path.empty() || path.has_root_path() || *path.begin() == "..")
+    refuse("it is outside the model's folder");
+  return path;
+}
+
 void refuse_cut_short() { refuse("it is cut short"); }
 
 void require_bytes(std::uint64_t needed, std::uint64_t left) {

@@ -62,6 +62,10 @@ class FileRange final : public ByteStream {
   std::uint64_t left_;
 };
 
+// A path that one file gives for another, in its plain form. It must stay within the folder that it starts
+// from.
+std::filesystem::path path_within_folder(const std::string& name);
+
 [[noreturn]] void refuse_cut_short();
 // Throws unless `needed` is at most `left`.
 void require_bytes(std::uint64_t needed, std::uint64_t left);

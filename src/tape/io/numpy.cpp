@@ -48,12 +48,15 @@ void write_npy(OutputFile& file, const Tensor& tensor) {
 }
 
 NamedTensors read_npz(const InputFile& file) {
+  const std::vector<ZipMember> members = list_zip(file);
+  for (const ZipMember& member : members) {
+    if (member.name.ends_with("/data.pkl")) refuse("it is {}", pytorch_file);
+  }
   NamedTensors tensors;
-  for (const ZipMember& member : list_zip(file)) {
+  for (const ZipMember& member : members) {
     std::string_view name = member.name;
     check_utf8_name(name);
     if (name.ends_with('/') && member.bytes == 0) continue;  // a folder, as `zip -r` lists them
-    if (name.ends_with("/data.pkl")) refuse("it is a PyTorch pickle; convert it to safetensors in Python");
     if (name.ends_with(npy_suffix)) name.remove_suffix(npy_suffix.size());
     const auto [entry, is_new] = tensors.try_emplace(std::string(name));
     if (!is_new) refuse("it has the name {} twice", excerpt(name));

@@ -12,8 +12,8 @@ namespace {
 constexpr std::size_t safetensors_length_bytes = 8;
 
 void check_safetensors_header_size(std::uint64_t bytes) {
-  constexpr std::uint64_t limit = 100'000'000;  // as in the format's own library
-  if (bytes > limit) refuse("its header of {} bytes is above the limit of {}", bytes, limit);
+  if (bytes > max_json_bytes)
+    refuse("its header of {} bytes is above the limit of {}", bytes, max_json_bytes);
 }
 
 // Every byte must belong to exactly one tensor, so the tensors together are no larger than the file.

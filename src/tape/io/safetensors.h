@@ -12,6 +12,8 @@ namespace tape::detail::io {
 
 using Metadata = std::map<std::string, std::string>;
 inline constexpr std::string_view metadata_key = "__metadata__";
+inline constexpr std::uint64_t max_json_bytes = 100'000'000;  // as in the format's own library
+inline constexpr int max_json_nesting = 32;
 
 struct SafetensorsEntry {
   std::string name;

@@ -124,8 +124,8 @@ class SafetensorsHeaderBuilder final : public Json::json_sax_t {
   }
 
   bool descend() {
-    constexpr int max_nesting = 32;
-    if (++depth_ > max_nesting) refuse("its header is nested deeper than the limit of {}", max_nesting);
+    if (++depth_ > max_json_nesting)
+      refuse("its header is nested deeper than the limit of {}", max_json_nesting);
     return true;
   }
 
