@@ -167,6 +167,26 @@ TEST_CASE("external data outside the model's folder is refused") {
   }
 }
 
+TEST_CASE("external data may lie beside the file that the model links to") {
+  namespace fs = std::filesystem;
+  const ExternalSetting setting;
+  const fs::path snapshot = setting.root / "snapshot";
+  fs::create_directory(snapshot);
+  fs::create_symlink("../model/m.onnx", snapshot / "linked.onnx");
+  const auto load_linked = [&](const std::string& location) {
+    const std::string weights = external_weights("w", external_entry("location", location));
+    write_file(setting.folder / "m.onnx",
+               model_bytes("() => (float[2] w) {}", 21, "graph {" + weights + "}"));
+    return onnx::load(snapshot / "linked.onnx")({})[0];
+  };
+  fs::create_symlink("../model/data/w.bin", snapshot / "blob");
+  fs::create_symlink("../model_2/w.bin", snapshot / "elsewhere");
+  CHECK(near(load_linked("blob"), {1, 2}));
+  CHECK(near(load_linked("data/w.bin"), {1, 2}));
+  CHECK(throws<FileError>([&] { return load_linked("elsewhere"); }, {"outside"}));
+  CHECK(throws<FileError>([&] { return load_linked("../model/data/w.bin"); }, {"outside"}));
+}
+
 TEST_CASE("external data that does not fit is refused") {
   const ExternalSetting setting;
   const auto refuses = [&](const std::string& location, const std::string& more, const std::string& word) {

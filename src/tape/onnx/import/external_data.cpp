@@ -1,5 +1,6 @@
 #include "tape/onnx/import/external_data.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "tape/api/ops.h"
@@ -8,8 +9,8 @@
 namespace tape::detail::importer {
 namespace {
 
-bool leads_outside(const std::filesystem::path& relative) {
-  return relative.empty() || relative.has_root_path() || *relative.begin() == "..";
+bool lies_within(const std::filesystem::path& file, const std::filesystem::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
 std::uint64_t byte_count_entry(const std::map<std::string, std::string>& entries, const char* key,
@@ -26,18 +27,20 @@ std::uint64_t byte_count_entry(const std::map<std::string, std::string>& entries
 
 }  // namespace
 
-// The name is judged before the disk is asked, and again once symbolic links are followed.
-std::filesystem::path ExternalData::resolve(const std::string& location) const {
+// The name is judged before the disk is asked, and again once symbolic links are followed. A model that is
+// itself a link has two folders: the Hugging Face cache links a model and its data into one folder of blobs.
+std::filesystem::path ExternalData::resolve(const std::string& location) const try {
   namespace fs = std::filesystem;
-  if (location.find('\0') != std::string::npos) io::refuse("its location has a NUL character");
-  const fs::path relative = fs::path(location).lexically_normal();
-  if (leads_outside(relative)) io::refuse("it is outside the model's folder");
-  std::error_code error;
-  const fs::path folder = fs::canonical(model_.has_parent_path() ? model_.parent_path() : ".", error);
-  const fs::path file = error ? fs::path() : fs::canonical(folder / relative, error);
-  if (error) io::refuse("{}", error.message());
-  if (leads_outside(file.lexically_relative(folder))) io::refuse("it links outside the model's folder");
+  const fs::path relative = io::path_within_folder(location);
+  const fs::path folder = fs::canonical(fs::absolute(model_).parent_path());
+  const fs::path resolved_folder = fs::canonical(model_).parent_path();
+  const bool is_beside_link = fs::exists(fs::symlink_status(folder / relative));
+  fs::path file = fs::canonical((is_beside_link ? folder : resolved_folder) / relative);
+  if (!lies_within(file, folder) && !lies_within(file, resolved_folder))
+    io::refuse("it links outside the model's folder");
   return file;
+} catch (const std::filesystem::filesystem_error& error) {
+  io::refuse("{}", error.code().message());
 }
 
 Tensor ExternalData::read(const std::map<std::string, std::string>& entries, const io::StoredArray& array) {
