@@ -140,7 +140,7 @@ TEST_CASE("unknown ops are reported together, before anything else that is wrong
   const char* graph = R"((string[n] x) => (float[n] y) {
     a = test.Twist(x)
     b = test.Relu(a)
-    c = Det(b)
+    c = ImageDecoder(b)
     y = test.Twist(c)
   })";
   CHECK(
@@ -148,7 +148,7 @@ TEST_CASE("unknown ops are reported together, before anything else that is wrong
   try {
     load_graph(graph);
   } catch (const onnx::UnsupportedOps& error) {
-    CHECK(error.ops() == Names{"Det", "Relu", "Twist"});
+    CHECK(error.ops() == Names{"ImageDecoder", "Relu", "Twist"});
   }
 }
 

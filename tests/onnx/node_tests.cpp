@@ -4,6 +4,7 @@
 #include <tape/onnx.h>
 
 #include <cmath>
+#include <fstream>
 #include <set>
 #include <sstream>
 
@@ -12,14 +13,29 @@ namespace fs = std::filesystem;
 
 namespace {
 
+// Only the current tests have one; see tools/write_node_tests.py.
+constexpr const char* tolerance_file = "tolerance.txt";
+
 // The tests whose stored answer cannot be matched.
-const char* reason_to_leave_out(const std::string& name) {
-  if (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos)
+const char* reason_to_leave_out(const std::string& name, bool is_current) {
+  if ((name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos) ||
+      name.starts_with("test_bernoulli"))
     return "the answer is random";
+  if (name.starts_with("test_logsoftmax_small_log_probability") &&
+      (name.ends_with("_expanded") || name.ends_with("_expanded_ver18")))
+    return "the graph rounds 1 + tiny to 1 before its Log, so ONNX's own evaluator fails it too";
+  if (is_current) return nullptr;
   if (name.starts_with("test_cast") && name.find("BFLOAT16") != std::string::npos)
     return "the data is stored as uint16, where the model declares bfloat16";
+  if (name == "test_resize_downsample_scales_linear_align_corners" ||
+      name == "test_resize_downsample_scales_cubic_align_corners")
+    return "it aligns corners to a fractional length, which ONNX has since corrected";
   return nullptr;
 }
+
+struct Tolerance {
+  double relative = 1e-3, absolute = 1e-7;
+};
 
 Tensors numbered_tensors(const fs::path& folder, const char* stem) {
   Tensors tensors;
@@ -29,7 +45,7 @@ Tensors numbered_tensors(const fs::path& folder, const char* stem) {
 }
 
 // Empty if they agree within ONNX's own tolerance. Integers must be equal.
-std::string difference(const Tensor& actual, const Tensor& expected) {
+std::string difference(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   std::ostringstream text;
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     text << actual.dtype() << actual.shape() << " for " << expected.dtype() << expected.shape();
@@ -37,11 +53,13 @@ std::string difference(const Tensor& actual, const Tensor& expected) {
   }
   if (actual.dtype() < DType::float16)
     return actual.to_vector<std::int64_t>() == expected.to_vector<std::int64_t>() ? "" : "other integers";
+  if (actual.dtype() == DType::bfloat16) tolerance.relative = std::max(tolerance.relative, 0x1p-6);
   const std::vector<double> got = actual.to_vector<double>();
   const std::vector<double> wanted = expected.to_vector<double>();
   for (std::size_t i = 0; i < got.size(); ++i) {
     const bool close =
-        std::isfinite(wanted[i]) && std::abs(got[i] - wanted[i]) <= 1e-7 + 1e-3 * std::abs(wanted[i]);
+        std::isfinite(wanted[i]) &&
+        std::abs(got[i] - wanted[i]) <= tolerance.absolute + tolerance.relative * std::abs(wanted[i]);
     if (!close && got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i])))
       return fmt::format("{} for {} at {}", got[i], wanted[i], i);
   }
@@ -50,6 +68,8 @@ std::string difference(const Tensor& actual, const Tensor& expected) {
 
 std::string run_test(const fs::path& folder) {
   const onnx::Model model = onnx::load(folder / "model.onnx");
+  Tolerance tolerance;
+  std::ifstream(folder / tolerance_file) >> tolerance.relative >> tolerance.absolute;
   int count = 0;
   for (; fs::exists(folder / fmt::format("test_data_set_{}", count)); ++count) {
     const fs::path data = folder / fmt::format("test_data_set_{}", count);
@@ -57,7 +77,7 @@ std::string run_test(const fs::path& folder) {
     const Tensors expected = numbered_tensors(data, "output");
     if (actual.size() != expected.size()) return "another count of outputs";
     for (std::size_t i = 0; i < actual.size(); ++i) {
-      if (const std::string fault = difference(actual[i], expected[i]); !fault.empty())
+      if (const std::string fault = difference(actual[i], expected[i], tolerance); !fault.empty())
         return fmt::format("output {} has {}", i, fault);
     }
   }
@@ -76,7 +96,7 @@ int main(int argc, char** argv) try {
       fmt::print("{} {}: {}\n", verdict, name, why);
       ++count;
     };
-    if (const char* reason = reason_to_leave_out(name)) {
+    if (const char* reason = reason_to_leave_out(name, fs::exists(folder / tolerance_file))) {
       report(left_out, "left out", reason);
       continue;
     }

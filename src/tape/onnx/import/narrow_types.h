@@ -5,7 +5,8 @@
 
 namespace tape::detail::importer {
 
-// Arithmetic on a widened integer would not wrap where the model's own type does, so it is refused.
-void follow_narrow_types(const Step& step, std::vector<NarrowType>& narrow);
+// Notes the types of a built-in step's outputs, and makes its arithmetic wrap where the model's own type
+// does.
+void follow_narrow_types(Step& step, const NodeReader& reader, std::vector<NarrowType>& narrow);
 
 }  // namespace tape::detail::importer

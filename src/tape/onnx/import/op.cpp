@@ -36,6 +36,14 @@ std::optional<Ints> MovedList::operator()(const Arguments& in) const {
   return in.has(position) ? in.integers(position) : attribute;
 }
 
+NodeReader::NodeReader(const GraphNode& node, std::int64_t opset, OpKind kind, Tensors constants,
+                       std::vector<NarrowType> narrow)
+    : node_(node), opset_(opset), kind_(kind), constants_(std::move(constants)), narrow_(std::move(narrow)) {
+  // A later opset may change what an op means and leave the node as it is, as 13 did to Softmax.
+  if (opset > newest_opset)
+    fail("opset {} is not handled; export the model with at most {}", opset, newest_opset);
+}
+
 void NodeReader::require_input(std::size_t i) const {
   if (!has_input(i)) fail("it needs input {} in opset {}", i, opset_);
 }
@@ -87,11 +95,28 @@ std::string_view NodeReader::choice(std::string_view name, std::initializer_list
   fail("the attribute '{}' is {}, which is not handled; it may be {}", name, io::excerpt(*value), listed);
 }
 
-std::optional<DType> NodeReader::dtype(std::string_view name) try {
-  const auto* code = find<std::int64_t>(name);
-  return code != nullptr ? std::optional(exact_dtype(*code)) : std::nullopt;
+const ElementFormat* NodeReader::format(std::string_view name) try {
+  const std::int64_t code = integer(name, 0);
+  return code != 0 ? &element_format(code) : nullptr;
 } catch (const FileError& error) {
   fail("the attribute '{}': {}", name, error.what());
+}
+
+std::optional<DType> NodeReader::dtype(std::string_view name) {
+  const ElementFormat* named = format(name);
+  if (named == nullptr) return std::nullopt;
+  if (named->encoding != Encoding::native)
+    fail("the attribute '{}' is {}, which is not handled by this op", name, named->name);
+  return named->dtype;
+}
+
+void NodeReader::set_result_type(const ElementFormat* format) {
+  result_type_ = format != nullptr && format->encoding != Encoding::native ? format : nullptr;
+}
+
+void NodeReader::want_generator(std::optional<std::uint64_t> seed) {
+  wants_generator_ = true;
+  seed_ = seed;
 }
 
 MovedList NodeReader::moved_list(std::string_view name, std::size_t position, std::int64_t input_since,
@@ -137,9 +162,9 @@ namespace {
 
 std::map<std::string_view, const OpSpec*> list_built_ins() {
   std::map<std::string_view, const OpSpec*> ops;
-  for (const auto table :
-       {activation_ops(), arithmetic_ops(), convolution_ops(), creation_ops(), indexing_ops(), layout_ops(),
-        loss_ops(), normalization_ops(), pooling_ops(), recurrent_ops(), reduction_ops(), resize_ops()}) {
+  for (const auto table : {activation_ops(), arithmetic_ops(), bitwise_ops(), convolution_ops(),
+                           creation_ops(), indexing_ops(), layout_ops(), loss_ops(), normalization_ops(),
+                           pooling_ops(), recurrent_ops(), reduction_ops(), resize_ops()}) {
     for (const OpSpec& op : table) ops[op.type] = &op;
   }
   return ops;

@@ -12,6 +12,9 @@
 
 namespace tape::detail::importer {
 
+// Every op is written to its changes up to this one, which is that of ONNX 1.24.
+inline constexpr std::int64_t newest_opset = 29;
+
 // A node's inputs in one run.
 struct Arguments {
   Tensors tensors;
@@ -55,13 +58,14 @@ struct MovedList {
 
 class NodeReader {
  public:
-  // `constants` has an entry for each input, which is defined if the input can never change.
-  NodeReader(const GraphNode& node, std::int64_t opset, OpKind kind, Tensors constants)
-      : node_(node), opset_(opset), kind_(kind), constants_(std::move(constants)) {}
+  // The last two have an entry for each input. A constant is defined if the input can never change.
+  NodeReader(const GraphNode& node, std::int64_t opset, OpKind kind, Tensors constants,
+             std::vector<NarrowType> narrow);
 
   std::int64_t opset() const { return opset_; }
   bool has_input(std::size_t i) const { return i < node_.inputs.size() && !node_.inputs[i].empty(); }
   const Tensor& constant_input(std::size_t i) const { return constants_[i]; }
+  NarrowType narrow_input(std::size_t i) const { return has_input(i) ? narrow_[i] : nullptr; }
   // For what an op has in some opsets only.
   void require_input(std::size_t i) const;
   void refuse_inputs_from(std::size_t first) const;
@@ -86,6 +90,8 @@ class NodeReader {
   Ints integers(std::string_view name);  // empty if it is absent
   // One of `options`, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> options);
+  // These name an element type. The first is null if it is absent or 0, and the second refuses narrow ones.
+  const ElementFormat* format(std::string_view name);
   std::optional<DType> dtype(std::string_view name);
   MovedList moved_list(std::string_view name, std::size_t position, std::int64_t input_since,
                        bool needed = false);
@@ -93,9 +99,12 @@ class NodeReader {
 
   OpKind kind() const { return kind_; }
   void set_kind(OpKind kind) { kind_ = kind; }
+  // Of the first output, for an op that sees to its range itself. Otherwise it follows the inputs.
+  std::optional<NarrowType> result_type() const { return result_type_; }
+  void set_result_type(const ElementFormat* format);
   bool wants_generator() const { return wants_generator_; }
-  // It is seeded by the attribute `seed`.
-  void want_generator() { wants_generator_ = true; }
+  std::optional<std::uint64_t> seed() const { return seed_; }
+  void want_generator(std::optional<std::uint64_t> seed);
 
  private:
   void mark_read(std::string_view name);
@@ -104,8 +113,11 @@ class NodeReader {
   std::int64_t opset_;
   OpKind kind_;
   Tensors constants_;
+  std::vector<NarrowType> narrow_;
   std::set<std::string, std::less<>> read_;
+  std::optional<NarrowType> result_type_;
   bool wants_generator_ = false;
+  std::optional<std::uint64_t> seed_;
 };
 
 // The letters of OpSpec::inputs. An initialiser that is used as `fixed` or as a `setting` is not trainable.
@@ -130,9 +142,9 @@ struct OpSpec {
 };
 
 // One table for each file in ops/.
-std::span<const OpSpec> activation_ops(), arithmetic_ops(), convolution_ops(), creation_ops(), indexing_ops(),
-    layout_ops(), loss_ops(), normalization_ops(), pooling_ops(), recurrent_ops(), reduction_ops(),
-    resize_ops();
+std::span<const OpSpec> activation_ops(), arithmetic_ops(), bitwise_ops(), convolution_ops(), creation_ops(),
+    indexing_ops(), layout_ops(), loss_ops(), normalization_ops(), pooling_ops(), recurrent_ops(),
+    reduction_ops(), resize_ops();
 // Null if there is none.
 const OpSpec* find_built_in(const OpName& name);
 

@@ -11,8 +11,6 @@
 namespace tape::detail::importer {
 namespace {
 
-constexpr std::int64_t newest_opset = 21;
-
 class ValueNames {
  public:
   ValueId define(const std::string& name) {
@@ -101,31 +99,33 @@ Kernel rounding_once(Kernel kernel) {
   };
 }
 
-void add_generator(Plan& plan, Step& step, const ValueNames& names) {
-  const auto* seed = find_attribute<std::int64_t>(*step.node, "seed");
+void add_generator(Plan& plan, Step& step, const ValueNames& names, std::optional<std::uint64_t> seed) {
   auto& generators = plan.contents.generators;
   step.generator = generators.size();
   std::string key = fmt::format("generator_{}", generators.size());
   while (names.find(key) != no_value) key += '_';
-  generators.push_back({key, std::make_shared<Rng>(seed != nullptr ? *seed : generators.size())});
+  generators.push_back({key, std::make_shared<Rng>(seed.value_or(generators.size()))});
 }
 
-void bind_built_in(Plan& plan, Step& step, std::int64_t opset, const ValueNames& names) {
+void bind_built_in(Plan& plan, Step& step, std::int64_t opset, const ValueNames& names,
+                   std::vector<NarrowType>& narrow) {
   if (opset == 0) fail("the model does not import ONNX's own opset");
-  if (opset > newest_opset)
-    fail("opset {} is not handled; export the model with at most {}", opset, newest_opset);
   step.spec = find_built_in(step.node->op);
   step.spec->check_counts(*step.node);
   Tensors constants;
-  for (const Step::Input& input : step.inputs)
+  std::vector<NarrowType> input_types;
+  for (const Step::Input& input : step.inputs) {
     constants.push_back(input.value != no_value ? plan.constants[input.value] : Tensor());
-  NodeReader reader(*step.node, opset, step.spec->kind, std::move(constants));
+    input_types.push_back(input.value != no_value ? narrow[input.value] : nullptr);
+  }
+  NodeReader reader(*step.node, opset, step.spec->kind, std::move(constants), std::move(input_types));
   step.kernel = step.spec->build(reader);
   reader.refuse_unread_attributes();
   step.kind = reader.kind();
   if (step.kind == OpKind::composite) step.kernel = rounding_once(std::move(step.kernel));
-  if (reader.wants_generator()) add_generator(plan, step, names);
-  if (step.inputs.empty() && step.outputs[0] != no_value) {
+  follow_narrow_types(step, reader, narrow);
+  if (reader.wants_generator()) add_generator(plan, step, names, reader.seed());
+  if (step.inputs.empty() && !step.generator && step.outputs[0] != no_value) {
     Arguments none;
     plan.constants[step.outputs[0]] = step.kernel(none).tensors[0];
   }
@@ -210,14 +210,15 @@ Plan make_plan(Graph graph, const tape::onnx::LoadOptions& options) {
           return convert(node, in.tensors);
         };
       } else {
-        bind_built_in(plan, step, graph.opset, names);
+        bind_built_in(plan, step, graph.opset, names, narrow);
       }
-      follow_narrow_types(step, narrow);
     } catch (const InvalidArgument& error) {
       io::refuse("{}: {}", describe(*step.node), error.what());
     }
   }
-  std::erase_if(plan.steps, [](const Step& step) { return step.spec != nullptr && step.inputs.empty(); });
+  std::erase_if(plan.steps, [](const Step& step) {
+    return step.spec != nullptr && step.inputs.empty() && !step.generator;
+  });
 
   const std::vector<bool> trainable = trainable_values(plan);
   for (Initializer& initializer : graph.initializers) {

@@ -50,6 +50,7 @@ std::string packed_as(const Field& values) {
 // The elements of a tensor that lists them as numbers, in this machine's byte order.
 std::string listed_elements(const proto::TensorProto& tensor) {
   using Proto = proto::TensorProto;
+  if (element_format(tensor.data_type()).is_coded()) return packed_as<std::uint8_t>(tensor.int32_data());
   switch (tensor.data_type()) {
     case Proto::FLOAT: return packed_as<float>(tensor.float_data());
     case Proto::DOUBLE: return packed_as<double>(tensor.double_data());
@@ -66,12 +67,7 @@ std::string listed_elements(const proto::TensorProto& tensor) {
 }
 
 // It takes the bytes out of the message, so that a model is not in memory twice.
-Tensor take_tensor(proto::TensorProto& tensor, ExternalData& external) {
-  io::StoredArray array{&loadable_type(tensor.data_type())};
-  for (const std::int64_t extent : tensor.dims()) {
-    if (extent < 0) refuse("its extent of {} is negative", extent);
-    array.add_extent(extent);
-  }
+Tensor take_stored(proto::TensorProto& tensor, io::StoredArray array, ExternalData& external) {
   if (tensor.has_segment()) refuse("tensors in segments are not handled");
   if (tensor.data_location() == proto::TensorProto::EXTERNAL) {
     std::map<std::string, std::string> entries;
@@ -92,6 +88,21 @@ Tensor take_tensor(proto::TensorProto& tensor, ExternalData& external) {
     refuse("shape {} takes {} bytes, but it has {}", array.extents, array.bytes(), bytes.size());
   MemoryStream stream(bytes);
   return io::read_elements(stream, array);
+}
+
+Tensor take_tensor(proto::TensorProto& tensor, ExternalData& external) {
+  const ElementFormat& format = element_format(tensor.data_type());
+  io::StoredArray array{&loadable_type(tensor.data_type())};
+  for (const std::int64_t extent : tensor.dims()) {
+    if (extent < 0) refuse("its extent of {} is negative", extent);
+    array.add_extent(extent);
+  }
+  if (!format.is_coded()) return take_stored(tensor, array, external);
+  // Six-bit codes are packed only in raw data.
+  const int stride = format.bits == 6 && !tensor.int32_data().empty() ? 8 : format.bits;
+  const auto count = static_cast<std::int64_t>(array.bytes());
+  const io::StoredArray packed{array.type, {divide_up(count * stride, 8)}};
+  return decoded(take_stored(tensor, packed, external), format, stride, array.extents);
 }
 
 Attribute take_attribute(proto::AttributeProto& attribute, GraphNode& node, ExternalData& external) {
@@ -152,7 +163,7 @@ GraphInput declared_value(const char* role, const proto::ValueInfoProto& value) 
   if (type.has_sparse_tensor_type()) refuse("the type sparse tensor is not handled");
   if (type.has_opaque_type()) refuse("the type opaque is not handled");
   if (const std::int64_t code = type.tensor_type().elem_type(); code != proto::TensorProto::UNDEFINED) {
-    input.dtype = loadable_type(code).dtype;
+    input.dtype = element_format(code).dtype;
     input.narrow = narrow_type(code);
   }
   if (type.tensor_type().has_shape()) {

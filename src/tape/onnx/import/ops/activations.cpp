@@ -61,6 +61,21 @@ Kernel build_shrink(NodeReader& node) {
   };
 }
 
+Tensor swish(Tensor x, double alpha) { return alpha == 1 ? silu(std::move(x)) : x * sigmoid(x * alpha); }
+
+Kernel build_swish(NodeReader& node) {
+  return [alpha = node.real("alpha", 1)](Arguments& in) { return swish(in.take(0), alpha); };
+}
+
+// The activation of input 0, times input 1.
+template <Kernel (*build_activation)(NodeReader&)>
+Kernel build_gated_unit(NodeReader& node) {
+  return [activation = build_activation(node)](Arguments& in) {
+    require_same_shape(in[0].shape(), in[1].shape());
+    return std::move(activation(in).tensors[0]) * in.take(1);
+  };
+}
+
 Tensor hard_swish(Operand x) { return x * clip(x / 6 + 0.5, 0, 1); }
 Tensor mish(Operand x) { return x * tanh(softplus(x)); }
 Tensor softsign(Operand x) { return x / (abs(x) + 1); }
@@ -103,13 +118,14 @@ bool may_be_training(NodeReader& node) {
 
 Kernel build_dropout(NodeReader& node) {
   double default_ratio = 0.5;
+  std::optional<std::uint64_t> seed;
   if (node.opset() < 12) {
     node.refuse_inputs_from(1);
     default_ratio = node.real("ratio", 0.5F);
-  } else {
-    node.find<std::int64_t>("seed");
+  } else if (const auto* stated = node.find<std::int64_t>("seed")) {
+    seed = *stated;
   }
-  if (may_be_training(node)) node.want_generator();
+  if (may_be_training(node)) node.want_generator(seed);
   return [default_ratio, boolean_mask = node.opset() >= 10](Arguments& in) -> Tensors {
     const Tensor& x = in[0];
     const DType mask_dtype = boolean_mask ? DType::boolean : x.dtype();
@@ -130,6 +146,7 @@ std::span<const OpSpec> activation_ops() {
       {"Celu", "x", composite, build_celu},
       {"Dropout", "x|ss", arithmetic, build_dropout, 2},
       {"Elu", "x", composite, build_elu},
+      {"GeGLU", "xx", composite, build_gated_unit<build_gelu>},
       {"Gelu", "x", arithmetic, build_gelu},
       {"HardSigmoid", "x", composite, build_hard_sigmoid},
       {"HardSwish", "x", composite, unary<hard_swish>},
@@ -145,6 +162,8 @@ std::span<const OpSpec> activation_ops() {
       {"Softmax", "x", arithmetic, build_softmax},
       {"Softplus", "x", arithmetic, unary<softplus>},
       {"Softsign", "x", composite, unary<softsign>},
+      {"SwiGLU", "xx", composite, build_gated_unit<build_swish>},
+      {"Swish", "x", composite, build_swish},
       {"Tanh", "x", arithmetic, unary<tanh>},
       {"ThresholdedRelu", "x", composite, build_thresholded_relu},
   };

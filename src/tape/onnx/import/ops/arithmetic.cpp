@@ -3,7 +3,8 @@
 #include <limits>
 
 #include "ops/matmul.h"
-#include "tape/onnx/import/ops/integers.h"
+#include "tape/linalg.h"
+#include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
 namespace {
@@ -25,11 +26,11 @@ Tensor float_remainder(const Tensor& a, const Tensor& b) {
 }
 
 Kernel build_mod(NodeReader& node) {
-  return [truncates = node.flag("fmod")](Arguments& in) {
+  return [truncates = node.flag("fmod"), floors_floats = node.opset() >= 28](Arguments& in) {
     if (!is_float(in[0].dtype()))
       return truncates ? in[0] - truncated_quotient(in[0], in[1]) * in[1] : mod(in[0], in[1]);
-    if (!truncates) fail("floats need the attribute 'fmod' to be 1");
-    return float_remainder(in[0], in[1]);
+    if (!truncates && !floors_floats) fail("before opset 28, floats need the attribute 'fmod' to be 1");
+    return truncates ? float_remainder(in[0], in[1]) : mod(in[0], in[1]);
   };
 }
 
@@ -38,14 +39,6 @@ Results run_pow(Arguments& in) {
   const DType dtype = in[0].dtype();
   if (is_float(dtype) || !is_float(in[1].dtype())) return pow(in.take(0), narrowed(in.take(1), dtype));
   return cast(pow(cast(in[0], DType::float64), cast(in[1], DType::float64)), dtype);
-}
-
-template <class Operation>
-Results run_bitwise(Arguments& in) {
-  return on_integers(in[0], in[1], [](std::int64_t a, std::int64_t b) { return Operation()(a, b); });
-}
-Results run_bitwise_not(Arguments& in) {
-  return on_integers(in[0], in[0], [](std::int64_t a, std::int64_t /*unused*/) { return ~a; });
 }
 
 template <Tensor (*function)(Operand, Operand)>
@@ -87,21 +80,45 @@ Results run_where(Arguments& in) { return where(in.take(0), in.take(1), in.take(
 
 Kernel build_gemm(NodeReader& node) {
   if (node.opset() < 7) node.flag("broadcast");  // where it is 0, broadcasting changes nothing
-  return [alpha = node.real("alpha", 1), beta = node.real("beta", 1), flips_a = node.flag("transA"),
-          flips_b = node.flag("transB")](Arguments& in) {
-    if (in[0].rank() != 2 || in[1].rank() != 2)
-      fail("needs two matrices, but got shapes {} and {}", in[0].shape(), in[1].shape());
-    const TensorSpec& spec = spec_of(in[0]);
-    require_same_dtype(spec, spec_of(in[1]));
-    Tensor y = wide_matmul(flips_a ? transpose(in[0]) : in[0], flips_b ? transpose(in[1]) : in[1]);
-    if (alpha != 1) y *= alpha;
-    if (!in.has(2)) return narrowed(std::move(y), spec.dtype);
-    if (!broadcasts_to(in[2].shape(), y.shape()))
-      fail("a bias of shape {} does not fit a product of shape {}", in[2].shape(), y.shape());
-    const Tensor bias = widened(in[2]);
-    return narrowed(std::move(y) + (beta == 1 ? bias : bias * beta), spec.dtype);
+  return
+      [alpha = node.real("alpha", 1), beta = node.real("beta", 1), flips_a = node.integer("transA", 0) != 0,
+       flips_b = node.integer("transB", 0) != 0, takes_any_rank = node.opset() >= 29](Arguments& in) {
+        if ((takes_any_rank ? in[0].rank() == 0 : in[0].rank() != 2) || in[1].rank() != 2)
+          fail("needs two matrices, but got shapes {} and {}", in[0].shape(), in[1].shape());
+        const TensorSpec& spec = spec_of(in[0]);
+        require_same_dtype(spec, spec_of(in[1]));
+        const Tensor a = flips_a && in[0].rank() > 1 ? swap_axes(in[0], -1, -2) : in[0];
+        Tensor y = wide_matmul(a, flips_b ? transpose(in[1]) : in[1]);
+        if (alpha != 1) y *= alpha;
+        if (!in.has(2) || beta == 0) return narrowed(std::move(y), spec.dtype);
+        if (!broadcasts_to(in[2].shape(), y.shape()))
+          fail("a bias of shape {} does not fit a product of shape {}", in[2].shape(), y.shape());
+        const Tensor bias = widened(in[2]);
+        return narrowed(std::move(y) + (beta == 1 ? bias : bias * beta), spec.dtype);
+      };
+}
+
+// Picking each row's matrix would copy the weights many times over, so long inputs meet every matrix.
+Kernel build_grouped_matmul(NodeReader& node) {
+  return [flips = node.integer("transB", 0) != 0](Arguments& in) {
+    const Tensor& x = in[0];
+    const Tensor& groups = in[2];
+    if (x.rank() != 2 || in[1].rank() != 3 || groups.rank() != 2 || groups.dim(0) != x.dim(0))
+      fail("an input {}, weights {} and indices {} do not fit", x.shape(), in[1].shape(), groups.shape());
+    require_same_dtype(spec_of(x), spec_of(in[1]));
+    const Tensor weights = flips ? swap_axes(in[1], 1, 2) : in[1];
+    Tensor y = groups.size() <= weights.dim(0)
+                   ? squeeze(wide_matmul(expand_dims(expand_dims(x, 1), 1), gather(weights, groups)), 2)
+                   : take_along_axis(swap_axes(wide_matmul(x, weights), 0, 1), expand_dims(groups, 2), 1);
+    if (in.has(3)) {
+      require_same_shape(in[3].shape(), {weights.dim(0), weights.dim(2)});
+      y += widened(gather(in[3], groups));
+    }
+    return narrowed(std::move(y), x.dtype());
   };
 }
+
+Results run_det(Arguments& in) { return linalg::det(in[0]); }
 
 Kernel build_einsum(NodeReader& node) {
   std::string equation = node.required<std::string>("equation");
@@ -123,28 +140,28 @@ std::span<const OpSpec> arithmetic_ops() {
       {"Asinh", "x", arithmetic, unary<asinh>},
       {"Atan", "x", arithmetic, unary<atan>},
       {"Atanh", "x", arithmetic, unary<atanh>},
-      {"BitwiseAnd", "xx", selection, plain<run_bitwise<std::bit_and<>>>},
-      {"BitwiseNot", "x", arithmetic, plain<run_bitwise_not>},
-      {"BitwiseOr", "xx", selection, plain<run_bitwise<std::bit_or<>>>},
-      {"BitwiseXor", "xx", selection, plain<run_bitwise<std::bit_xor<>>>},
       {"Ceil", "x", arithmetic, unary<ceil>},
       {"Clip", "x|ff", selection, build_clip},
       {"Cos", "x", arithmetic, unary<cos>},
       {"Cosh", "x", arithmetic, unary<cosh>},
+      {"Det", "x", composite, plain<run_det>},
       {"Div", "xx", arithmetic, plain<run_div>},
       {"Einsum", "x*", arithmetic, build_einsum},
       {"Equal", "xx", discrete, binary<equal>},
       {"Erf", "x", arithmetic, unary<erf>},
       {"Exp", "x", arithmetic, unary<exp>},
+      {"Expm1", "x", arithmetic, unary<expm1>},
       {"Floor", "x", arithmetic, unary<floor>},
       {"Gemm", "xx|x", arithmetic, build_gemm},
       {"Greater", "xx", discrete, binary<greater>},
       {"GreaterOrEqual", "xx", discrete, binary<greater_equal>},
+      {"GroupedMatMul", "xxs|x", arithmetic, build_grouped_matmul},
       {"IsInf", "x", discrete, build_is_inf},
       {"IsNaN", "x", discrete, unary<is_nan>},
       {"Less", "xx", discrete, binary<less>},
       {"LessOrEqual", "xx", discrete, binary<less_equal>},
       {"Log", "x", arithmetic, unary<log>},
+      {"Log1p", "x", arithmetic, unary<log1p>},
       {"MatMul", "xx", arithmetic, binary<matmul>},
       {"Max", "x*", selection, plain<run_fold<maximum>>},
       {"Mean", "x*", composite, plain<run_mean>},

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tape/onnx/import/ops/integers.h"
+#include "tape/onnx/import/ops/conversion.h"
 
 namespace tape::detail::importer {
 namespace {
@@ -58,6 +58,12 @@ Results run_range(Arguments& in) {
               dtype);
 }
 
+// Every element is found in float64, which is at least what 'stash_type' asks for.
+Kernel build_range(NodeReader& node) {
+  if (node.opset() >= 27) node.dtype("stash_type");
+  return run_range;
+}
+
 Kernel build_eye_like(NodeReader& node) {
   return [dtype = node.dtype("dtype"), diagonal = node.integer("k", 0)](Arguments& in) {
     const Tensor& x = in[0];
@@ -82,18 +88,37 @@ Kernel build_one_hot(NodeReader& node) {
   };
 }
 
-// `saturate` matters only to 8-bit floats, which are refused.
+SmallFloatRules cast_rules(NodeReader& node) {
+  SmallFloatRules rules{node.flag("saturate", true)};
+  if (node.opset() >= 24) rules.rounding = node.choice("round_mode", {"up", "down", "nearest"});
+  return rules;
+}
+
+// Before opset 24, infinities did not saturate in the types that have no -0.
+Tensor cast_in_opset(const Tensor& x, const ElementFormat& to, const SmallFloatRules& rules,
+                     std::int64_t opset) {
+  const Tensor y = converted(x, to, rules);
+  const bool infinity_is_nan = opset < 24 && to.encoding == Encoding::one_zero_float && is_float(x.dtype());
+  return infinity_is_nan ? where(is_finite(x), y, NAN) : y;
+}
+
 Kernel build_cast(NodeReader& node) {
-  node.flag("saturate");
-  node.required<std::int64_t>("to");
-  const DType dtype = *node.dtype("to");
-  if (!is_float(dtype)) node.set_kind(OpKind::discrete);
-  return [dtype](Arguments& in) { return wrapping_cast(in[0], dtype); };
+  const ElementFormat* to = node.format("to");
+  if (to == nullptr) fail("it needs the attribute 'to'");
+  node.set_result_type(to);
+  if (!is_float(to->dtype) || to->encoding != Encoding::native) node.set_kind(OpKind::discrete);
+  return [to, rules = cast_rules(node), opset = node.opset()](Arguments& in) {
+    return cast_in_opset(in[0], *to, rules, opset);
+  };
 }
 
 Kernel build_cast_like(NodeReader& node) {
-  node.flag("saturate");
-  return [](Arguments& in) { return wrapping_cast(in[0], in[1].dtype()); };
+  const NarrowType narrow = node.narrow_input(1);
+  node.set_result_type(narrow);
+  if (narrow != nullptr) node.set_kind(OpKind::discrete);
+  return [narrow, rules = cast_rules(node), opset = node.opset()](Arguments& in) {
+    return cast_in_opset(in[0], element_format(in[1].dtype(), narrow), rules, opset);
+  };
 }
 
 }  // namespace
@@ -107,7 +132,7 @@ std::span<const OpSpec> creation_ops() {
       {"ConstantOfShape", "s", selection, build_constant_of_shape},
       {"EyeLike", "p", arithmetic, build_eye_like},
       {"OneHot", "ssf", selection, build_one_hot},
-      {"Range", "fsf", selection, plain<run_range>},
+      {"Range", "fsf", selection, build_range},
       {"Shape", "p", discrete, build_shape},
       {"Size", "p", discrete, plain<run_size>},
   };

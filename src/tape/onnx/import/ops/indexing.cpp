@@ -1,4 +1,6 @@
 // Gathers and scatters.
+#include <algorithm>
+
 #include "tape/onnx/import/op.h"
 
 namespace tape::detail::importer {
@@ -96,9 +98,25 @@ Tensor scatter_product(Tensor x, const Tensor& coordinates, const Tensor& update
   return x;
 }
 
+// Each term is divided before the sum, which could overflow. Integers round down.
+Tensor scatter_mean(const Tensor& x, const Tensor& coordinates, const Tensor& updates) {
+  require_number(x.dtype());
+  require_same_dtype(spec_of(x), spec_of(updates));
+  const DType wide = is_float(x.dtype()) ? DType::float64 : DType::int64;
+  const Tensor counts = tensor_scatter_add(ones(x.shape(), wide), coordinates, ones(updates.shape(), wide));
+  const auto sum_of = [&](Tensor (*share)(Operand, Operand)) {
+    return tensor_scatter_add(share(cast(x, wide), counts), coordinates,
+                              share(cast(updates, wide), gather_nd(counts, coordinates)));
+  };
+  return cast(is_float(wide) ? sum_of(divide) : sum_of(floor_divide) + floor_divide(sum_of(mod), counts),
+              x.dtype());
+}
+
 std::string_view scatter_reduction(NodeReader& node) {
-  const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "max", "min"});
-  if (reduction == "add" || reduction == "mul") node.set_kind(OpKind::arithmetic);
+  const std::string_view reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction == "mean" && node.opset() < 29)
+    fail("the attribute 'reduction' is 'mean', which needs opset 29");
+  if (reduction == "add" || reduction == "mul" || reduction == "mean") node.set_kind(OpKind::arithmetic);
   return reduction;
 }
 
@@ -109,6 +127,7 @@ Tensor scatter_reducing(std::string_view reduction, Tensor x, const Tensor& coor
   if (x.dtype() == DType::boolean && reduction == "mul") reduction = "min";
   if (reduction == "add") return tensor_scatter_add(std::move(x), coordinates, updates);
   if (reduction == "mul") return scatter_product(std::move(x), coordinates, updates);
+  if (reduction == "mean") return scatter_mean(x, coordinates, updates);
   if (reduction == "max") return tensor_scatter_max(std::move(x), coordinates, updates);
   if (reduction == "min") return tensor_scatter_min(std::move(x), coordinates, updates);
   return tensor_scatter_update(std::move(x), coordinates, updates);
@@ -141,6 +160,30 @@ Kernel build_scatter_elements(NodeReader& node) {
   };
 }
 
+Kernel build_tensor_scatter(NodeReader& node) {
+  return [given = node.integer("axis", -2),
+          wraps = node.choice("mode", {"linear", "circular"}) == "circular"](Arguments& in) {
+    const Shape shape = in[0].shape();
+    const int axis = resolve_axis(given, shape);
+    if (axis == 0) fail("the attribute 'axis' must not be the batch's");
+    const std::int64_t count = in[1].rank() == rank_of(shape) ? in[1].dim(axis) : -1;
+    if (count > shape[axis] || in[1].shape() != with_extent(shape, axis, count))
+      fail("an update of shape {} does not fit a cache of shape {} along axis {}", in[1].shape(), shape,
+           axis);
+    // The coordinates are those of whole rows, so they end at the axis.
+    const Shape rows = dims_of(in[1].shape(), 0, axis + 1);
+    Tensors columns;
+    for (int i = 0; i <= axis; ++i) columns.push_back(positions_along(rows, i));
+    if (in.has(2)) {
+      require_index(in[2].dtype());
+      require_same_shape(in[2].shape(), {shape[0]});
+      columns[axis] += reshape(cast(in[2], DType::int64), joined({shape[0]}, Dims(axis, 1)));
+    }
+    if (wraps && count > 0) columns[axis] = mod(columns[axis], shape[axis]);
+    return tensor_scatter_update(in.take(0), stack(columns, -1), in[1]);
+  };
+}
+
 Kernel build_compress(NodeReader& node) {
   return
       [flattens = node.find<std::int64_t>("axis") == nullptr, axis = node.integer("axis", 0)](Arguments& in) {
@@ -151,6 +194,39 @@ Kernel build_compress(NodeReader& node) {
 }
 
 Results run_non_zero(Arguments& in) { return transpose(nonzero(in[0])); }
+
+// The outputs are the distinct slices, where each first occurs, each slice's place among them, and their
+// counts.
+Tensors distinct_slices(const Tensor& x, int axis, bool sorted) {
+  const std::int64_t count = x.dim(axis);
+  const std::int64_t width = count > 0 ? x.size() / count : 0;
+  // Ranks compare as the elements do, whatever their dtype.
+  const Ints ranks = unique(move_axes(x, axis, 0)).inverse.to_vector<std::int64_t>();
+  std::map<Ints, Ints> members;
+  for (std::int64_t i = 0; i < count; ++i)
+    members[Ints(ranks.begin() + i * width, ranks.begin() + (i + 1) * width)].push_back(i);
+  std::vector<Ints> groups;
+  groups.reserve(members.size());
+  for (auto& entry : members) groups.push_back(std::move(entry.second));
+  if (!sorted) std::ranges::sort(groups);
+
+  Ints firsts, places(count), counts;
+  for (const Ints& group : groups) {
+    for (const std::int64_t i : group) places[i] = std::ssize(firsts);
+    firsts.push_back(group.front());
+    counts.push_back(std::ssize(group));
+  }
+  const Tensor picked = from_span(firsts, {firsts.size()});
+  return {gather(x, picked, axis), picked, from_span(places, {count}), from_span(counts, {counts.size()})};
+}
+
+Kernel build_unique(NodeReader& node) {
+  return [flattens = node.find<std::int64_t>("axis") == nullptr, axis = node.integer("axis", 0),
+          sorted = node.flag("sorted", true)](Arguments& in) {
+    const Tensor x = flattens ? reshape(in[0], {in[0].size()}) : in[0];
+    return distinct_slices(x, resolve_axis(axis, x.shape()), sorted);
+  };
+}
 
 Kernel build_reverse_sequence(NodeReader& node) {
   const int batch_axis = node.flag("batch_axis", true) ? 1 : 0;
@@ -182,6 +258,8 @@ std::span<const OpSpec> indexing_ops() {
       {"Scatter", "xxx", selection, build_scatter_elements},
       {"ScatterElements", "xxx", selection, build_scatter_elements},
       {"ScatterND", "xxx", selection, build_scatter_nd},
+      {"TensorScatter", "xx|s", selection, build_tensor_scatter},
+      {"Unique", "x", selection, build_unique, 4},
   };
   return table;
 }

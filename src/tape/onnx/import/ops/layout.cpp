@@ -115,14 +115,30 @@ Kernel build_slice(NodeReader& node) {
   };
 }
 
-// Negative widths crop first. A reflection that is wider than the axis is reflected again, as in NumPy.
-Tensor pad_from_edges(Tensor x, Paddings widths, PadMode mode) {
+// Takes the negative widths out of `widths`.
+Paddings take_crops(Paddings& widths) {
   Paddings crops;
   for (auto& [before, after] : widths) {
     crops.emplace_back(std::min<std::int64_t>(before, 0), std::min<std::int64_t>(after, 0));
     before -= crops.back().first;
     after -= crops.back().second;
   }
+  return crops;
+}
+
+// A crop may reach through the input, into the other side's padding.
+Tensor pad_with_value(const Tensor& x, Paddings widths, Operand fill) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::min(widths[axis].first, widths[axis].second) >= -x.dim(axis)) continue;
+    const Paddings crops = take_crops(widths);
+    return pad(pad(x, widths, std::move(fill)), crops);
+  }
+  return pad(x, widths, std::move(fill));
+}
+
+// Negative widths crop first. A reflection that is wider than the axis is reflected again, as in NumPy.
+Tensor pad_from_edges(Tensor x, Paddings widths, PadMode mode) {
+  const Paddings crops = take_crops(widths);
   if (crops != Paddings(crops.size())) x = pad(x, crops);
   for (int axis = 0; mode == PadMode::reflect && axis < x.rank(); ++axis) {
     const std::int64_t extent = x.dim(axis);
@@ -146,11 +162,27 @@ Kernel build_pad(NodeReader& node) {
       fail("{} axes need {} pads, but got {}", axes.size(), 2 * axes.size(), pads.size());
     Paddings widths(in[0].rank());
     for (std::size_t i = 0; i < axes.size(); ++i) widths[axes[i]] = {pads[i], pads[i + axes.size()]};
-    if (mode == "constant") return in.has(2) ? pad(in[0], widths, in.scalar(2)) : pad(in[0], widths, fill);
+    if (mode == "constant")
+      return in.has(2) ? pad_with_value(in[0], widths, in.scalar(2)) : pad_with_value(in[0], widths, fill);
     return pad_from_edges(in[0], widths,
                           mode == "reflect" ? PadMode::reflect
                           : mode == "edge"  ? PadMode::edge
                                             : PadMode::wrap);
+  };
+}
+
+Kernel build_center_crop_pad(NodeReader& node) {
+  return [listed = node.integers("axes")](Arguments& in) {
+    const Ints extents = in.integers(1);
+    const Dims axes = resolve_axes(listed.empty() ? Axes::all() : Axes(listed), in[0].shape());
+    if (extents.size() != axes.size() || std::ranges::any_of(extents, [](auto extent) { return extent < 0; }))
+      fail("the extents {} do not fit {} axes", Integers(extents).values, axes.size());
+    Paddings widths(in[0].rank());
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const std::int64_t growth = extents[i] - in[0].dim(axes[i]);
+      widths[axes[i]] = {growth / 2, growth - growth / 2};
+    }
+    return pad(in[0], widths);
   };
 }
 
@@ -176,12 +208,13 @@ Kernel build_depth_to_space(NodeReader& node) {
 }
 
 Kernel build_space_to_depth(NodeReader& node) {
-  return [block = block_size(node)](Arguments& in) {
+  return [block = block_size(node),
+          depth_first = node.opset() < 28 || node.choice("mode", {"DCR", "CRD"}) == "DCR"](Arguments& in) {
     const Shape& s = in[0].shape();
     if (s.size() != 4 || s[2] % block != 0 || s[3] % block != 0)
       fail("shape {} does not divide into blocks of {}", s, block);
     const Tensor blocks = reshape(in[0], {s[0], s[1], s[2] / block, block, s[3] / block, block});
-    return reshape(transpose(blocks, {0, 3, 5, 1, 2, 4}),
+    return reshape(transpose(blocks, depth_first ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4}),
                    {s[0], checked_multiply(s[1], block * block), s[2] / block, s[3] / block});
   };
 }
@@ -197,6 +230,7 @@ Kernel build_trilu(NodeReader& node) {
 std::span<const OpSpec> layout_ops() {
   using enum OpKind;
   static constexpr OpSpec table[] = {
+      {"CenterCropPad", "xs", selection, build_center_crop_pad},
       {"Concat", "x*", selection, build_concat},
       {"DepthToSpace", "x", selection, build_depth_to_space},
       {"Expand", "xs", selection, plain<run_expand>},

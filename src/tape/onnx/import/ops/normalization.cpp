@@ -96,6 +96,24 @@ Kernel build_layer_norm(NodeReader& node) {
   };
 }
 
+// The result has the dtype of the scale.
+Kernel build_rms_norm(NodeReader& node) {
+  stash_dtype(node);
+  return [given = node.integer("axis", -1), epsilon = node.real("epsilon", 1e-5F)](Arguments& in) {
+    const Shape& shape = in[0].shape();
+    const int axis = resolve_axis(given, shape);
+    const Tensor& scale = in[1];
+    require_float(scale.dtype());
+    if (!broadcasts_to(scale.shape(), shape))
+      fail("a scale of shape {} does not fit shape {}", scale.shape(), shape);
+    if (axis == rank_of(shape) - 1 && scale.rank() <= 1 && scale.dtype() == in[0].dtype())
+      return rms_norm(in[0], scale, epsilon);
+    const Shape rows = {extent_product(shape, 0, axis), extent_product(shape, axis, rank_of(shape))};
+    const Tensor y = reshape(rms_norm(reshape(widened(in[0]), rows), 1, epsilon), shape);
+    return narrowed(narrowed(y, compute_dtype(scale.dtype())) * widened(scale), scale.dtype());
+  };
+}
+
 Kernel build_instance_norm(NodeReader& node) {
   return [epsilon = node.real("epsilon", 1e-5F)](Arguments& in) {
     const Tensor& x = in[0];
@@ -124,10 +142,10 @@ Kernel build_group_norm(NodeReader& node) {
 
 Kernel build_mean_variance_norm(NodeReader& node) {
   const auto* given = node.find<Ints>("axes");
-  return [axes = given == nullptr ? Axes{0, 2, 3}
-                 : given->empty()
-                     ? Axes::all()
-                     : Axes(*given)](Arguments& in) { return Moments(in[0], axes).over_deviation(1e-9); };
+  const Axes axes = given == nullptr ? Axes{0, 2, 3} : given->empty() ? Axes::all() : Axes(*given);
+  return [axes, epsilon = node.opset() >= 29 ? node.real("epsilon", 1e-9F) : 1e-9](Arguments& in) {
+    return Moments(in[0], axes).over_deviation(epsilon);
+  };
 }
 
 Kernel build_lp_norm(NodeReader& node) {
@@ -172,6 +190,7 @@ std::span<const OpSpec> normalization_ops() {
       {"LayerNormalization", "xx|x", arithmetic, build_layer_norm, 3},
       {"LpNormalization", "x", composite, build_lp_norm},
       {"MeanVarianceNormalization", "x", composite, build_mean_variance_norm},
+      {"RMSNormalization", "xx", arithmetic, build_rms_norm},
   };
   return table;
 }

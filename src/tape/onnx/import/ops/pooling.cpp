@@ -108,6 +108,11 @@ Kernel build_average_pool(NodeReader& node) {
       const std::int64_t first = counts_padding ? 0 : axis.before;
       const std::int64_t counted_after = counts_padding ? axis.after : 0;
       if (first == 0 && axis.overhang() <= counted_after) continue;
+      // ONNX's own test counts these taps, ONNX Runtime does not, and PyTorch has no dilation to settle it.
+      if (counts_padding && axis.dilation > 1)
+        fail(
+            "'count_include_pad' has no agreed meaning where 'ceil_mode' takes a dilated window past the "
+            "pads");
       const Tensor taps = tap_positions(axis);
       const Tensor counted = logical_and(taps >= first, taps < axis.before + axis.extent + counted_after);
       Ints extents(axes.size() - i + 1, 1);

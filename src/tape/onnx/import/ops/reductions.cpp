@@ -32,6 +32,16 @@ Kernel build_reduction(NodeReader& node) {
   return reduction_kernel(node, reducer, input_since);
 }
 
+// The extreme of nothing is the bound of the model's type, not that of the dtype which holds it.
+template <Reducer reducer>
+Kernel build_extreme(NodeReader& node) {
+  Kernel reduce = build_reduction<reducer>(node);
+  const NarrowType type = node.narrow_input(0);
+  if (type == nullptr || is_float(type->dtype)) return reduce;
+  return
+      [reduce, type](Arguments& in) { return clip(reduce(in).tensors[0], type->lowest(), type->highest()); };
+}
+
 template <Tensor (*first_position)(Operand, Integer)>
 Kernel build_position(NodeReader& node) {
   return [axis = node.integer("axis", 0), keep = node.flag("keepdims", true),
@@ -43,16 +53,31 @@ Kernel build_position(NodeReader& node) {
   };
 }
 
-Kernel build_cumsum(NodeReader& node) {
+template <Tensor (*scan)(Operand, Integer), int neutral>
+Kernel build_running(NodeReader& node) {
   return [exclusive = node.flag("exclusive"), backwards = node.flag("reverse")](Arguments& in) {
     const int axis = resolve_axis(in.integer(1), in[0].shape());
     Tensor x = backwards ? flip(in[0], axis) : in[0];
     if (exclusive && x.size() > 0) {
       Paddings shift(x.rank());
       shift[axis] = {1, -1};
-      x = pad(x, shift);
+      x = pad(x, shift, neutral);
     }
-    return backwards ? flip(cumsum(x, axis), axis) : cumsum(x, axis);
+    return backwards ? flip(scan(x, axis), axis) : scan(x, axis);
+  };
+}
+
+// Each round doubles the reach. One shift for the whole axis would lose the early, smaller prefixes.
+Kernel build_log_cumsum_exp(NodeReader& node) {
+  return [given = node.integer("axis", 0)](Arguments& in) {
+    Tensor x = in.take(0);
+    require_float(x.dtype());
+    const int axis = resolve_axis(given, x.shape());
+    for (std::int64_t reach = 1; x.size() > 0 && reach < x.dim(axis); reach *= 2) {
+      const Tensor later = logaddexp(slice(x, axis, 0, -reach), slice(x, axis, reach, INT64_MAX));
+      x = concat({slice(x, axis, 0, reach), later}, axis);
+    }
+    return x;
   };
 }
 
@@ -88,14 +113,16 @@ std::span<const OpSpec> reduction_ops() {
   static constexpr OpSpec table[] = {
       {"ArgMax", "x", discrete, build_position<argmax>},
       {"ArgMin", "x", discrete, build_position<argmin>},
-      {"CumSum", "xs", arithmetic, build_cumsum},
+      {"CumProd", "xs", arithmetic, build_running<cumprod, 1>},
+      {"CumSum", "xs", arithmetic, build_running<cumsum, 0>},
+      {"LogCumSumExp", "x", composite, build_log_cumsum_exp},
       {"ReduceL1", "x|s", arithmetic, build_reduction<sum_of_magnitudes>},
       {"ReduceL2", "x|s", arithmetic, build_reduction<through_floats<norm>>},
       {"ReduceLogSum", "x|s", composite, build_reduction<through_floats<log_of_sum>>},
       {"ReduceLogSumExp", "x|s", arithmetic, build_reduction<through_floats<logsumexp>>},
-      {"ReduceMax", "x|s", arithmetic, build_reduction<max>},
+      {"ReduceMax", "x|s", arithmetic, build_extreme<max>},
       {"ReduceMean", "x|s", arithmetic, build_reduction<through_floats<mean>>},
-      {"ReduceMin", "x|s", arithmetic, build_reduction<min>},
+      {"ReduceMin", "x|s", arithmetic, build_extreme<min>},
       {"ReduceProd", "x|s", arithmetic, build_reduction<prod>},
       {"ReduceSum", "x|s", arithmetic, build_reduction<sum, 13>},
       {"ReduceSumSquare", "x|s", composite, build_reduction<sum_of_squares>},

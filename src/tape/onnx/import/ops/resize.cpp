@@ -118,7 +118,7 @@ class Resize {
   double source_position(const ResizedAxis& axis, double i) const {
     const auto last = static_cast<double>(axis.from - 1);
     if (transform_ == "asymmetric") return axis.unscaled(i);
-    if (transform_ == "align_corners") return axis.to > 1 ? i * last / (axis.length - 1) : 0;
+    if (transform_ == "align_corners") return axis.to > 1 ? i * last / static_cast<double>(axis.to - 1) : 0;
     if (crops()) {
       const double share = axis.to > 1 ? i / static_cast<double>(axis.to - 1) : 0.5;
       return std::lerp(axis.crop_start * last, axis.crop_end * last, share);
