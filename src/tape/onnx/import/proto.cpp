@@ -6,6 +6,7 @@
 #include <cstring>
 #include <set>
 
+#include "tape/core/layout.h"
 #include "tape/io/diagnostics.h"
 #include "tape/onnx/import/external_data.h"
 #include "tape/onnx/import/graph.h"
