@@ -86,6 +86,9 @@ using Converter = std::function<Tensors(const Node&, const Tensors& inputs)>;
 
 struct LoadOptions {
   std::map<std::string, Converter> custom_ops{};  ///< by op type, in any domain; they replace built-in ops
+  /// In training, BatchNormalization uses the batch's statistics and moves its running ones towards them.
+  bool update_batch_statistics = false;
+  std::int64_t max_loop_iterations = 1'000'000;  ///< of all the Loop nodes in one call
 };
 
 /// A model uses ops that are neither built in nor among the custom_ops.
@@ -100,7 +103,8 @@ class UnsupportedOps : public Error {
   std::shared_ptr<const std::vector<std::string>> ops_;  // so that copying cannot throw
 };
 
-/// Its variables are the file's float initialisers, in the file's order and under their names.
+/// Its variables are the file's float initialisers, in the file's order and under their names. Those of
+/// subgraphs come last.
 class Model : public nn::Layer {
  public:
   // No moves, so that a Model is never empty.
@@ -113,6 +117,12 @@ class Model : public nn::Layer {
   const std::vector<std::string>& output_names() const;
   /// Inputs have the dtypes and shapes that the file declares, but axis 0 may have any extent.
   Tensors operator()(const Tensors& inputs, detail::Location where = detail::Location::here()) const;
+  /// The same, whatever mode the file was exported in. Inference turns Dropout off and uses the running
+  /// statistics. Training is as the file has it, but for LoadOptions::update_batch_statistics.
+  Tensors run(const Tensors& inputs, nn::Mode mode, detail::Location where = detail::Location::here()) const;
+
+  /// The variables that load as trainable, but look like scalars and grids that the exporter stored.
+  Variables likely_constants() const;
 
  private:
   friend struct detail::importer::Loader;

@@ -196,12 +196,14 @@ TEST_CASE("a custom op sees its attributes and inputs, and trains") {
 }
 
 TEST_CASE("the manual lists exactly the built-in ops") {
-  const std::string page = read_file(source_path("docs/onnx-ops.md"));
+  const auto [folder, manual] = GENERATE(std::pair("src/tape/onnx/import/ops", "docs/onnx-ops.md"),
+                                         std::pair("src/tape/onnx/import/graph_ops", "docs/onnx.md"));
+  const std::string page = read_file(source_path(manual));
   const std::size_t start = page.find("| Kind | Ops |");
   REQUIRE(start != std::string::npos);
   const std::string table = page.substr(start, page.find("\n\n", start) - start);
   int ops = 0;
-  for (const auto& file : std::filesystem::directory_iterator(source_path("src/tape/onnx/import/ops"))) {
+  for (const auto& file : std::filesystem::directory_iterator(source_path(folder))) {
     std::istringstream lines(read_file(file));
     const std::string row_start = "      {\"";
     for (std::string line; std::getline(lines, line);) {

@@ -1,90 +1,18 @@
 #include "tape/onnx/import/plan.h"
 
 #include <algorithm>
-#include <queue>
 #include <ranges>
-#include <unordered_map>
+#include <unordered_set>
 
 #include "tape/io/diagnostics.h"
+#include "tape/onnx/import/connect.h"
+#include "tape/onnx/import/graph_op.h"
+#include "tape/onnx/import/modes.h"
 #include "tape/onnx/import/narrow_types.h"
+#include "tape/onnx/import/value_roles.h"
 
 namespace tape::detail::importer {
 namespace {
-
-class ValueNames {
- public:
-  ValueId define(const std::string& name) {
-    if (name.empty()) io::refuse("an input or initialiser has no name");
-    const auto [entry, is_new] = ids_.emplace(name, ids_.size());
-    if (!is_new) io::refuse("the value {} is defined twice", io::excerpt(name));
-    return entry->second;
-  }
-  ValueId find(const std::string& name) const {
-    const auto entry = ids_.find(name);
-    return entry != ids_.end() ? entry->second : no_value;
-  }
-  std::size_t count() const { return ids_.size(); }
-
- private:
-  std::unordered_map<std::string, ValueId> ids_;
-};
-
-std::vector<Step> connect_nodes(const Graph& graph, ValueNames& names) {
-  std::vector<Step> steps;
-  for (const auto& node : graph.nodes) {
-    Step& step = steps.emplace_back(Step{node});
-    for (const std::string& name : node->outputs)
-      step.outputs.push_back(name.empty() ? no_value : names.define(name));
-  }
-  for (Step& step : steps) {
-    for (const std::string& name : step.node->inputs) {
-      step.inputs.push_back({names.find(name)});
-      if (!name.empty() && step.inputs.back().value == no_value)
-        io::refuse("{} reads {}, which nothing defines", describe(*step.node), io::excerpt(name));
-    }
-  }
-  return steps;
-}
-
-// The file's order, but that no step comes before one that it reads from.
-std::vector<Step> in_running_order(std::vector<Step> steps, std::size_t value_count) {
-  std::vector<std::size_t> producer(value_count, no_value);
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    for (const ValueId output : steps[i].outputs) {
-      if (output != no_value) producer[output] = i;
-    }
-  }
-  std::vector<std::vector<std::size_t>> sources(steps.size()), readers(steps.size());
-  std::vector<std::size_t> waiting(steps.size());
-  std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>> ready;
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    for (const Step::Input& input : steps[i].inputs) {
-      if (input.value == no_value || producer[input.value] == no_value) continue;
-      sources[i].push_back(producer[input.value]);
-      readers[producer[input.value]].push_back(i);
-    }
-    waiting[i] = sources[i].size();
-    if (waiting[i] == 0) ready.push(i);
-  }
-  std::vector<Step> ordered;
-  while (!ready.empty()) {
-    const std::size_t next = ready.top();
-    ready.pop();
-    ordered.push_back(std::move(steps[next]));
-    for (const std::size_t reader : readers[next]) {
-      if (--waiting[reader] == 0) ready.push(reader);
-    }
-  }
-  if (ordered.size() == steps.size()) return ordered;
-
-  // A step that still waits may only follow the cycle, so walk back until one is met again.
-  const auto waits = [&](std::size_t i) { return waiting[i] > 0; };
-  std::size_t stuck = 0;
-  while (!waits(stuck)) ++stuck;
-  for (std::vector<bool> met(steps.size()); !met[stuck]; stuck = *std::ranges::find_if(sources[stuck], waits))
-    met[stuck] = true;
-  io::refuse("its graph has a cycle through {}", describe(*steps[stuck].node));
-}
 
 Kernel rounding_once(Kernel kernel) {
   return [kernel = std::move(kernel)](Arguments& in) {
@@ -99,139 +27,185 @@ Kernel rounding_once(Kernel kernel) {
   };
 }
 
-void add_generator(Plan& plan, Step& step, const ValueNames& names, std::optional<std::uint64_t> seed) {
-  auto& generators = plan.contents.generators;
-  step.generator = generators.size();
-  std::string key = fmt::format("generator_{}", generators.size());
-  while (names.find(key) != no_value) key += '_';
-  generators.push_back({key, std::make_shared<Rng>(seed.value_or(generators.size()))});
-}
-
-void bind_built_in(Plan& plan, Step& step, std::int64_t opset, const ValueNames& names,
-                   std::vector<NarrowType>& narrow) {
-  if (opset == 0) fail("the model does not import ONNX's own opset");
-  step.spec = find_built_in(step.node->op);
-  step.spec->check_counts(*step.node);
-  Tensors constants;
-  std::vector<NarrowType> input_types;
-  for (const Step::Input& input : step.inputs) {
-    constants.push_back(input.value != no_value ? plan.constants[input.value] : Tensor());
-    input_types.push_back(input.value != no_value ? narrow[input.value] : nullptr);
+// The keys of state(). Subgraphs may each have an initialiser of the same name.
+class StateKeys {
+ public:
+  std::string add(const std::string& name) {
+    std::string key = name;
+    while (!keys_.insert(key).second) key = fmt::format("{}_{}", name, ++repeats_[name]);
+    return key;
   }
-  NodeReader reader(*step.node, opset, step.spec->kind, std::move(constants), std::move(input_types));
-  step.kernel = step.spec->build(reader);
-  reader.refuse_unread_attributes();
-  step.kind = reader.kind();
-  if (step.kind == OpKind::composite) step.kernel = rounding_once(std::move(step.kernel));
-  follow_narrow_types(step, reader, narrow);
-  if (reader.wants_generator()) add_generator(plan, step, names, reader.seed());
-  if (step.inputs.empty() && !step.generator && step.outputs[0] != no_value) {
-    Arguments none;
-    plan.constants[step.outputs[0]] = step.kernel(none).tensors[0];
-  }
-}
 
-// A value may be trained if a gradient can reach it from an output, and it is nowhere used as other than
-// data.
-std::vector<bool> trainable_values(const Plan& plan) {
-  std::vector<bool> reached(plan.constants.size()), is_fixed(plan.constants.size());
-  for (const ValueId output : plan.outputs) reached[output] = true;
-  for (const Step& step : std::views::reverse(plan.steps)) {
-    const auto any_output = [&](const std::vector<bool>& marks) {
-      return std::ranges::any_of(step.outputs,
-                                 [&](ValueId value) { return value != no_value && marks[value]; });
-    };
-    const bool keeps_values =
-        step.spec != nullptr && (step.kind == OpKind::selection || step.spec->kind == OpKind::conversion);
-    const bool passes_gradient = step.kind != OpKind::discrete && any_output(reached);
-    const bool gives_fixed = keeps_values && any_output(is_fixed);
-    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-      const ValueId value = step.inputs[i].value;
-      if (value == no_value || step.role(i) == InputRole::pattern) continue;
-      if (step.role(i) != InputRole::data || gives_fixed) is_fixed[value] = true;
-      if (step.role(i) != InputRole::setting && passes_gradient) reached[value] = true;
+ private:
+  std::unordered_set<std::string> keys_;
+  std::map<std::string, std::size_t> repeats_;
+};
+
+// Gives each step its kernel.
+class Binder {
+ public:
+  Binder(Plan& plan, const tape::onnx::LoadOptions& options, std::vector<NarrowType> narrow, StateKeys& keys)
+      : plan_(plan), options_(options), narrow_(std::move(narrow)), keys_(keys) {}
+
+  void bind(Block& block) {
+    for (Step& step : block.steps) {
+      try {
+        if (!step.graph_kernel) bind_op(step);
+      } catch (const InvalidArgument& error) {
+        io::refuse("{}: {}", describe(*step.node), error.what());
+      }
+      follow_flows(step);
+      for (Block& inner : step.blocks) bind(inner);
+      follow_flows(step);
+    }
+    std::erase_if(block.steps, is_constant);
+  }
+
+ private:
+  static bool is_constant(const Step& step) {
+    return step.spec != nullptr && step.inputs.empty() && !step.generator;
+  }
+
+  void follow_flows(const Step& step) {
+    for (const Flow& flow : step.flows) {
+      if (narrow_[flow.from] != nullptr) narrow_[flow.to] = narrow_[flow.from];
     }
   }
-  for (ValueId value = 0; value < reached.size(); ++value)
-    reached[value] = reached[value] && !is_fixed[value];
-  return reached;
-}
+
+  void bind_op(Step& step) {
+    if (step.outputs.empty()) fail("it has no outputs");
+    const auto custom = options_.custom_ops.find(step.node->op.type);
+    if (custom == options_.custom_ops.end()) return bind_built_in(step);
+    step.kernel = [convert = custom->second, node = Loader::node(step.node)](Arguments& in) {
+      return convert(node, in.tensors);
+    };
+  }
+
+  void bind_built_in(Step& step) {
+    if (step.node->opset == 0) fail("the model does not import ONNX's own opset");
+    if (const GraphOp* op = find_graph_op(step.node->op)) return bind_graph_op(step, *op);
+    step.spec = find_built_in(step.node->op);
+    step.spec->check_counts(*step.node);
+    NodeReader reader = reader_of(step, step.spec->kind);
+    step.kernel = step.spec->build(reader);
+    reader.refuse_unread_attributes();
+    step.kind = reader.kind();
+    if (step.kind == OpKind::composite) step.kernel = rounding_once(std::move(step.kernel));
+    follow_narrow_types(step, reader, narrow_);
+    if (reader.wants_generator()) add_generator(step, reader.seed());
+    if (is_constant(step) && step.outputs[0] != no_value) {
+      Arguments none;
+      plan_.constants[step.outputs[0]] = step.kernel(none).tensors[0];
+    }
+  }
+
+  void bind_graph_op(Step& step, const GraphOp& op) {
+    if (step.node->opset < op.first_opset)
+      fail("the op came with opset {}, but the model imports {}", op.first_opset, step.node->opset);
+    NodeReader reader = reader_of(step, OpKind::selection);
+    step.graph_op = op.type;
+    step.graph_kernel = op.build(reader, step);
+    reader.refuse_unread_attributes();
+  }
+
+  NodeReader reader_of(const Step& step, OpKind kind) const {
+    Tensors constants;
+    std::vector<NarrowType> types;
+    for (const Use& input : step.inputs) {
+      constants.push_back(input.value != no_value ? plan_.constants[input.value] : Tensor());
+      types.push_back(input.value != no_value ? narrow_[input.value] : nullptr);
+    }
+    return {*step.node, step.node->opset, kind, std::move(constants), std::move(types)};
+  }
+
+  void add_generator(Step& step, std::optional<std::uint64_t> seed) {
+    auto& generators = plan_.contents.generators;
+    step.generator = generators.size();
+    generators.push_back({keys_.add(fmt::format("generator_{}", generators.size())),
+                          std::make_shared<Rng>(seed.value_or(generators.size()))});
+  }
+
+  Plan& plan_;
+  const tape::onnx::LoadOptions& options_;
+  std::vector<NarrowType> narrow_;
+  StateKeys& keys_;
+};
 
 // So that a run holds no value longer than it must, and ops can reuse buffers.
-void mark_last_uses(Plan& plan) {
-  std::vector<bool> needed_later(plan.constants.size());
-  for (const ValueId output : plan.outputs) needed_later[output] = true;
-  for (Step& step : std::views::reverse(plan.steps)) {
+void mark_last_uses(Block& block, std::vector<bool>& needed_later) {
+  const auto mark = [&](std::vector<Use>& uses) {
+    for (Use& use : std::views::reverse(uses)) {
+      if (use.value == no_value) continue;
+      use.is_last_use = !needed_later[use.value];
+      needed_later[use.value] = true;
+    }
+  };
+  mark(block.outputs);
+  for (Step& step : std::views::reverse(block.steps)) {
     for (ValueId& output : step.outputs) {
       if (output != no_value && !needed_later[output]) output = no_value;
     }
-    for (Step::Input& input : std::views::reverse(step.inputs)) {
-      if (input.value == no_value) continue;
-      input.is_last_use = !needed_later[input.value];
-      needed_later[input.value] = true;
-    }
+    // A block may run again, so what it captures lasts until the step is over.
+    mark(step.captures);
+    mark(step.inputs);
+    for (Block& inner : step.blocks) mark_last_uses(inner, needed_later);
+  }
+}
+
+void mark_last_uses(Plan& plan) {
+  std::vector<bool> needed_later;
+  for (const Tensor& constant : plan.constants) needed_later.push_back(constant.defined());
+  for (const VariableUse& variable : plan.variables) needed_later[variable.value] = true;
+  mark_last_uses(plan.main, needed_later);
+}
+
+void add_variables(Plan& plan, const std::vector<std::string>& keys) {
+  const ValueRoles roles = find_value_roles(plan);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    VariableUse& use = plan.variables[i];
+    Tensor value = std::move(plan.source.tensors[use.slot]);
+    // What holds infinities is a mask, and weight decay would turn it to NaN.
+    const bool trainable = roles.may_train[use.value] && all_finite(value);
+    use.steers = roles.steers[use.value];
+    use.is_likely_constant =
+        trainable && !roles.is_layer_weight[use.value] && looks_like_constant(keys[i], value);
+    plan.contents.variables.push_back({keys[i], Variable(std::move(value), {keys[i], trainable})});
   }
 }
 
 }  // namespace
 
-Plan make_plan(Graph graph, const tape::onnx::LoadOptions& options) {
+Plan make_plan(ModelFile file, const tape::onnx::LoadOptions& options) {
+  ConnectedGraph graph = connect(file.graph);
   Plan plan;
-  ValueNames names;
-  std::vector<NarrowType> narrow;
-  for (const GraphInput& input : graph.inputs) {
-    names.define(input.name);
-    narrow.push_back(input.narrow);
+  plan.main = std::move(graph.main);
+  plan.source = std::move(file.source);
+  plan.max_loop_iterations = options.max_loop_iterations;
+  plan.constants.resize(graph.value_count);
+  std::vector<NarrowType> narrow(graph.value_count);
+  for (const GraphValue& input : file.graph.inputs) {
+    narrow[plan.main.inputs[plan.input_names.size()]] = input.narrow;
     plan.input_names.push_back(input.name);
   }
-  plan.constants.resize(names.count());
-  for (const Initializer& initializer : graph.initializers) {
-    names.define(initializer.name);
-    narrow.push_back(initializer.narrow);
-    plan.constants.push_back(is_float(initializer.value.dtype()) ? Tensor() : initializer.value);
-  }
-  std::vector<Step> steps = connect_nodes(graph, names);
-  plan.steps = in_running_order(std::move(steps), names.count());
-  plan.constants.resize(names.count());
-  narrow.resize(names.count());
+  for (const GraphValue& output : file.graph.outputs) plan.output_names.push_back(output.name);
 
-  if (graph.outputs.empty()) io::refuse("its graph has no outputs");
-  for (const std::string& name : graph.outputs) {
-    plan.outputs.push_back(names.find(name));
-    if (plan.outputs.back() == no_value) io::refuse("nothing defines its output {}", io::excerpt(name));
-  }
-
-  for (Step& step : plan.steps) {
-    try {
-      if (step.outputs.empty()) fail("it has no outputs");
-      if (const auto custom = options.custom_ops.find(step.node->op.type);
-          custom != options.custom_ops.end()) {
-        step.kernel = [convert = custom->second, node = Loader::node(step.node)](Arguments& in) {
-          return convert(node, in.tensors);
-        };
-      } else {
-        bind_built_in(plan, step, graph.opset, names, narrow);
-      }
-    } catch (const InvalidArgument& error) {
-      io::refuse("{}: {}", describe(*step.node), error.what());
+  StateKeys keys;
+  std::vector<std::string> variable_keys;
+  for (const auto& [initializer, value] : graph.initializers) {
+    narrow[value] = initializer.narrow;
+    const Tensor& elements = plan.source.tensors[initializer.slot];
+    // A float that was widened could not be saved in its own type once it was trained.
+    if (is_float(elements.dtype()) && initializer.narrow == nullptr) {
+      plan.variables.push_back({value, initializer.slot});
+      variable_keys.push_back(keys.add(initializer.name));
+    } else {
+      plan.constants[value] = elements;
     }
   }
-  std::erase_if(plan.steps, [](const Step& step) {
-    return step.spec != nullptr && step.inputs.empty() && !step.generator;
-  });
-
-  const std::vector<bool> trainable = trainable_values(plan);
-  for (Initializer& initializer : graph.initializers) {
-    if (!is_float(initializer.value.dtype())) continue;
-    const ValueId value = names.find(initializer.name);
-    plan.variable_values.push_back(value);
-    // What holds infinities is a mask, and weight decay would turn it to NaN.
-    const VariableOptions flags{initializer.name, trainable[value] && all_finite(initializer.value)};
-    plan.contents.variables.push_back({initializer.name, Variable(std::move(initializer.value), flags)});
-  }
+  Binder(plan, options, std::move(narrow), keys).bind(plan.main);
+  add_variables(plan, variable_keys);
+  bind_modes(plan, options.update_batch_statistics);
   mark_last_uses(plan);
-  plan.inputs = std::move(graph.inputs);
-  plan.output_names = std::move(graph.outputs);
   return plan;
 }
 
