@@ -1,6 +1,6 @@
-#include <cmath>
+#include "tape/onnx/import/ops/activations.h"
 
-#include "tape/onnx/import/op.h"
+#include <cmath>
 
 namespace tape::detail::importer {
 namespace {
@@ -20,24 +20,23 @@ Kernel build_prelu(NodeReader& node) {
   };
 }
 
-// x above 0, and else alpha (exp(x / width) - 1); all times `gain`.
-Kernel exponential_unit(double alpha, double width, double gain) {
+Kernel exponential_kernel(double alpha, double width, double gain) {
   if (alpha == 1 && width == 1 && gain == 1) return unary_kernel(elu);
-  return [=](Arguments& in) { return where(in[0] > 0, in[0], alpha * expm1(in[0] / width)) * gain; };
+  return [=](Arguments& in) { return exponential_unit(in[0], alpha, width) * gain; };
 }
 
-Kernel build_elu(NodeReader& node) { return exponential_unit(node.real("alpha", 1), 1, 1); }
+Kernel build_elu(NodeReader& node) { return exponential_kernel(node.real("alpha", 1), 1, 1); }
 
 Kernel build_celu(NodeReader& node) {
   const double alpha = node.real("alpha", 1);
   if (alpha == 0) fail("the attribute 'alpha' must not be 0");
-  return exponential_unit(alpha, alpha, 1);
+  return exponential_kernel(alpha, alpha, 1);
 }
 
 Kernel build_selu(NodeReader& node) {
   const bool old = node.opset() < 6;
   const double alpha = node.real("alpha", old ? 1.6732F : 1.67326319217681884765625F);
-  return exponential_unit(alpha, 1, node.real("gamma", old ? 1.0507F : 1.05070102214813232421875F));
+  return exponential_kernel(alpha, 1, node.real("gamma", old ? 1.0507F : 1.05070102214813232421875F));
 }
 
 Kernel build_gelu(NodeReader& node) {
@@ -46,7 +45,7 @@ Kernel build_gelu(NodeReader& node) {
 
 Kernel build_hard_sigmoid(NodeReader& node) {
   return [alpha = node.real("alpha", 0.2F), beta = node.real("beta", 0.5F)](Arguments& in) {
-    return clip(in.take(0) * alpha + beta, 0, 1);
+    return hard_sigmoid(in.take(0), alpha, beta);
   };
 }
 
@@ -78,7 +77,6 @@ Kernel build_gated_unit(NodeReader& node) {
 
 Tensor hard_swish(Operand x) { return x * clip(x / 6 + 0.5, 0, 1); }
 Tensor mish(Operand x) { return x * tanh(softplus(x)); }
-Tensor softsign(Operand x) { return x / (abs(x) + 1); }
 
 using AlongAxis = Tensor (*)(const Tensor&, int axis);
 

@@ -1,3 +1,5 @@
+#include "tape/onnx/import/ops/convolution.h"
+
 #include <algorithm>
 
 #include "ops/conv.h"
@@ -44,22 +46,6 @@ Tensor convolve_transposed(const Tensor& x, const Tensor& filter, const SlidingA
   return conv2d_transpose(
       x, filter,
       {.strides = {axes[0].stride, axes[1].stride}, .dilations = {axes[0].dilation, axes[1].dilation}});
-}
-
-Kernel build_conv(NodeReader& node) {
-  return [window = SlidingWindow(node), groups = group_count(node)](Arguments& in) {
-    const SlidingAxes axes = window.placed(in[0].shape(), filter_taps(in[1]));
-    if (in[0].dim(1) != checked_multiply(in[1].dim(1), groups)) {
-      fail("an input of shape {} does not fit weights of shape {} when 'group' is {}", in[0].shape(),
-           in[1].shape(), groups);
-    }
-    ConvNdOptions options = unpadded_options(axes);
-    options.pads = pads_for_windows(axes);
-    // 16-bit floats are rounded once, after the bias.
-    Tensor y =
-        wide_convolution(static_cast<int>(axes.size()), channels_last(in[0]), taps_first(in[1]), options);
-    return with_bias_and_channels_second(std::move(y), in);
-  };
 }
 
 class TransposedConv {
@@ -132,6 +118,22 @@ class TransposedConv {
 Kernel build_conv_transpose(NodeReader& node) { return TransposedConv(node); }
 
 }  // namespace
+
+Kernel build_conv(NodeReader& node) {
+  return [window = SlidingWindow(node), groups = group_count(node)](Arguments& in) {
+    const SlidingAxes axes = window.placed(in[0].shape(), filter_taps(in[1]));
+    if (in[0].dim(1) != checked_multiply(in[1].dim(1), groups)) {
+      fail("an input of shape {} does not fit weights of shape {} when 'group' is {}", in[0].shape(),
+           in[1].shape(), groups);
+    }
+    ConvNdOptions options = unpadded_options(axes);
+    options.pads = pads_for_windows(axes);
+    // 16-bit floats are rounded once, after the bias.
+    Tensor y =
+        wide_convolution(static_cast<int>(axes.size()), channels_last(in[0]), taps_first(in[1]), options);
+    return with_bias_and_channels_second(std::move(y), in);
+  };
+}
 
 std::span<const OpSpec> convolution_ops() {
   static constexpr OpSpec table[] = {

@@ -41,12 +41,8 @@ bool every_window_meets_input(const SlidingAxis& axis) {
   return axis.extent > 0 && std::max(axis.before, axis.overhang()) < axis.taps;
 }
 
-// [windows, taps], counted from the start of the padding.
-Tensor tap_positions(const SlidingAxis& axis) {
-  return expand_dims(arange(0, axis.windows) * axis.stride, 1) + arange(0, axis.taps) * axis.dilation;
-}
-
-// The same counted from the start of the input. A tap in the padding repeats the window's nearest one inside.
+// tap_positions(), counted from the start of the input. A tap in the padding repeats the window's nearest one
+// inside.
 Tensor taps_inside(const SlidingAxis& axis) {
   const Tensor taps = tap_positions(axis) - axis.before;
   const Tensor first = min(where(taps >= 0, taps, axis.extent), 1, true);

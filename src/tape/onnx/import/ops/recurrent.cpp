@@ -1,16 +1,53 @@
 // RNN, GRU and LSTM, which differ only in their cell.
+#include <algorithm>
+#include <cctype>
+
 #include "tape/io/diagnostics.h"
-#include "tape/onnx/import/op.h"
+#include "tape/onnx/import/ops/activations.h"
 
 namespace tape::detail::importer {
 namespace {
 
-using GateFunction = Tensor (*)(Operand);
+using GateFunction = std::function<Tensor(Tensor)>;
 
-GateFunction gate_function(const std::string& name) {
-  if (name == "Sigmoid") return sigmoid;
-  if (name == "Tanh") return tanh;
-  if (name == "Relu") return relu;
+// The alphas or the betas. Each goes to the next activation that has one.
+class GateSettings {
+ public:
+  GateSettings(NodeReader& node, const char* name) : name_(name) {
+    if (const auto* values = node.find<std::vector<float>>(name)) left_ = *values;
+  }
+
+  double take(std::optional<float> fallback) {
+    if (left_.empty() && !fallback) fail("the attribute '{}' has too few values", name_);
+    const float value = left_.empty() ? *fallback : left_.front();
+    if (!left_.empty()) left_ = left_.subspan(1);
+    return value;
+  }
+
+ private:
+  const char* name_;
+  std::span<const float> left_;
+};
+
+GateFunction gate_function(const std::string& name, GateSettings& alphas, GateSettings& betas) {
+  // Exporters differ in case, which ONNX Runtime ignores.
+  const auto is = [&](std::string_view lower) {
+    return std::ranges::equal(name, lower, {}, [](unsigned char letter) { return std::tolower(letter); });
+  };
+  if (is("sigmoid")) return [](Tensor x) { return sigmoid(std::move(x)); };
+  if (is("tanh")) return [](Tensor x) { return tanh(std::move(x)); };
+  if (is("relu")) return [](Tensor x) { return relu(std::move(x)); };
+  if (is("softsign")) return [](Tensor x) { return softsign(std::move(x)); };
+  if (is("softplus")) return [](Tensor x) { return softplus(std::move(x)); };
+  if (is("leakyrelu")) return [a = alphas.take(0.01F)](Tensor x) { return leaky_relu(std::move(x), a); };
+  if (is("thresholdedrelu")) return [a = alphas.take(1)](const Tensor& x) { return where(x >= a, x, 0); };
+  if (is("elu")) return [a = alphas.take(1)](const Tensor& x) { return exponential_unit(x, a); };
+  if (is("affine")) return [a = alphas.take(1), b = betas.take(0)](Tensor x) { return std::move(x) * a + b; };
+  if (is("scaledtanh"))
+    return [a = alphas.take({}), b = betas.take({})](Tensor x) { return tanh(std::move(x) * b) * a; };
+  if (is("hardsigmoid"))
+    return
+        [a = alphas.take(0.2F), b = betas.take(0.5F)](Tensor x) { return hard_sigmoid(std::move(x), a, b); };
   fail("the attribute 'activations' holds {}, which is not handled", io::excerpt(name));
 }
 
@@ -48,12 +85,15 @@ Tensors gru_cell(const CellParameters& p, const Tensor& input_part, const Tensor
 }
 
 // The gates are in the order input, output, forget, candidate.
+template <bool couples_gates>
 Tensors lstm_cell(const CellParameters& p, const Tensor& input_part, const Tensors& state) {
   const Tensors gates = split(input_part + linear(state[0], p.weights, p.bias), 4, -1);
   const auto gate = [&](int i, const Tensor& memory) {
     return p.activate(0, p.peepholes.empty() ? gates[i] : gates[i] + p.peepholes[i] * memory);
   };
-  const Tensor memory = gate(2, state[1]) * state[1] + gate(0, state[1]) * p.activate(1, gates[3]);
+  const Tensor admitted = gate(0, state[1]);
+  const Tensor memory =
+      (couples_gates ? 1 - admitted : gate(2, state[1])) * state[1] + admitted * p.activate(1, gates[3]);
   return {gate(1, memory) * p.functions[2](memory), memory};
 }
 
@@ -71,10 +111,14 @@ class RecurrentOp {
     if (const auto* limit = node.find<float>("clip")) limit_ = *limit;
     const auto* names = node.find<std::vector<std::string>>("activations");
     const std::size_t count = directions_ * default_functions.size();
-    if (names != nullptr && names->size() != count) fail("the attribute 'activations' needs {} names", count);
+    // RNN's default lists two, whatever the direction.
+    if (names != nullptr && names->size() != count && (gates > 1 || names->size() != 2))
+      fail("the attribute 'activations' needs {} names", count);
+    GateSettings alphas(node, "activation_alpha");
+    GateSettings betas(node, "activation_beta");
     for (std::size_t i = 0; i < count; ++i)
-      functions_.push_back(
-          gate_function(names != nullptr ? (*names)[i] : default_functions[i % default_functions.size()]));
+      functions_.push_back(gate_function(
+          names != nullptr ? (*names)[i] : default_functions[i % default_functions.size()], alphas, betas));
   }
 
   // The outputs are every step's, and then the last state.
@@ -154,8 +198,8 @@ Kernel build_gru(NodeReader& node) {
 }
 
 Kernel build_lstm(NodeReader& node) {
-  if (node.flag("input_forget")) fail("the attribute 'input_forget' is 1, which is not handled");
-  return RecurrentOp(node, lstm_cell, 4, 2, {"Sigmoid", "Tanh", "Tanh"});
+  return RecurrentOp(node, node.flag("input_forget") ? lstm_cell<true> : lstm_cell<false>, 4, 2,
+                     {"Sigmoid", "Tanh", "Tanh"});
 }
 
 }  // namespace

@@ -86,6 +86,20 @@ Dims of_each(const SlidingAxes& axes, std::int64_t SlidingAxis::* member) {
   return values;
 }
 
+Tensor tap_positions(const SlidingAxis& axis) {
+  return expand_dims(arange(0, axis.windows) * axis.stride, 1) + arange(0, axis.taps) * axis.dilation;
+}
+
+Tensor window_coordinates(const SlidingAxes& axes, std::size_t axis) {
+  const Dims taps = of_each(axes, &SlidingAxis::taps);
+  const Dims windows = of_each(axes, &SlidingAxis::windows);
+  Dims extents(2 * axes.size(), 1);
+  extents[axis] = taps[axis];
+  extents[axes.size() + axis] = windows[axis];
+  return reshape(broadcast_to(reshape(transpose(tap_positions(axes[axis])), extents), joined(taps, windows)),
+                 {element_count(taps), element_count(windows)});
+}
+
 Paddings pads_for_windows(const SlidingAxes& axes) {
   Paddings pads;
   for (const SlidingAxis& axis : axes)

@@ -40,6 +40,10 @@ Ints bounded_integers(NodeReader& node, std::string_view name, std::int64_t leas
 Tensor channels_last(const Tensor& x);
 Tensor channels_second(const Tensor& x);
 Dims of_each(const SlidingAxes& axes, std::int64_t SlidingAxis::* member);
+// [windows, taps], counted from the start of the padding.
+Tensor tap_positions(const SlidingAxis& axis);
+// The same along one of several axes, as [taps of all axes, windows of all axes].
+Tensor window_coordinates(const SlidingAxes& axes, std::size_t axis);
 // For each spatial axis, what every window needs to fit.
 Paddings pads_for_windows(const SlidingAxes& axes);
 // Pads the spatial axes of [batch, ..., channels] so that every window fits.
