@@ -46,7 +46,7 @@ class FlowChart {
   ValueRoles roles(const Block& main) {
     std::vector<ValueId> outputs;
     for (const Use& output : main.outputs) outputs.push_back(output.value);
-    ValueRoles roles{sources_of(outputs, gradients_), sources_of(weights_, moves_), {}};
+    ValueRoles roles{sources_of(outputs, gradients_), sources_of(weights_, rearrangements_), {}};
     const Marks is_fixed = sources_of(fixed_, moves_);
     for (ValueId value = 0; value < count_; ++value)
       roles.may_train[value] = roles.may_train[value] && !is_fixed[value];
@@ -68,7 +68,7 @@ class FlowChart {
   }
 
   void add_graph_step(const Step& step) {
-    for (std::vector<Flow>* flows : {&gradients_, &moves_, &elements_})
+    for (std::vector<Flow>* flows : {&gradients_, &moves_, &rearrangements_, &elements_})
       flows->insert(flows->end(), step.flows.begin(), step.flows.end());
     for (std::vector<ValueId>* values : {&fixed_, &settings_})
       values->insert(values->end(), step.settings.begin(), step.settings.end());
@@ -89,6 +89,8 @@ class FlowChart {
       if (value == no_value || role == InputRole::pattern) continue;
       elements_.push_back({value, self});
       if (moves) moves_.push_back({value, self});
+      // What is broadcast on its way to a layer is no weight, but something like a first state of zeros.
+      if (moves && type != "Expand") rearrangements_.push_back({value, self});
       if (role != InputRole::setting && step.kind != OpKind::discrete) gradients_.push_back({value, self});
       if (role != InputRole::data) fixed_.push_back(value);
       // Range reads all three of its inputs to find its length.
@@ -97,15 +99,17 @@ class FlowChart {
     }
     for (const ValueId output : step.outputs) {
       if (output == no_value) continue;
-      for (std::vector<Flow>* flows : {&gradients_, &moves_, &elements_}) flows->push_back({self, output});
+      for (std::vector<Flow>* flows : {&gradients_, &moves_, &rearrangements_, &elements_})
+        flows->push_back({self, output});
       from_product_[output] = is_product(type);
     }
   }
 
   std::size_t count_;
   Marks from_product_;
-  // The ways that a gradient can go back, that elements go unchanged, and that they have any effect.
-  std::vector<Flow> gradients_, moves_, elements_;
+  // The ways that a gradient can go back, that elements go unchanged, the same without broadcasts, and
+  // that they have any effect.
+  std::vector<Flow> gradients_, moves_, rearrangements_, elements_;
   std::vector<ValueId> fixed_, settings_, weights_;
 };
 
@@ -122,9 +126,9 @@ bool looks_like_constant(const std::string& name, const Tensor& value) {
   const std::vector<double> sample =
       slice(reshape(value, {value.size()}), 0, 0, value.size(), stride).to_vector<double>();
   const auto is_round = [](double x) { return std::fmod(x, 1.0 / 32) == 0; };
-  // A grid of n by n repeats about n numbers. Any four count too, such as a mean for each colour.
+  // A grid of n by n repeats about n numbers. Any three count too, such as a mean for each colour.
   const std::size_t distinct = std::set(sample.begin(), sample.end()).size();
-  return distinct * distinct <= 4 * sample.size() || std::ranges::all_of(sample, is_round);
+  return distinct * distinct < 4 * sample.size() || std::ranges::all_of(sample, is_round);
 }
 
 }  // namespace tape::detail::importer
