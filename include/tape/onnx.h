@@ -88,7 +88,7 @@ struct LoadOptions {
   std::map<std::string, Converter> custom_ops{};  ///< by op type, in any domain; they replace built-in ops
   /// In training, BatchNormalization uses the batch's statistics and moves its running ones towards them.
   bool update_batch_statistics = false;
-  std::int64_t max_loop_iterations = 1'000'000;  ///< of all the Loop nodes in one call
+  std::int64_t max_loop_iterations = 1'000'000;  ///< of Loop, Scan and SequenceMap together, in one call
 };
 
 /// A model uses ops that are neither built in nor among the custom_ops.

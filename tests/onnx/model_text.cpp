@@ -1,6 +1,7 @@
 #include "model_text.h"
 
 #include <google/protobuf/text_format.h>
+#include <google/protobuf/unknown_field_set.h>
 #include <onnx/defs/parser.h>
 
 #include "support/files.h"
@@ -13,14 +14,20 @@ void merge_text(const std::string& text, google::protobuf::Message& message) {
     throw std::logic_error("bad text: " + text);
 }
 
+template <class Message>
+Message parse_syntax(const std::string& text) {
+  Message message;
+  const auto status = ::onnx::OnnxParser::Parse(message, text.c_str());
+  if (!status.IsOK()) throw std::logic_error(status.ErrorMessage());
+  return message;
+}
+
 }  // namespace
 
 std::string model_bytes(const std::string& graph, int opset, const std::string& patch) {
   const std::string text =
       R"(<ir_version: 8, opset_import: ["": )" + std::to_string(opset) + R"(, "test": 1]> main )" + graph;
-  ::onnx::ModelProto model;
-  const auto status = ::onnx::OnnxParser::Parse(model, text.c_str());
-  if (!status.IsOK()) throw std::logic_error(status.ErrorMessage());
+  auto model = parse_syntax<::onnx::ModelProto>(text);
   merge_text(patch, model);
   return model.SerializeAsString();
 }
@@ -29,6 +36,33 @@ std::string tensor_bytes(const std::string& text) {
   ::onnx::TensorProto tensor;
   merge_text(text, tensor);
   return tensor.SerializeAsString();
+}
+
+std::string function_bytes(const std::string& text, int opset) {
+  const std::string header = R"(<domain: "test", opset_import: ["": )" + std::to_string(opset) + "]> ";
+  return parse_syntax<::onnx::FunctionProto>(header + text).SerializeAsString();
+}
+
+std::string node_bytes(const std::string& text) {
+  return parse_syntax<::onnx::NodeProto>(text).SerializeAsString();
+}
+
+std::string attribute_bytes(const std::string& text) {
+  return parse_syntax<::onnx::AttributeProto>(text).SerializeAsString();
+}
+
+std::string proto_field(int number, const std::string& bytes) {
+  google::protobuf::UnknownFieldSet fields;
+  fields.AddLengthDelimited(number, bytes);
+  std::string encoded;
+  fields.SerializeToString(&encoded);
+  return encoded;
+}
+
+std::string model_as_text(const std::string& bytes) {
+  ::onnx::ModelProto model;
+  if (!model.ParseFromString(bytes)) throw std::logic_error("not a model");
+  return model.DebugString();
 }
 
 onnx::Model load_bytes(const std::string& bytes, const onnx::LoadOptions& options) {

@@ -12,6 +12,14 @@ namespace tape::testing {
 std::string model_bytes(const std::string& graph, int opset = 21, const std::string& patch = "");
 // Of a TensorProto in protobuf's syntax.
 std::string tensor_bytes(const std::string& text);
+// These are in ONNX's syntax. With proto_field() they make what that syntax or the installed ONNX lacks.
+std::string function_bytes(const std::string& text, int opset = 21);
+std::string node_bytes(const std::string& text);
+std::string attribute_bytes(const std::string& text);
+// A string or a message, to be appended to the message that has it.
+std::string proto_field(int number, const std::string& bytes);
+// In protobuf's syntax, so that files can be compared whatever the order of their fields.
+std::string model_as_text(const std::string& bytes);
 
 onnx::Model load_bytes(const std::string& bytes, const onnx::LoadOptions& options = {});
 inline onnx::Model load_graph(const std::string& graph, int opset = 21) {

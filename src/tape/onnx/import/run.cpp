@@ -145,13 +145,14 @@ Values Run::run_block(const Block& block, Values inputs) {
   return outputs;
 }
 
-void Run::count_iteration() {
+Values Run::iterate(const Block& body, Values inputs) {
   if (++iterations_ > plan_.max_loop_iterations) {
     fail(
         "the model's loops have gone past the limit of {} iterations in one call; "
         "LoadOptions::max_loop_iterations sets it",
         plan_.max_loop_iterations);
   }
+  return run_block(body, std::move(inputs));
 }
 
 void Run::assign(std::size_t position, Tensor value) {

@@ -13,8 +13,8 @@ class Run : Pinned {
   Run(const Plan& plan, std::optional<nn::Mode> mode, Location where);
 
   Values run_block(const Block& block, Values inputs);
-  // Throws once the call's loops have gone past their limit.
-  void count_iteration();
+  // The same for the body of a loop. It throws once the call's loops have gone past their limit.
+  Values iterate(const Block& body, Values inputs);
 
   std::optional<nn::Mode> mode() const { return mode_; }
   const Variable& variable(std::size_t position) const { return plan_.contents.variables[position].value; }

@@ -118,9 +118,8 @@ Values run_loop(Values& in, const Step& step, Run& run) {
   std::vector<Tensors> lists(step.outputs.size() - carried);
   const Value yes = body_scalar(body.declared_inputs[1], 1, DType::boolean);
   for (std::int64_t i = 0; goes_on && i < most; ++i) {
-    run.count_iteration();
     state.insert(state.begin(), {body_scalar(body.declared_inputs[0], i, DType::int64), yes});
-    Values results = run.run_block(body, std::move(state));
+    Values results = run.iterate(body, std::move(state));
     goes_on = i + 1 < most && read_condition(tensor_in(results, 0, "the body's output"));
     collect_scan_outputs(results, lists);
     state = values_between(results, 1, 1 + carried);
@@ -175,7 +174,7 @@ Values run_scan(const ScanSettings& scan, Values& in, const Block& body, Run& ru
   Values state = values_between(in, 0, scan.carried);
   for (std::size_t position = 0; position < inputs[0].size(); ++position) {
     for (Tensors& items : inputs) state.push_back({std::move(items[position])});
-    Values results = run.run_block(body, std::move(state));
+    Values results = run.iterate(body, std::move(state));
     collect_scan_outputs(results, lists);
     state = values_between(results, 0, scan.carried);
   }
@@ -256,7 +255,7 @@ Values run_sequence_map(Values& in, const Step& step, Run& run) {
     Values items;
     for (const Value& input : in)
       items.push_back({input.sequence != nullptr ? input.sequence->items[position] : input.tensor});
-    const Values results = run.run_block(body, std::move(items));
+    const Values results = run.iterate(body, std::move(items));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& item = tensor_in(results, i, "the body's output");
       if (position == 0) outputs[i].sequence->dtype = item.dtype();
