@@ -1,4 +1,4 @@
-// Fine-tunes an ONNX classifier, and saves its weights as safetensors.
+// Fine-tunes an ONNX classifier, and saves it as ONNX again.
 #include <fmt/format.h>
 #include <tape/io.h>
 #include <tape/onnx.h>
@@ -13,7 +13,8 @@ constexpr int batch = 16;
 double accuracy(const onnx::Model& model, const Tensor& inputs, const Tensor& labels) {
   std::int64_t correct = 0;
   for (std::int64_t first = 0; first < labels.dim(0); first += batch) {
-    const Tensor guesses = argmax(model({slice(inputs, 0, first, first + batch)})[0], -1);
+    const Tensor guesses =
+        argmax(model.run({slice(inputs, 0, first, first + batch)}, nn::Mode::inference)[0], -1);
     correct +=
         sum(cast(equal(guesses, slice(labels, 0, first, first + batch)), DType::int64)).item<std::int64_t>();
   }
@@ -28,7 +29,8 @@ void fine_tune(const onnx::Model& model, const Tensor& inputs, const Tensor& lab
     for (std::int64_t first = 0; first < labels.dim(0); first += batch) {
       const Tensor rows = slice(order, 0, first, first + batch);
       adam.minimize([&] {
-        return mean(softmax_cross_entropy(model({gather(inputs, rows)})[0], gather(labels, rows)));
+        const Tensor scores = model.run({gather(inputs, rows)}, nn::Mode::training)[0];
+        return mean(softmax_cross_entropy(scores, gather(labels, rows)));
       });
     }
   }
@@ -37,8 +39,9 @@ void fine_tune(const onnx::Model& model, const Tensor& inputs, const Tensor& lab
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw Error("usage: onnx_fine_tune MODEL.onnx DATA.safetensors WEIGHTS.safetensors");
-  const onnx::Model model = onnx::load(argv[1]);
+  if (argc != 4) throw Error("usage: onnx_fine_tune MODEL.onnx DATA.safetensors TUNED.onnx");
+  const onnx::Model model = onnx::load(argv[1], {.update_batch_statistics = true});
+  for (Variable& constant : model.likely_constants()) constant.set_trainable(false);
   const NamedTensors data = load(argv[2]);
   if (!data.contains("inputs") || !data.contains("labels"))
     throw Error("the data must hold 'inputs' and 'labels'");
@@ -47,12 +50,8 @@ int main(int argc, char** argv) try {
 
   fmt::print("training accuracy before {:.3f}\n", accuracy(model, inputs, labels));
   fine_tune(model, inputs, labels);
-  save(argv[3], model.state());
-
-  // To use the weights later, load the same model and then its state.
-  onnx::Model restored = onnx::load(argv[1]);
-  restored.load_state(load(argv[3]));
-  fmt::print("training accuracy after {:.3f}\n", accuracy(restored, inputs, labels));
+  onnx::save(argv[3], model);
+  fmt::print("training accuracy after {:.3f}\n", accuracy(onnx::load(argv[3]), inputs, labels));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -33,7 +33,7 @@ add_test(NAME tape_onnx_tests COMMAND tape_onnx_tests)
 if(TARGET onnx_fine_tune)
   set(fixtures ${CMAKE_CURRENT_SOURCE_DIR}/fixtures)
   add_test(NAME onnx_fine_tune COMMAND onnx_fine_tune ${fixtures}/residual_dynamo.onnx
-                                       ${fixtures}/stripes.safetensors tuned.safetensors)
+                                       ${fixtures}/stripes.safetensors tuned.onnx)
   set_tests_properties(onnx_fine_tune PROPERTIES PASS_REGULAR_EXPRESSION "before 0\\.[0-6].*after (1\\.|0\\.9)")
 endif()
 

@@ -87,7 +87,7 @@ TEST_CASE("a loop's inputs may be left out, and inner bodies read every scope ar
   const onnx::Model model = load_graph(R"((float x, int64 n) => (float y) <int64[1] two = {2}> {
     step = Neg(x)
     y = Loop(n, , x) <body = b (int64 i, bool c, float v) => (bool c, float w) {
-      w = Loop("", "", v) <body = b (int64[1] j, bool[1] d, float u) => (bool[1] more, float t) {
+      w = Loop(_, _, v) <body = b (int64[1] j, bool[1] d, float u) => (bool[1] more, float t) {
         more = Less(j, two)
         by = Cast<to = 1>(i)
         scaled = Mul(step, by)
@@ -201,8 +201,8 @@ TEST_CASE("subgraphs that do not fit their nodes are refused") {
   CHECK(refuses_control(branch("g () => (float[n] t) { t = Neg<odd = 1>(x) }"), {"'odd'"}));
   CHECK(refuses_control(branch("g () => (float[n] t) { t = Neg(x) }") + " z = Neg(t)",
                         {"'t'", "nothing defines"}));
-  CHECK(refuses_control("y = Loop(\"\", c, x) <body = " + same + ">", {"'body'", "needs 3 and 2"}));
-  CHECK(refuses_control("y = Loop(\"\", c, x, x) <body = " + same + ">", {"carries 2"}));
+  CHECK(refuses_control("y = Loop(_, c, x) <body = " + same + ">", {"'body'", "needs 3 and 2"}));
+  CHECK(refuses_control("y = Loop(_, c, x, x) <body = " + same + ">", {"carries 2"}));
   CHECK(refuses_control("y = Scan(x) <num_scan_inputs = 2, body = " + same + ">", {"'num_scan_inputs'"}));
   CHECK(refuses_control("y = Scan(x) <num_scan_inputs = 1, body = " + same + ">", {"opset 8"}, 7));
   CHECK(throws<onnx::UnsupportedOps>(

@@ -4,6 +4,8 @@
 #include <google/protobuf/unknown_field_set.h>
 #include <onnx/defs/parser.h>
 
+#include <algorithm>
+
 #include "support/files.h"
 
 namespace tape::testing {
@@ -22,12 +24,22 @@ Message parse_syntax(const std::string& text) {
   return message;
 }
 
+void leave_out_inputs(::onnx::GraphProto& graph) {
+  for (::onnx::NodeProto& node : *graph.mutable_node()) {
+    std::replace(node.mutable_input()->begin(), node.mutable_input()->end(), std::string("_"), std::string());
+    for (::onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) leave_out_inputs(*attribute.mutable_g());
+    }
+  }
+}
+
 }  // namespace
 
 std::string model_bytes(const std::string& graph, int opset, const std::string& patch) {
   const std::string text =
       R"(<ir_version: 8, opset_import: ["": )" + std::to_string(opset) + R"(, "test": 1]> main )" + graph;
   auto model = parse_syntax<::onnx::ModelProto>(text);
+  leave_out_inputs(*model.mutable_graph());
   merge_text(patch, model);
   return model.SerializeAsString();
 }

@@ -7,8 +7,8 @@
 
 namespace tape::testing {
 
-// `graph` is in ONNX's syntax, without its name. `patch` is a ModelProto in protobuf's, merged into the
-// result.
+// `graph` is in ONNX's syntax, without its name, and an input `_` is left out. `patch` is a ModelProto in
+// protobuf's, merged into the result.
 std::string model_bytes(const std::string& graph, int opset = 21, const std::string& patch = "");
 // Of a TensorProto in protobuf's syntax.
 std::string tensor_bytes(const std::string& text);

@@ -98,8 +98,11 @@ TEST_CASE("a sequence is not a tensor, and cannot enter or leave a model") {
   CHECK(throws<InvalidArgument>(run("y = SequenceAt(x, k)"), {"must be a sequence"}));
   CHECK(throws<InvalidArgument>(run("y = SequenceConstruct(x)"), {"output 0", "is a sequence"}));
   CHECK(throws<FileError>(run("y = SequenceAt(x)"), {"input 1"}));
-  CHECK(throws<FileError>([] { return load_graph("(seq(float[n]) s) => (y) { y = SequenceLength(s) }"); },
-                          {"input 's'", "sequence"}));
-  CHECK(throws<FileError>([] { return load_graph("(x) => (seq(float[n]) s) { s = SequenceConstruct(x) }"); },
-                          {"output 's'", "sequence"}));
+  for (const std::string role : {"input", "output"}) {
+    for (const std::string kind : {"sequence", "optional"}) {
+      const std::string patch = "graph { " + role + " { name: 's' type { " + kind + "_type {} } } }";
+      CHECK(throws<FileError>([&] { return load_bytes(model_bytes("(x) => (x) {}", 21, patch)); },
+                              {role + " 's'", kind}));
+    }
+  }
 }

@@ -64,8 +64,7 @@ TEST_CASE("batch statistics move once for each use, also in a compiled step or u
   step(two_rows());
   CHECK(near(statistics_of(model), {1.25, 3.8125}));
   CHECK(step.stats().traces == 1);
-  const Function first_output = [&](const Tensor& x) { return train({x, ints({0})})[0]; };
-  sgd.minimize([&] { return sum(recompute(first_output)(two_rows()[0])); });
+  sgd.minimize([&] { return sum(recompute(train, two_rows())[0]); });
   CHECK(near(statistics_of(model), {1.3125, 3.953125}));
 }
 
