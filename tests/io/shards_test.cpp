@@ -48,4 +48,5 @@ TEST_CASE("an index that does not fit its shards is refused") {
   CHECK(model.refuses_map(R"({}, "size": 1e999)", "not valid JSON"));
   CHECK(model.refuses_map(R"({}, "deep": )" + std::string(100'000, '['), "nested deeper"));
   CHECK(refuses(load, R"({"model_type": "bert"})", "no weight_map"));
+  CHECK(refuses(load, "```json\n{}", "starts with '```json"));
 }

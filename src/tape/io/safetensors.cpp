@@ -44,7 +44,9 @@ bool looks_like_safetensors(std::string_view start) {
   const bool plausible_length = decode_unsigned(start.substr(4, 4)) == 0;
   const char first = start[safetensors_length_bytes];
   const bool is_space = std::string_view(" \t\r\n").find(first) != std::string_view::npos;
-  return first == '{' || (plausible_length && is_space);
+  const bool is_text = std::ranges::all_of(start.substr(0, safetensors_length_bytes),
+                                           [](char byte) { return byte >= '\t' && byte <= '~'; });
+  return (first == '{' && !is_text) || (plausible_length && is_space);
 }
 
 SafetensorsReader::SafetensorsReader(const InputFile& file) : file_(file) {
