@@ -1,13 +1,5 @@
 // What ONNX's own tests leave out: newer opsets, corners, and derivatives.
-#include "model_text.h"
-#include "support/checks.h"
-
-namespace {
-
-// 1, 2, 3, ...
-Tensor ramp(const Shape& shape) { return reshape(cumsum(reshape(ones(shape), {-1}), 0), shape); }
-
-}  // namespace
+#include "op_checks.h"
 
 TEST_CASE("ONNX scatters reduce duplicates, and take negative indices") {
   const Tensors nd = {tensor({2, 3, 4}), ints({{-1}, {0}, {2}, {-1}}), tensor({5, 1, 0.5, 6})};
@@ -69,6 +61,38 @@ TEST_CASE("ONNX ops change with the opset") {
   CHECK(near(run_node(group_norm, {ramp({1, 2}), tensor({2, 3}), tensor({1, 0})}, 21), {-1, 3}));
 }
 
+TEST_CASE("ONNX ops follow their changes up to the newest opset, and no further") {
+  for (int opset = 13; opset <= newest; ++opset)
+    CHECK(near(run_node("MatMul", {ramp({2}), ramp({2})}, opset), {5}));
+  CHECK(refuses_to_load("MatMul", 2, {"opset 30", "29"}, newest + 1));
+
+  CHECK(near(run_node("Mod", {tensor({-1, 1}), tensor({3, -3})}, 28), {2, -2}));
+  CHECK(throws<InvalidArgument>([] { return run_node("Mod", {ones({}), ones({})}, 27); }, {"'fmod'"}));
+  CHECK(near(run_node("Gemm<transA = 1>", {ramp({1, 2, 2}), ones({2, 1}), ones({1})}, 29), {5, 7}));
+  CHECK(throws<InvalidArgument>([] { return run_node("Gemm", {ones({2}), ones({2, 1})}, 28); }, {"[2]"}));
+  const std::string smoothed = "MeanVarianceNormalization<axes = [0], epsilon = 0.5>";
+  CHECK(near(run_node(smoothed, {ramp({2})}, 29), {-0.5, 0.5}));
+  CHECK(refuses_to_load(smoothed, 1, {"'epsilon'", "opset 28"}, 28));
+  const std::string by_channel = R"(SpaceToDepth<blocksize = 2, mode = "CRD">)";
+  CHECK(near(run_node(by_channel, {ramp({1, 2, 2, 2})}, 28), {1, 2, 3, 4, 5, 6, 7, 8}));
+  CHECK(refuses_to_load(by_channel, 1, {"'mode'"}, 27));
+  CHECK(near(run_node("HammingWindow", {ints(2)}, 28), {4.0 / 46, 1}));
+  CHECK(near(run_node("HammingWindow", {ints(2)}, 29), {0.08, 1}));
+  const std::string mean = R"(ScatterND<reduction = "mean">)";
+  CHECK(same(run_node(mean, {ints({INT64_MAX, -1}), ints({{0}, {1}}), ints({INT64_MAX, -2})}, 29),
+             ints({INT64_MAX, -2})));
+}
+
+TEST_CASE("ONNX ops follow the runtimes where those agree") {
+  CHECK(near(run_node("Gemm<beta = 0.0>", {ones({1, 1}), ones({1, 1}), tensor({not_a_number})}), {1}));
+  CHECK(near(run_node(R"(Resize<mode = "linear", coordinate_transformation_mode = "align_corners">)",
+                      {ramp({4}), {}, tensor({0.6})}),
+             {1, 4}));
+  CHECK(rejects(
+      "AveragePool<kernel_shape = [2], dilations = [2], strides = [3], ceil_mode = 1, count_include_pad = 1>",
+      {ones({1, 1, 5})}, {"'count_include_pad'"}));
+}
+
 TEST_CASE("ONNX integers truncate and wrap") {
   CHECK(same(run_node("Div", {ints({-7, 7, INT64_MAX, INT64_MIN}), ints({2, -2, 3, -1})}),
              ints({-3, -3, INT64_MAX / 3, INT64_MIN})));
@@ -86,6 +110,7 @@ TEST_CASE("ONNX slices and pads reach past the edges") {
   CHECK(near(sliced(-9, -9, -1), {1}));
   CHECK(near(run_node(R"(Pad<mode = "reflect">)", {ramp({3}), ints({5, 3})}),
              {2, 1, 2, 3, 2, 1, 2, 3, 2, 1, 2}));
+  CHECK(near(run_node("Pad", {ramp({3}), ints({-4, 3}), tensor(9)}), {9, 9}));
   CHECK(near(run_node(R"(Pad<mode = "edge">)", {ramp({3}), ints({-1, 2})}), {2, 3, 3, 3}));
 }
 
@@ -132,6 +157,62 @@ TEST_CASE("a bidirectional ONNX RNN stops at each sequence's length") {
   CHECK(near(outputs[1], {13, 2, 31, 2}));
 }
 
+TEST_CASE("ONNX's recurrent ops take every activation, with alphas and betas in order") {
+  const Tensors inputs = {reshape(tensor({-1, 2}), {1, 2, 1}), ones({1, 1, 1}), ones({1, 1, 1})};
+  const std::map<std::string, Values> answers = {
+      {R"(["Affine"], activation_alpha = [2.0], activation_beta = [1.0])", {-1, 5}},
+      {R"(["ScaledTanh"], activation_alpha = [2.0], activation_beta = [0.5])", {-0.9242343, 1.5231883}},
+      {R"(["LeakyRelu"])", {-0.01, 2}},
+      {R"(["ThresholdedRelu"], activation_alpha = [-1.0])", {-1, 2}},
+      {R"(["HardSigmoid"])", {0.3, 0.9}},
+      {R"(["Elu"], activation_alpha = [2.0])", {-1.2642411, 2}},
+      {R"(["softsign"])", {-0.5, 2.0 / 3}},
+      {R"(["Softplus"])", {0.3132617, 2.126928}}};
+  for (const auto& [attributes, answer] : answers)
+    CHECK(near(run_node("RNN<activations = " + attributes + ">", inputs), answer));
+  // The input gate is 0.5, the candidate 3 and the memory 10, which the forget gate of 7 would not halve.
+  const Tensors lstm = {
+      ones({1, 1, 1}),    reshape(tensor({0.5, 1, 7, 1}), {1, 4, 1}), zeros({1, 4, 1}), {}, {}, {},
+      full({1, 1, 1}, 10)};
+  CHECK(near(
+      run_node(
+          R"(LSTM<input_forget = 1, activations = ["Relu", "Affine", "Affine"], activation_alpha = [3.0, 2.0]>)",
+          lstm),
+      {13}));
+  CHECK(refuses_to_load(R"(RNN<activations = ["ScaledTanh"]>)", 3, {"'activation_alpha'"}));
+  CHECK(refuses_to_load(R"(RNN<activations = ["Swish"]>)", 3, {"'Swish'"}));
+}
+
+TEST_CASE("ONNX's ConvTranspose in 3-D is the adjoint of its Conv") {
+  Rng rng(2);
+  const std::string window =
+      "<strides = [2, 1, 3], dilations = [1, 2, 1], pads = [1, 0, 0, 0, 1, 2], group = 2";
+  const Tensor x = rng.normal({2, 4, 5, 4, 6}), weights = rng.normal({6, 2, 3, 2, 2});
+  const auto convolve = [&](const Tensor& v) { return run_node("Conv" + window + ">", {v, weights}); };
+  const Tensor y = rng.normal(convolve(x).shape());
+  CHECK(same(run_node("ConvTranspose" + window + ", output_padding = [1, 0, 0]>", {y, weights}),
+             slope([&](const Tensor& v) { return convolve(v) * y; }, x), 1e-5));
+}
+
+TEST_CASE("ONNX's scans, distinct slices and grouped products") {
+  CHECK(near(run_node("CumProd<exclusive = 1, reverse = 1>", {ramp({3}), ints(0)}, newest), {6, 3, 1}));
+  CHECK(near(run_node("LogCumSumExp", {tensor({-infinity, -1000, -1000, 1000})}, newest),
+             {-infinity, -1000, -999.306853, 1000}));
+  const Tensors rows = run_node("Unique<axis = 0, sorted = 0>", {ints({{2, 1}, {1, 3}, {2, 1}})}, newest, 4);
+  CHECK(same(rows[0], ints({{2, 1}, {1, 3}})));
+  CHECK(near(concat({rows[1], rows[2], rows[3]}, 0), {0, 1, 0, 1, 0, 2, 1}));
+  CHECK(run_node("Unique", {zeros({0, 2})}).shape() == Shape{0});
+  for (const Tensor& groups : {ints({{2}}), ints({{0, 2, 1, 2}})}) {
+    CHECK(near(run_node("GroupedMatMul", {ones({1, 1}), ramp({3, 1, 1}), groups}, newest),
+               (groups + 1).to_vector<double>()));
+    CHECK(throws<IndexError>(
+        [&] { return run_node("GroupedMatMul", {ones({1, 1}), ones({3, 1, 1}), groups + 1}, newest); }));
+  }
+  CHECK(rejects("SwiGLU", {ones({2}), ones({1})}, {"[2]", "[1]"}));
+  CHECK(rejects("CenterCropPad", {ones({2, 2}), ints({3})}, {"2 axes"}));
+  CHECK(rejects("Det", {ones({2, 3})}, {"[2, 3]"}));
+}
+
 TEST_CASE("composite ONNX ops compute 16-bit floats in float32") {
   const Tensor x = full({2}, 300, DType::float16);
   CHECK(same(run_node("Mean", {x * 200, x * 200}), x * 200));
@@ -162,22 +243,17 @@ TEST_CASE("composite ONNX ops have the right derivatives") {
       {"BatchNormalization<training_mode = 1>", {any({3, 2}), any({2}), any({2}), any({2}), positive({2})}},
       {"LayerNormalization<axis = 0>", {any({2, 2}), any({2, 2})}},
       {"SoftmaxCrossEntropyLoss<ignore_index = -1>", {any({3, 2}), ints({1, -1, 0}), positive({2})}},
+      {R"(ScatterND<reduction = "mean">)", {any({2}), ints({{1}, {-1}}), any({2})}},
+      {"Det", {any({2, 3, 3})}},
+      {"GeGLU", {any({2}), any({2})}},
+      {"SwiGLU<alpha = 0.5>", {any({2}), any({2})}},
+      {"CumProd<exclusive = 1>", {any({3}), ints(0)}},
+      {"LogCumSumExp", {any({5})}},
+      {"GroupedMatMul", {any({2, 2}), any({2, 2, 1}), ints({{0, 1}, {1, 1}}), any({2, 1})}},
+      {"CenterCropPad", {any({3, 1}), ints({2, 2})}},
+      {"ConvTranspose<strides = [1, 2, 1]>", {any({1, 1, 2, 2, 1}), any({1, 1, 1, 2, 2})}},
+      {R"(GRU<activations = ["Softsign", "Elu"]>)", {any({2, 1, 1}), any({1, 3, 1}), any({1, 3, 1})}},
       {"LSTM", {any({2, 1, 1}), any({1, 4, 1}), any({1, 4, 1}), any({1, 8})}},
   };
-  for (const auto& entry : cases) {
-    CAPTURE(entry.first);
-    const Tensors& inputs = entry.second;
-    const onnx::Model model = one_node(entry.first, inputs);
-    Tensors floats = inputs;
-    std::erase_if(floats, [](const Tensor& x) { return !x.defined() || x.dtype() != DType::float64; });
-    const auto function = [&](const Tensors& varied) {
-      Tensors all;
-      auto next = varied.begin();
-      for (const Tensor& x : inputs) {
-        if (x.defined()) all.push_back(x.dtype() == DType::float64 ? *next++ : x);
-      }
-      return model(all);
-    };
-    CHECK_NOTHROW(check_gradients(function, floats, {.order = 2}));
-  }
+  for (const auto& [op, inputs] : cases) check_op(op, inputs);
 }

@@ -65,6 +65,8 @@ def window_counts(extents: list[int], taps: list[int], attributes: dict[str, Any
 def attention() -> Case:
     batch, shared, group, queries, keys, width, value_width = some(7)
     past = pick(0, 3)
+    if past:
+        keys = queries  # or else ONNX Runtime lets a single causal query see later keys
     q, k = reals(batch, shared * group, queries, width), reals(batch, shared, keys, width)
     v = reals(batch, shared, keys, value_width)
     attributes = {"is_causal": pick(0, 1), "softcap": pick(0.0, 1.5), "scale": pick(None, 0.3)}
@@ -159,7 +161,7 @@ def conv_transpose() -> Case:
 
 
 def col2im() -> Case:
-    rank = between(2, 3)
+    rank = 2  # in 3-D, ONNX Runtime disagrees with ONNX's own evaluator
     extents, taps, attributes = some(rank, 5, 7), some(rank, 1, 3), window(rank)
     columns = reals(2, 3 * math.prod(taps), math.prod(window_counts(extents, taps, attributes)))
     return Case("Col2Im", [columns, np.array(extents), np.array(taps)], attributes)

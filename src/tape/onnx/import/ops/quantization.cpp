@@ -1,5 +1,6 @@
 // The quantisation ops, in floats. Their integer sums are exact: each stays below what its float can count
 // to.
+#include "ops/matmul.h"
 #include "tape/onnx/import/ops/conversion.h"
 #include "tape/onnx/import/ops/convolution.h"
 
@@ -100,27 +101,6 @@ Results run_dynamic_quantize(Arguments& in) {
   return Tensors{quantized(x / scale, zero_point, uint8_format()), scale, zero_point};
 }
 
-// The dtype alone does not say how large an operand's elements can be.
-class ByteOperand {
- public:
-  ByteOperand(const NodeReader& node, std::size_t values, std::size_t zero_point)
-      : values_(values), zero_point_(zero_point), type_(&zero_point_format(node, values)) {
-    if (type_->bits != 8 || is_float(type_->dtype))
-      fail("the dtype {} is not handled by this op", type_->name);
-  }
-
-  template <class Spread>
-  Tensor operator()(const Arguments& in, Spread spread) const {
-    const Tensor& x = in[values_];
-    if (x.dtype() != type_->dtype) fail("input {} must be int8 or uint8, but is {}", values_, x.dtype());
-    return centred(x, in.has(zero_point_) ? spread(in[zero_point_], x.shape()) : Tensor());
-  }
-
- private:
-  std::size_t values_, zero_point_;
-  const ElementFormat* type_;
-};
-
 // One number, or values that broadcast to `shape` and are the same all along axis `summed`.
 Tensor across_sum(const Tensor& values, const Shape& shape, int summed) {
   if (values.size() == 1) return reshape(values, {});
@@ -142,42 +122,107 @@ Tensor for_filters(const Tensor& values, const Shape& shape) {
   return reshape(values, joined({shape[0]}, Dims(rank_of(shape) - 1, 1)));
 }
 
-Tensor integer_matmul(const Tensor& a, const Tensor& b) {
-  const int summed = b.rank() > 1 ? -2 : -1;
-  const std::int64_t terms = a.dim(-1);
-  if (b.dim(summed) != terms) fail("shapes {} and {} do not fit a product", a.shape(), b.shape());
-  const auto part = [&](std::int64_t first) {
-    return cast(
-        matmul(slice(a, -1, first, first + exact_terms), slice(b, summed, first, first + exact_terms)),
-        DType::int32);
-  };
-  Tensor total = part(0);
-  for (std::int64_t first = exact_terms; first < terms; first += exact_terms) total += part(first);
-  return total;
+// An input of 8-bit integers less its zero point, which bfloat16 holds exactly. Weights are converted once.
+class ByteOperand {
+ public:
+  using Spread = Tensor (*)(const Tensor& zero_point, const Shape& shape);
+
+  ByteOperand(const NodeReader& node, std::size_t values, std::size_t zero_point, Spread spread)
+      : values_(values), zero_point_(zero_point), spread_(spread), type_(&zero_point_format(node, values)) {
+    if (type_->bits != 8 || is_float(type_->dtype))
+      fail("the dtype {} is not handled by this op", type_->name);
+    const Tensor offset = node.has_input(zero_point) ? node.constant_input(zero_point) : Tensor();
+    if (node.constant_input(values).defined() && offset.defined() == node.has_input(zero_point))
+      constant_ = as_floats(node.constant_input(values), offset);
+  }
+
+  Tensor operator()(const Arguments& in) const {
+    return constant_.defined() ? constant_
+                               : as_floats(in[values_], in.has(zero_point_) ? in[zero_point_] : Tensor());
+  }
+  // Undefined if it is not one.
+  const Tensor& constant() const { return constant_; }
+
+ private:
+  Tensor as_floats(const Tensor& x, const Tensor& offset) const {
+    if (x.dtype() != type_->dtype) fail("input {} must be int8 or uint8, but is {}", values_, x.dtype());
+    if (x.rank() == 0) fail("input {} must have an axis", values_);
+    return cast(centred(x, offset.defined() ? spread_(offset, x.shape()) : offset), DType::bfloat16);
+  }
+
+  std::size_t values_, zero_point_;
+  Spread spread_;
+  const ElementFormat* type_;
+  Tensor constant_;
+};
+
+// Real weights are mostly small, so that far longer sums than exact_terms are exact, whatever the input.
+bool has_exact_sums(const Tensor& weights, const Axes& summed) {
+  return all(sum(abs(widened(weights)), summed) <= 255 * exact_terms).item<bool>();
 }
 
-Tensor integer_convolution(const Kernel& convolve, const Tensor& x, const Tensor& weights) {
-  const DType dtype =
-      extent_product(weights.shape(), 1, weights.rank()) <= exact_terms ? DType::float32 : DType::float64;
-  Arguments in;
-  in.tensors = {narrowed(x, dtype), narrowed(weights, dtype)};
-  const Tensor sums = convolve(in).tensors[0];
-  return converted(dtype == DType::float32 ? sums : cast(sums, DType::int64),
-                   element_format(DType::int32, nullptr));
-}
+int summed_axis(const Tensor& second_factor) { return second_factor.rank() > 1 ? -2 : -1; }
 
-Kernel build_matmul_integer(NodeReader& node) {
-  return [a = ByteOperand(node, 0, 2), b = ByteOperand(node, 1, 3)](Arguments& in) {
-    return integer_matmul(a(in, for_rows), b(in, for_columns));
-  };
-}
+class IntegerMatMul {
+ public:
+  IntegerMatMul(const NodeReader& node, std::size_t a_zero_point, std::size_t b, std::size_t b_zero_point)
+      : a_(node, 0, a_zero_point, for_rows),
+        b_(node, b, b_zero_point, for_columns),
+        is_one_sum_(b_.constant().defined() && has_exact_sums(b_.constant(), summed_axis(b_.constant()))) {}
 
-Kernel build_conv_integer(NodeReader& node) {
-  return [convolve = build_conv(node), x = ByteOperand(node, 0, 2),
-          weights = ByteOperand(node, 1, 3)](Arguments& in) {
-    return integer_convolution(convolve, x(in, for_whole), weights(in, for_filters));
-  };
-}
+  Tensor operator()(const Arguments& in) const {
+    const Tensor a = a_(in);
+    const Tensor b = b_(in);
+    const std::int64_t terms = a.dim(-1);
+    if (b.dim(summed_axis(b)) != terms) fail("shapes {} and {} do not fit a product", a.shape(), b.shape());
+    const std::int64_t step = is_one_sum_ ? terms : exact_terms;
+    const auto part = [&](std::int64_t first) {
+      return cast(
+          wide_matmul(slice(a, -1, first, first + step), slice(b, summed_axis(b), first, first + step)),
+          DType::int32);
+    };
+    Tensor total = part(0);
+    for (std::int64_t first = step; first < terms; first += step) total += part(first);
+    return total;
+  }
+
+ private:
+  ByteOperand a_, b_;
+  bool is_one_sum_;
+};
+
+class IntegerConv {
+ public:
+  IntegerConv(NodeReader& node, std::size_t x_zero_point, std::size_t weights, std::size_t weights_zero_point)
+      : convolve_(build_conv(node)),
+        x_(node, 0, x_zero_point, for_whole),
+        weights_(node, weights, weights_zero_point, for_filters) {
+    if (const Tensor& known = weights_.constant(); known.defined())
+      fits_float32_ = has_exact_sums(reshape(known, {known.dim(0), terms_of(known)}), 1);
+  }
+
+  Tensor operator()(const Arguments& in) const {
+    const Tensor weights = weights_(in);
+    const DType dtype = fits_float32_ || terms_of(weights) <= exact_terms ? DType::float32 : DType::float64;
+    Arguments factors;
+    factors.tensors = {cast(x_(in), dtype), cast(weights, dtype)};
+    const Tensor sums = convolve_(factors).tensors[0];
+    return converted(dtype == DType::float32 ? sums : cast(sums, DType::int64),
+                     element_format(DType::int32, nullptr));
+  }
+
+ private:
+  static std::int64_t terms_of(const Tensor& weights) {
+    return extent_product(weights.shape(), 1, weights.rank());
+  }
+
+  Kernel convolve_;
+  ByteOperand x_, weights_;
+  bool fits_float32_ = false;
+};
+
+Kernel build_matmul_integer(NodeReader& node) { return IntegerMatMul(node, 2, 1, 3); }
+Kernel build_conv_integer(NodeReader& node) { return IntegerConv(node, 2, 1, 3); }
 
 // Inputs 6 and 7 are the result's scale and zero point.
 Tensor requantized(const Tensor& sums, const Tensor& scale, const Arguments& in, const ElementFormat& to) {
@@ -187,8 +232,8 @@ Tensor requantized(const Tensor& sums, const Tensor& scale, const Arguments& in,
 Kernel build_quantized_matmul(NodeReader& node) {
   const ElementFormat* to = &zero_point_format(node, 7);
   node.set_result_type(to);
-  return [to, a = ByteOperand(node, 0, 2), b = ByteOperand(node, 3, 5)](Arguments& in) {
-    const Tensor sums = integer_matmul(a(in, for_rows), b(in, for_columns));
+  return [to, multiply = IntegerMatMul(node, 2, 3, 5)](Arguments& in) {
+    const Tensor sums = multiply(in);
     Tensor scale = widened(for_rows(in[1], in[0].shape())) * widened(for_columns(in[4], in[3].shape()));
     if (in[3].rank() == 1 && scale.rank() > 0) scale = squeeze(scale, -1);
     if (in[0].rank() == 1 && scale.rank() > 1) scale = squeeze(scale, -2);
@@ -199,9 +244,8 @@ Kernel build_quantized_matmul(NodeReader& node) {
 Kernel build_quantized_conv(NodeReader& node) {
   const ElementFormat* to = &zero_point_format(node, 7);
   node.set_result_type(to);
-  return [to, convolve = build_conv(node), x = ByteOperand(node, 0, 2),
-          weights = ByteOperand(node, 3, 5)](Arguments& in) {
-    Tensor sums = integer_convolution(convolve, x(in, for_whole), weights(in, for_filters));
+  return [to, convolve = IntegerConv(node, 2, 3, 5)](Arguments& in) {
+    Tensor sums = convolve(in);
     const Shape image = dims_from(sums.shape(), 1);
     if (in.has(8)) sums += for_filters(in[8], image);
     return requantized(sums, widened(in.scalar(1)) * widened(for_filters(in[4], image)), in, *to);
