@@ -66,6 +66,33 @@ AttributeList& AttributeList::identity(const void* address) {
   return *this;
 }
 
+void AttributeList::add_text(const char* name, std::string_view value) {
+  text_.append(text_.empty() ? "" : ", ").append(name).append("=").append(value);
+  positions_.emplace_back(name, words_.size() - 1);
+}
+
+std::size_t AttributeList::position_of(std::string_view name) const {
+  for (const auto& [known, position] : positions_) {
+    if (known == name) return position;
+  }
+  fail("the op has no attribute '{}'", name);
+}
+
+std::int64_t AttributeList::integer(std::string_view name) const {
+  return static_cast<std::int64_t>(words_[position_of(name)]);
+}
+
+double AttributeList::real(std::string_view name) const {
+  return std::bit_cast<double>(words_[position_of(name)]);
+}
+
+Dims AttributeList::dims(std::string_view name) const {
+  const std::uint64_t* const count = &words_[position_of(name)];
+  Dims items;
+  for (std::uint64_t i = 1; i <= *count; ++i) items.push_back(static_cast<std::int64_t>(count[i]));
+  return items;
+}
+
 std::uint64_t AttributeList::hash() const {
   return std::hash<std::string_view>()(
       {reinterpret_cast<const char*>(words_.data()), words_.size() * sizeof(std::uint64_t)});

@@ -3,6 +3,8 @@
 
 #include <initializer_list>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "tape/core/kernel_options.h"
 #include "tape/core/window.h"
@@ -43,18 +45,25 @@ class AttributeList {
   std::uint64_t hash() const;
   // "axis=1, extents=[2, 3]"
   const std::string& text() const { return text_; }
+  // The first value of that name, in a list with text. A flag or an enumerator is an integer.
+  std::int64_t integer(std::string_view name) const;
+  double real(std::string_view name) const;
+  Dims dims(std::string_view name) const;
 
  private:
   template <class Print>
   AttributeList& add(const char* name, std::uint64_t word, Print print) {
     words_.push_back(word);
-    if (with_text_) text_.append(text_.empty() ? "" : ", ").append(name).append("=").append(print());
+    if (with_text_) add_text(name, print());
     return *this;
   }
+  void add_text(const char* name, std::string_view value);
+  std::size_t position_of(std::string_view name) const;
 
   bool with_text_;
   SmallVector<std::uint64_t, 16> words_;
   std::string text_;
+  std::vector<std::pair<const char*, std::size_t>> positions_;  // in words_
 };
 
 }  // namespace tape::detail

@@ -26,6 +26,8 @@ class Tracer {
  public:
   // The observers that were born up to this are outside the trace.
   virtual std::uint64_t newest_outer_birth() const = 0;
+  // If so, the ops should not change with the sizes merely to save time or memory.
+  virtual bool exports() const = 0;
   virtual void note_new_state(const Variable& state) = 0;
   virtual void note_numerics_check() = 0;
   // The program is valid while `unchanged` holds, or once `owner` is gone. A setting's first note counts.

@@ -47,8 +47,13 @@ class StateWatch final : public Interceptor {
 
 class ProgramTracer final : public Tracer, OpRunner, Interceptor {
  public:
-  ProgramTracer(std::span<const Tensor> arguments, Location where, const ThreadState& outside)
-      : Interceptor(Chain::ends), arguments_(arguments), where_(where), outside_(outside) {}
+  ProgramTracer(std::span<const Tensor> arguments, Location where, Purpose purpose,
+                const ThreadState& outside)
+      : Interceptor(Chain::ends),
+        arguments_(arguments),
+        where_(where),
+        exports_(purpose == Purpose::exporting),
+        outside_(outside) {}
 
   Trace trace(const std::function<TensorList(const TensorList&)>& function) {
     try {
@@ -120,7 +125,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   }
 
   TensorList run_on_constants(OpRef op, const Inputs& inputs, std::span<const TensorSpec> outputs) {
-    bool plain = true;
+    bool plain = !exports_;
     for (std::size_t i = 0; i < inputs.size(); ++i) plain = plain && values_.is_plain(inputs[i]);
     for (const TensorSpec& spec : outputs) plain = plain && element_count(spec.shape) <= most_plain_elements;
     SmallVector<NodeId, 8> from;
@@ -134,7 +139,10 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
     const NodeId id = program_.size();
     const NodeId first = nodes_.add_op(op, span_of(from), outputs);
     program_.nodes[id].live = false;
-    for (std::size_t i = 0; i < outputs.size(); ++i) values_.name_real(results[i], first + i);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      values_.name_real(results[i], first + i);
+      if (exports_) program_.folded[first + i] = detached(results[i]);
+    }
     return results;
   }
 
@@ -153,6 +161,12 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
                                   ? "state"
                                   : fmt::format("the result of {}", site.op);
     const Location at = site.where.file != nullptr ? site.where : where_;
+    if (exports_) {
+      fail<TraceError>(
+          "the function reads {} on the host (near {}:{}), which a file cannot do. Choose with where(), or "
+          "return the tensor",
+          value, at.file != nullptr ? at.file : "", at.line);
+    }
     fail<TraceError>(
         "a compiled function reads {} on the host (near {}:{}), but that changes from call to call. "
         "Choose with where(), return the tensor and read it outside, or read it in a custom_op",
@@ -160,6 +174,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   }
 
   std::uint64_t newest_outer_birth() const override { return newest_outside(); }
+  bool exports() const override { return exports_; }
   void note_numerics_check() override { trace_.needs_function = true; }
 
   void note_setting(const void* setting, std::weak_ptr<const void> owner,
@@ -218,6 +233,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
   };
 
   Tensors call(const MultiFunction& function, const Tensors& inputs) override {
+    if (exports_) fail<TraceError>("a custom_op is C++ code, which a file cannot hold; write it with ops");
     // First, because copying a captured generator adds nodes.
     Program::Function kept{function, default_device()};
     std::vector<NodeId> from;
@@ -258,6 +274,7 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
 
   std::span<const Tensor> arguments_;
   Location where_;
+  bool exports_;
   ThreadState outside_;
   std::shared_ptr<Program> owned_ = std::make_shared<Program>();
   Program& program_ = *owned_;
@@ -278,9 +295,9 @@ class ProgramTracer final : public Tracer, OpRunner, Interceptor {
 }  // namespace
 
 Trace trace(const std::function<TensorList(const TensorList&)>& function, std::span<const Tensor> arguments,
-            Location where) {
+            Location where, Purpose purpose) {
   const ThreadState outside = this_thread;
-  return ProgramTracer(arguments, where, outside).trace(function);
+  return ProgramTracer(arguments, where, purpose, outside).trace(function);
 }
 
 }  // namespace tape::detail

@@ -18,9 +18,16 @@ struct Trace {
   bool needs_function = false;
 };
 
+enum class Purpose : std::uint8_t {
+  running,
+  // For another runtime. Every op on constants is a node, whatever its size, and has its value in `folded`.
+  // A user's function is refused, so the arguments' elements are never read.
+  exporting
+};
+
 // It leaves all settings as they were. What `begun` has written is part of the thread's Transaction. `where`
 // is blamed if no op can be.
 Trace trace(const std::function<TensorList(const TensorList&)>& function, std::span<const Tensor> arguments,
-            Location where);
+            Location where, Purpose purpose = Purpose::running);
 
 }  // namespace tape::detail
