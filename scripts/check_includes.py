@@ -26,7 +26,7 @@ LAYERS = {
     "tape/optim": ENGINE,
     "tape/nn": ENGINE,
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],
-    "tape/onnx": [*ENGINE, "tape/nn", "tape/io"],
+    "tape/onnx": [*ENGINE, "tape/nn", "tape/io", "tape/program"],
 }
 KERNEL_LIBRARIES = re.compile(r"(unsupported/)?Eigen/|oneapi/|dnnl|omp\.h|immintrin|cuda|cublas|cusolver")
 BRIDGES = {"tape/eigen.h": "Eigen/Core", "tape/dlpack.h": "dlpack/dlpack.h", "tape/format.h": "fmt/format.h"}
