@@ -27,7 +27,9 @@ const char* const growing_graph =
 std::string nested_ifs(int depth) {
   std::string nodes = "y = Neg(x)";
   for (int level = 0; level < depth; ++level)
-    nodes = "y = If(c) <else_branch = e () => (float x) {}, then_branch = t () => (float y) {" + nodes + "}>";
+    nodes =
+        nodes.insert(0, "y = If(c) <else_branch = e () => (float x) {}, then_branch = t () => (float y) {") +
+        "}>";
   return "(float x, bool c) => (float y) {" + nodes + "}";
 }
 

@@ -1,4 +1,6 @@
 // The functions that a model defines for itself.
+#include <fmt/format.h>
+
 #include "model_text.h"
 #include "support/checks.h"
 
@@ -14,15 +16,19 @@ onnx::Model calling(const std::string& nodes, const std::string& functions,
   return load_bytes(model_bytes("(x) => (y) {" + nodes + "}") + functions, options);
 }
 
-// F0 negates, and each of the others calls the one before it, once or twice.
-std::string function_ladder(int count, bool doubles) {
-  std::string functions = defining("F0 (a) => (b) { b = Neg(a) }");
-  for (int i = 1; i < count; ++i) {
-    const std::string call = " = test.F" + std::to_string(i - 1);
-    functions += defining("F" + std::to_string(i) + " (a) => (b) { " +
-                          (doubles ? "t" + call + "(a) b" + call + "(t)" : "b" + call + "(a)") + "}");
+// F0 has the first body. Each of the others has the second, in which {0} is the one before it.
+std::string function_ladder(int count, const char* first, const char* others) {
+  std::string functions;
+  for (int i = 0; i < count; ++i) {
+    const std::string body =
+        fmt::format(fmt::runtime(i == 0 ? first : others), fmt::format("test.F{}", i - 1));
+    functions += defining(fmt::format("F{} <g> (a) => (b) {{ {} }}", i, body));
   }
   return functions;
+}
+
+std::string function_ladder(int count, bool doubles) {
+  return function_ladder(count, "b = Neg(a)", doubles ? "t = {0}(a) b = {0}(t)" : "b = {0}(a)");
 }
 
 }  // namespace
@@ -124,4 +130,7 @@ TEST_CASE("functions that recur, nest too deep or grow too large are refused") {
       "F",
       defining("F (a) => (b) { b = " + again + "}", with_default("g = g () => (r) { r = " + again + "}")),
       "limit of 32"));
+  const std::string handing_on = "b = {0}<g = g () => (r) {{ r = " + again + " }}>(a)";
+  CHECK(refuses("F20<g = g () => (x) {}>", function_ladder(21, ("b = " + again).c_str(), handing_on.c_str()),
+                "1000000 nodes"));
 }

@@ -1,4 +1,6 @@
 // Sequences and optionals, as values inside a graph.
+#include <fmt/format.h>
+
 #include "model_text.h"
 #include "support/checks.h"
 
@@ -100,7 +102,8 @@ TEST_CASE("a sequence is not a tensor, and cannot enter or leave a model") {
   CHECK(throws<FileError>(run("y = SequenceAt(x)"), {"input 1"}));
   for (const std::string role : {"input", "output"}) {
     for (const std::string kind : {"sequence", "optional"}) {
-      const std::string patch = "graph { " + role + " { name: 's' type { " + kind + "_type {} } } }";
+      const std::string patch =
+          fmt::format("graph {{ {} {{ name: 's' type {{ {}_type {{}} }} }} }}", role, kind);
       CHECK(throws<FileError>([&] { return load_bytes(model_bytes("(x) => (x) {}", 21, patch)); },
                               {role + " 's'", kind}));
     }

@@ -69,7 +69,7 @@ template <class T>
 std::size_t copied_bytes(const T& value) {
   if constexpr (requires { value.front().c_str(); }) {
     std::size_t bytes = 0;
-    for (const std::string& text : value) bytes += sizeof(text) + text.size();
+    for (const std::string& text : value) bytes += sizeof(std::string) + text.size();
     return bytes;
   } else if constexpr (requires { value.front(); }) {
     return value.size() * sizeof(value.front());
@@ -150,6 +150,7 @@ std::vector<Use> captures_of(const std::vector<Block>& blocks, ValueId first_inn
     }
   }
   std::vector<Use> captures;
+  captures.reserve(outer.size());
   for (const ValueId value : outer) captures.push_back({value});
   return captures;
 }
@@ -168,7 +169,7 @@ class Connector {
   }
 
   Block connect_graph(const Graph& graph, Scope scope) {
-    Block block{"", graph.inputs, graph.outputs};
+    Block block{"", graph.inputs, graph.outputs, {}, {}, {}};
     for (const GraphValue& input : graph.inputs) block.inputs.push_back(define(scope, input.name));
     for (const Initializer& initializer : graph.initializers) {
       const auto [entry, is_new] = initializers_.emplace(initializer.slot, result_.value_count);
@@ -222,6 +223,8 @@ class Connector {
       const ScopedValue<int> deeper(subgraph_depth_, subgraph_depth_ + 1);
       check_subgraph_depth(subgraph_depth_);
       charge(((*graph)->inputs.size() + (*graph)->initializers.size() + (*graph)->outputs.size()) / 8);
+      // The survey of the file cannot foresee how these multiply, so they reach the limit sooner.
+      if (step.node->references.contains(std::string(name))) charge(100);
       try {
         step.blocks.push_back(connect_graph(**graph, {attribute.scope, attribute.scope->arguments}));
       } catch (const FileError& error) {

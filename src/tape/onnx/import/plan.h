@@ -25,11 +25,11 @@ class Run;
 
 // The graph, or one subgraph of a step.
 struct Block {
-  std::string attribute{};  // that holds it
-  std::vector<GraphValue> declared_inputs{}, declared_outputs{};
-  std::vector<ValueId> inputs{};
-  std::vector<Step> steps{};
-  std::vector<Use> outputs{};
+  std::string attribute;  // that holds it
+  std::vector<GraphValue> declared_inputs, declared_outputs;
+  std::vector<ValueId> inputs;
+  std::vector<Step> steps;
+  std::vector<Use> outputs;
 };
 
 struct Sequence {

@@ -45,6 +45,7 @@ class FlowChart {
 
   ValueRoles roles(const Block& main) {
     std::vector<ValueId> outputs;
+    outputs.reserve(main.outputs.size());
     for (const Use& output : main.outputs) outputs.push_back(output.value);
     ValueRoles roles{sources_of(outputs, gradients_), sources_of(weights_, rearrangements_), {}};
     const Marks is_fixed = sources_of(fixed_, moves_);
