@@ -244,6 +244,7 @@ TEST_CASE("composite ONNX ops have the right derivatives") {
       {"LayerNormalization<axis = 0>", {any({2, 2}), any({2, 2})}},
       {"SoftmaxCrossEntropyLoss<ignore_index = -1>", {any({3, 2}), ints({1, -1, 0}), positive({2})}},
       {R"(ScatterND<reduction = "mean">)", {any({2}), ints({{1}, {-1}}), any({2})}},
+      {"Gemm<beta = 0.0>", {any({1, 2}), any({2, 1}), any({1})}},
       {"Det", {any({2, 3, 3})}},
       {"GeGLU", {any({2}), any({2})}},
       {"SwiGLU<alpha = 0.5>", {any({2}), any({2})}},

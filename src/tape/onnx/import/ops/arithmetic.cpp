@@ -90,10 +90,11 @@ Kernel build_gemm(NodeReader& node) {
         const Tensor a = flips_a && in[0].rank() > 1 ? swap_axes(in[0], -1, -2) : in[0];
         Tensor y = wide_matmul(a, flips_b ? transpose(in[1]) : in[1]);
         if (alpha != 1) y *= alpha;
-        if (!in.has(2) || beta == 0) return narrowed(std::move(y), spec.dtype);
+        if (!in.has(2)) return narrowed(std::move(y), spec.dtype);
         if (!broadcasts_to(in[2].shape(), y.shape()))
           fail("a bias of shape {} does not fit a product of shape {}", in[2].shape(), y.shape());
-        const Tensor bias = widened(in[2]);
+        // At beta 0 not even a NaN counts, but a trainable bias stays connected.
+    const Tensor bias = beta == 0 ? where(false, widened(in[2]), 0) : widened(in[2]);
         return narrowed(std::move(y) + (beta == 1 ? bias : bias * beta), spec.dtype);
       };
 }

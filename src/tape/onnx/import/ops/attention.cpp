@@ -64,6 +64,7 @@ class AttentionOp {
 
  private:
   static constexpr std::size_t mask = 3, past_key = 4, past_value = 5, lengths = 6;
+  static constexpr std::int64_t widest = INT64_MAX / 2;  // so that the ends of a window do not wrap
 
   // The keys that a short mask does not reach are hidden.
   Tensor whole_mask(Tensor given, const Shape& scores) const {
@@ -102,8 +103,8 @@ class AttentionOp {
       queries = queries + (valid - scores[2]);
     }
     if (is_causal_ && !options.causal) allow_only(keys <= queries);
-    if (left_window_ >= 0) allow_only(queries - keys <= left_window_);
-    if (right_window_ >= 0) allow_only(keys - queries <= right_window_);
+    if (left_window_ >= 0) allow_only(keys >= queries - std::min(left_window_, widest));
+    if (right_window_ >= 0) allow_only(keys <= queries + std::min(right_window_, widest));
     return options;
   }
 

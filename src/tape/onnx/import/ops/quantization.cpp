@@ -175,7 +175,7 @@ class IntegerMatMul {
     const Tensor b = b_(in);
     const std::int64_t terms = a.dim(-1);
     if (b.dim(summed_axis(b)) != terms) fail("shapes {} and {} do not fit a product", a.shape(), b.shape());
-    const std::int64_t step = is_one_sum_ ? terms : exact_terms;
+    const std::int64_t step = is_one_sum_ || b.size() == 0 ? terms : exact_terms;
     const auto part = [&](std::int64_t first) {
       return cast(
           wide_matmul(slice(a, -1, first, first + step), slice(b, summed_axis(b), first, first + step)),

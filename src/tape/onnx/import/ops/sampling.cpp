@@ -153,7 +153,7 @@ Kernel build_affine_grid(NodeReader& node) {
     Tensor grid = reshape(columns.back(), column_shape);
     for (int i = 0; i < spatial; ++i) {
       const std::int64_t extent = size[-1 - i];
-      const Tensor twice = arange(0, 2 * extent, 2, DType::float64);
+      const Tensor twice = arange(0, extent, 1, DType::float64) * 2;
       const Tensor steps =
           aligns_corners ? twice / std::max<std::int64_t>(extent - 1, 1) : (twice + 1) / extent;
       const Tensor coordinates =
@@ -264,7 +264,7 @@ Kernel build_deformable_conv(NodeReader& node) {
     const auto output_shape = [&](std::int64_t channels) {
       return Shape(joined({x.dim(0), channels}, of_each(axes, &SlidingAxis::windows)));
     };
-    require_same_shape(in[2].shape(), output_shape(offset_groups * taps * std::ssize(axes)));
+    require_same_shape(in[2].shape(), output_shape(checked_multiply(offset_groups, checked_multiply(taps, std::ssize(axes)))));
     if (in.has(3)) require_same_shape(in[3].shape(), {weights.dim(0)});
     if (in.has(4)) require_same_shape(in[4].shape(), output_shape(offset_groups * taps));
 

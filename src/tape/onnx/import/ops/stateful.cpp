@@ -81,7 +81,7 @@ Kernel build_causal_conv(NodeReader& node) {
       [dilation, activates = node.choice("activation", {"none", "silu", "swish"}) != "none"](Arguments& in) {
         const Tensor& x = in[0];
         const Tensor& weights = in[1];
-        if (x.rank() != 3 || weights.shape() != Shape{x.dim(1), 1, weights.dim(-1)} || weights.dim(2) == 0)
+        if (x.rank() != 3 || weights.shape() != Shape{x.dim(1), 1, weights.dim(-1)} || weights.size() == 0)
           fail("an input of shape {} does not fit weights of shape {}", x.shape(), weights.shape());
         const Shape state_shape = with_extent(x.shape(), 2, checked_multiply(weights.dim(2) - 1, dilation));
         if (in.has(2)) require_same_shape(in[2].shape(), {x.dim(1)});

@@ -9,6 +9,7 @@ Kernel build_col2im(NodeReader& node) {
     const Tensor& x = in[0];
     const Ints block = in.integers(2);
     const Dims extents = Integers(in.integers(1)).values;
+    const std::int64_t pixels = element_count(extents);
     const SlidingAxes axes = window.placed(joined({1, 1}, extents), block);
     const std::int64_t taps = element_count(block);
     const std::int64_t windows = element_count(of_each(axes, &SlidingAxis::windows));
@@ -16,7 +17,6 @@ Kernel build_col2im(NodeReader& node) {
       fail("shape {} does not hold {} blocks of {}", x.shape(), windows, Shape(block));
 
     // What lands in the padding goes to one more pixel, which is dropped.
-    const std::int64_t pixels = element_count(extents);
     Tensor targets = zeros({}, DType::int64);
     Tensor is_inside = ones({}, DType::boolean);
     for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -39,7 +39,7 @@ Kernel build_max_unpool(NodeReader& node) {
     const SlidingAxes axes = window.stated(x.shape(), window.kernel_shape());
     Dims extents = dims_of(x.shape(), 0, 2);
     for (const SlidingAxis& axis : axes)
-      extents.push_back(checked_multiply(axis.extent - 1, axis.stride) + axis.span() - axis.before -
+      extents.push_back(checked_add(checked_multiply(axis.extent - 1, axis.stride), axis.span()) - axis.before -
                         axis.after);
     const Shape shape = in.has(2) ? Shape(in.integers(2)) : Shape(extents);
     if (rank_of(shape) != x.rank()) fail("an output of shape {} does not fit shape {}", shape, x.shape());
