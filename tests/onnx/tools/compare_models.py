@@ -9,7 +9,7 @@ import sys
 import tempfile
 import timeit
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 Named = dict[str, Array]
 
 PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."

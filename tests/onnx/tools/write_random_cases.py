@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -17,7 +17,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 rng = np.random.default_rng(1)
 random.seed(1)
 between = random.randint
@@ -113,7 +113,9 @@ def grid_sample() -> Case:
         "padding_mode": pick("zeros", "border", "reflection"),
         "align_corners": pick(0, 1),
     }
-    return Case("GridSample", [reals(batch, *some(rank + 1)), reals(batch, *some(rank), rank) * 2], attributes)
+    return Case(
+        "GridSample", [reals(batch, *some(rank + 1)), reals(batch, *some(rank), rank) * 2], attributes
+    )
 
 
 def affine_grid() -> Case:
@@ -133,7 +135,9 @@ def roi_align() -> Case:
         "sampling_ratio": between(0, 3),
         "spatial_scale": pick(1.0, 0.5),
     }
-    return Case("RoiAlign", [reals(2, 3, *some(2, 1, 9)), corners, rng.integers(0, 2, count)], attributes, opset=16)
+    return Case(
+        "RoiAlign", [reals(2, 3, *some(2, 1, 9)), corners, rng.integers(0, 2, count)], attributes, opset=16
+    )
 
 
 def deform_conv() -> Case:
@@ -147,7 +151,11 @@ def deform_conv() -> Case:
 
 def non_max_suppression() -> Case:
     batch, classes, count = between(1, 2), between(1, 3), between(1, 40)
-    inputs = [abs(reals(batch, count, 4)), np.round(reals(batch, classes, count), 1), np.array([between(0, 9)])]
+    inputs = [
+        abs(reals(batch, count, 4)),
+        np.round(reals(batch, classes, count), 1),
+        np.array([between(0, 9)]),
+    ]
     inputs += [np.array([pick(0, 0.2, 0.5)], np.float32), pick(None, np.zeros(1, np.float32))]
     return Case("NonMaxSuppression", inputs, {"center_point_box": pick(0, 1)})
 
@@ -156,7 +164,11 @@ def conv_transpose() -> Case:
     rank, groups = pick(1, 2, 3, 3), between(1, 3)
     attributes = window(rank) | {"group": groups, "pads": some(2 * rank, 0, 1)}
     attributes["output_padding"] = [between(0, stride - 1) for stride in attributes["strides"]]
-    inputs = [reals(2, 2 * groups, *some(rank, 3, 5)), reals(2 * groups, 3, *some(rank, 1, 3)), reals(3 * groups)]
+    inputs = [
+        reals(2, 2 * groups, *some(rank, 3, 5)),
+        reals(2 * groups, 3, *some(rank, 1, 3)),
+        reals(3 * groups),
+    ]
     return Case("ConvTranspose", inputs, attributes)
 
 
@@ -172,7 +184,9 @@ def recurrent() -> Case:
     directions, length, batch, width, hidden = between(1, 2), *some(4)
     with_beta = ["Affine", "ScaledTanh", "HardSigmoid"]
     with_alpha = [*with_beta, "LeakyRelu", "ThresholdedRelu", "Elu"]
-    names = random.choices([*with_alpha, "Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"], k=functions * directions)
+    names = random.choices(
+        [*with_alpha, "Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"], k=functions * directions
+    )
     attributes = {
         "hidden_size": hidden,
         "direction": "bidirectional" if directions == 2 else pick("forward", "reverse"),
@@ -214,25 +228,37 @@ def quantized_matmul() -> Case:
 
 def quantized_conv() -> Case:
     rank, groups, channels = between(1, 3), between(1, 2), pick(1, 3, 150)
-    x, w = integers(np.uint8, 2, groups * channels, *some(rank, 5, 7)), integers(np.uint8, 4, channels, *some(rank, 1, 3))
+    x, w = (
+        integers(np.uint8, 2, groups * channels, *some(rank, 5, 7)),
+        integers(np.uint8, 4, channels, *some(rank, 1, 3)),
+    )
     x_zero, w_zero, attributes = integers(np.uint8), integers(np.uint8), window(rank) | {"group": groups}
     if pick(False, True):
         return Case("ConvInteger", [x, w, x_zero, w_zero], attributes)
-    result = [np.asarray(scales() * w[0].size * 4), integers(np.uint8), integers(np.int16, 4).astype(np.int32)]
+    result = [
+        np.asarray(scales() * w[0].size * 4),
+        integers(np.uint8),
+        integers(np.int16, 4).astype(np.int32),
+    ]
     return Case("QLinearConv", [x, scales(), x_zero, w, scales(*pick([], [4])), w_zero, *result], attributes)
 
 
 def dft() -> Case:
     inverse, onesided = pick(0, 1), pick(0, 1)
     parts = 1 + inverse if onesided else between(1, 2)
-    length = pick(2, 7, 16, 67, 130)
-    x = reals(2, length // 2 + 1 if inverse and onesided else length + between(-1, 1), 3, parts) / 8
+    length = pick(2, 7, 16, 66, 128)  # ONNX Runtime loses digits at long lengths but powers of 2
+    x = reals(2, length // 2 + 1 if inverse and onesided else length + between(-1, 1), 3, parts) / 16
     return Case("DFT", [x, np.array(length), np.array(1)], {"inverse": inverse, "onesided": onesided})
 
 
 def stft() -> Case:
     length = pick(4, 9, 20)
-    inputs = [reals(2, between(20, 50), 1), np.array(between(1, 7)), pick(None, reals(length)), np.array(length)]
+    inputs = [
+        reals(2, between(20, 50), 1),
+        np.array(between(1, 7)),
+        pick(None, reals(length)),
+        np.array(length),
+    ]
     return Case("STFT", inputs, {"onesided": pick(0, 1)})
 
 
@@ -273,7 +299,10 @@ def write(case: Case, folder: Path) -> None:
     graph = helper.make_graph(
         [helper.make_node(case.op, names, outputs, **case.attributes)],
         folder.name,
-        [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feed.items()],
+        [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for n, x in feed.items()
+        ],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", case.opset)], ir_version=10)

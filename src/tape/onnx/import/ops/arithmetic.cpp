@@ -94,7 +94,7 @@ Kernel build_gemm(NodeReader& node) {
         if (!broadcasts_to(in[2].shape(), y.shape()))
           fail("a bias of shape {} does not fit a product of shape {}", in[2].shape(), y.shape());
         // At beta 0 not even a NaN counts, but a trainable bias stays connected.
-    const Tensor bias = beta == 0 ? where(false, widened(in[2]), 0) : widened(in[2]);
+        const Tensor bias = beta == 0 ? where(false, widened(in[2]), 0) : widened(in[2]);
         return narrowed(std::move(y) + (beta == 1 ? bias : bias * beta), spec.dtype);
       };
 }

@@ -264,7 +264,8 @@ Kernel build_deformable_conv(NodeReader& node) {
     const auto output_shape = [&](std::int64_t channels) {
       return Shape(joined({x.dim(0), channels}, of_each(axes, &SlidingAxis::windows)));
     };
-    require_same_shape(in[2].shape(), output_shape(checked_multiply(offset_groups, checked_multiply(taps, std::ssize(axes)))));
+    require_same_shape(in[2].shape(), output_shape(checked_multiply(
+                                          offset_groups, checked_multiply(taps, std::ssize(axes)))));
     if (in.has(3)) require_same_shape(in[3].shape(), {weights.dim(0)});
     if (in.has(4)) require_same_shape(in[4].shape(), output_shape(offset_groups * taps));
 

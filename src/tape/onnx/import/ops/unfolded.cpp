@@ -39,8 +39,8 @@ Kernel build_max_unpool(NodeReader& node) {
     const SlidingAxes axes = window.stated(x.shape(), window.kernel_shape());
     Dims extents = dims_of(x.shape(), 0, 2);
     for (const SlidingAxis& axis : axes)
-      extents.push_back(checked_add(checked_multiply(axis.extent - 1, axis.stride), axis.span()) - axis.before -
-                        axis.after);
+      extents.push_back(checked_add(checked_multiply(axis.extent - 1, axis.stride), axis.span()) -
+                        axis.before - axis.after);
     const Shape shape = in.has(2) ? Shape(in.integers(2)) : Shape(extents);
     if (rank_of(shape) != x.rank()) fail("an output of shape {} does not fit shape {}", shape, x.shape());
     return reshape(scatter_update(zeros({element_count(shape)}, x.dtype()), in[1], x), shape);
