@@ -56,9 +56,9 @@ TEST_CASE("ONNX's NonMaxSuppression keeps the best of boxes that overlap") {
 TEST_CASE("ONNX's DFT is right at prime, split and long lengths, and inverts") {
   for (const int length : {1, 7, 67, 134, 400, 1 << 14}) {
     CAPTURE(length);
-    const Tensor angles =
-        arange(0, length, 1, DType::float64) * (2 * std::numbers::pi * (length / 3) / length);
-    const Tensor spike = cast(equal(arange(0, length), length / 3), DType::float64);
+    const int turns = length / 3;
+    const Tensor angles = arange(0, length, 1, DType::float64) * (2 * std::numbers::pi * turns / length);
+    const Tensor spike = cast(equal(arange(0, length), turns), DType::float64);
     CHECK(same(run_node("DFT", {stack({cos(angles), sin(angles)}, 1)}) / length, stack({spike, spike * 0}, 1),
                1e-9));
     const Tensor x = Rng(7).normal({2, length, 1}, DType::float64);

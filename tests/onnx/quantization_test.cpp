@@ -49,11 +49,10 @@ TEST_CASE("ONNX's integer products are exact where float32 is not") {
 
   // Stored weights decide by their size how the sum is made.
   for (const int weight : {3, -127}) {
-    std::string weights = std::to_string(weight);
-    for (int i = 1; i < terms; ++i) weights += ", " + std::to_string(weight);
+    std::string start = "(uint8[1, m, n] x) => (int32 y) <int8[1, 3001, 1] w = {";
+    for (int i = 0; i < terms; ++i) start += std::to_string(weight) + (i + 1 < terms ? ", " : "}> { y = ");
     for (const std::string op : {"MatMulInteger", "ConvInteger"}) {
-      const onnx::Model model = load_graph("(uint8[1, m, n] x) => (int32 y) <int8[1, 3001, 1] w = {" +
-                                           weights + "}> { y = " + op + "(x, w) }");
+      const onnx::Model model = load_graph(start + op + "(x, w) }");
       const Tensor x = bright(op == "ConvInteger" ? Shape{1, terms, 1} : Shape{1, 1, terms});
       CHECK(same(compile(MultiFunction(model))(Tensors{x})[0], tensor<int>({{{terms * 255 * weight}}})));
     }

@@ -49,7 +49,7 @@ Tensor quantized(const Tensor& steps, const Tensor& zero_point, const ElementFor
   const bool rounds = !is_float(to.dtype);
   Tensor y = widened(rounds ? round(steps) : steps);
   // Subtracting a negated 0 keeps the sign of a zero.
-  if (zero_point.defined()) y = std::move(y) - (0 - cast(zero_point, y.dtype()));
+  if (zero_point.defined()) y -= 0 - cast(zero_point, y.dtype());
   return rounds ? cast(clip(std::move(y), to.lowest(), to.highest()), to.dtype)
                 : converted(y, to, {saturates});
 }

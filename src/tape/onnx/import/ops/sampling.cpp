@@ -273,6 +273,7 @@ Kernel build_deformable_conv(NodeReader& node) {
     const std::int64_t images = x.dim(0) * offset_groups;
     const Tensors offsets = unstack(reshape(in[2], {images, taps, axes.size(), windows}), 2);
     std::vector<Taps> positions;
+    positions.reserve(axes.size());
     for (std::size_t i = 0; i < axes.size(); ++i)
       positions.push_back(
           linear_taps(offsets[i] + cast(window_coordinates(axes, i) - axes[i].before, x.dtype())));
