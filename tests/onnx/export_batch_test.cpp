@@ -148,7 +148,7 @@ TEST_CASE("sizes at which the function throws are no part of it", "[onnx][export
   check_export({"fours"}, of_one(f), normal_batches({3}, {8, 12, 400}));
 }
 
-TEST_CASE("inputs whose examples differ on axis 0 have sizes of their own", "[onnx][export]") {
+TEST_CASE("inputs that may vary apart have sizes of their own", "[onnx][export]") {
   Rng rng(1);
   const MultiFunction f = [](const Tensors& in) {
     const auto distance = [&](const Tensor& a) { return mean(square(expand_dims(a, 1) - in[1])); };
@@ -160,4 +160,17 @@ TEST_CASE("inputs whose examples differ on axis 0 have sizes of their own", "[on
   for (const auto& [a, b] : {std::pair(2, 5), {7, 7}, {1, 4}, {4, 1}, {1, 1}, {40, 3}})
     trials.push_back({rng.normal({a, 3}), rng.normal({b, 3}), rng.normal({3, 2})});
   check_export({"two batches"}, f, trials);
+  for (const int size : {1, 3}) {
+    trials[0] = {rng.normal({size, 3}), rng.normal({size, 3}), rng.normal({3, 2})};
+    check_export({"two batches with equal examples"}, f, trials);
+  }
+}
+
+TEST_CASE("a function of a square matrix is not tried at sizes that fill the memory", "[onnx][export]") {
+  const ScratchFolder folder;
+  const MultiFunction f = of_one([](const Tensor& x) { return x + eye(x.dim(0)); });
+  CHECK(extra_bytes([&] {
+          CHECK(throws<InvalidArgument>([&] { onnx::save(folder / "f.onnx", f, {ones({4, 4})}); },
+                                        {"dynamic_batch"}));
+        }) < 1'000'000);
 }

@@ -85,8 +85,10 @@ MultiFunction derivatives_of(const OpCase& row, DType dtype, std::int64_t rows =
   };
 }
 
-// The determinant's gradient is refused.
-bool has_exported_derivatives(const OpCase& row) { return differentiable(row) && row.call.declared != "det"; }
+// A determinant's gradient is plain ops only up to 3 x 3.
+bool has_exported_derivatives(const OpCase& row) {
+  return differentiable(row) && (row.call.declared != "det" || row.inputs[0].dim(-1) <= 3);
+}
 
 MultiFunction over_examples(const MultiFunction& function) {
   return [function](const Tensors& x) { return vmap(function)(x); };

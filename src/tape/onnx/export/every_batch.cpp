@@ -22,7 +22,13 @@ std::set<std::int64_t> usual_sizes(std::int64_t example) {
   for (std::int64_t size = 64; size <= largest_size; size *= 2) sizes.insert({size, size + 1});
   for (std::int64_t times = 1; example > 1 && times <= std::int64_t{least_samples}; ++times)
     sizes.insert(checked_multiply(example, times));
+  for (std::int64_t size = example; size > 1 && size <= largest_size; size *= 2) sizes.insert(size);
   return sizes;
+}
+
+// A trace that throws tells nothing of what its constants cost, so no size is far past one that has worked.
+bool is_within_reach(std::int64_t size, std::int64_t largest_that_worked) {
+  return size / 2 <= std::max(largest_that_worked, last_small_size);
 }
 
 bool agrees(const Extents& extents, const Shape& shape, const BatchSizes& sizes) {
@@ -80,7 +86,9 @@ class Generaliser {
     std::size_t found = 0;
     std::int64_t least_elements = INT64_MAX, turn = 0;
     std::string complaint;
-    for (const std::int64_t size : usual_sizes(function_.example_sizes()[group])) {
+    std::int64_t largest = function_.example_sizes()[group];
+    for (const std::int64_t size : usual_sizes(largest)) {
+      if (!is_within_reach(size, largest)) break;
       BatchSizes sizes = start_;
       ++turn;
       for (const std::size_t other : free_)
@@ -93,10 +101,11 @@ class Generaliser {
         traced = function_.at(sizes);
       }
       if (!traced.graph) {
-        complaint = fmt::format("at {} the function throws \"{}\"", describe_sizes(sizes), traced.complaint);
+        complaint = traced.complaint;
         continue;
       }
       if (small_groups(sizes).empty()) ++found;
+      largest = std::max(largest, size);
       note(sizes, std::move(*traced.graph));
       least_elements = std::min(least_elements, traced.computed_elements);
       if (size >= last_small_size && found >= least_samples &&
@@ -154,14 +163,15 @@ class Generaliser {
 
 }  // namespace
 
-std::vector<std::size_t> free_groups(const TracedFunction& function) {
+std::vector<std::size_t> free_groups(TracedFunction& function) {
+  function.split_groups(most_free_groups);
   const BatchSizes& examples = function.example_sizes();
   std::vector<std::size_t> free;
   std::string complaint;
   for (std::size_t group = 0; group < examples.size(); ++group) {
     for (const std::int64_t size : usual_sizes(examples[group])) {
       // Even a fixed extent may broadcast to another input's.
-      if (std::ranges::count(examples, size) > 0) continue;
+      if (std::ranges::count(examples, size) > 0 || !is_within_reach(size, examples[group])) continue;
       BatchSizes sizes = examples;
       sizes[group] = size;
       const TracedFunction::Result traced = function.at(sizes);
@@ -169,8 +179,7 @@ std::vector<std::size_t> free_groups(const TracedFunction& function) {
         free.push_back(group);
         break;
       }
-      if (complaint.empty())
-        complaint = fmt::format("at {} the function throws \"{}\"", describe_sizes(sizes), traced.complaint);
+      if (complaint.empty()) complaint = traced.complaint;
     }
   }
   if (free.empty() && !examples.empty()) refuse_dynamic_batch(complaint);

@@ -21,8 +21,9 @@ struct SpecialCase {
   BatchedGraph graph;
 };
 
-// The groups whose size the function lets vary. It refuses if there are groups and none may.
-std::vector<std::size_t> free_groups(const TracedFunction& function);
+// Settles the groups, and gives those whose size the function lets vary. It refuses if there are groups and
+// none may.
+std::vector<std::size_t> free_groups(TracedFunction& function);
 BatchedGraph for_every_batch(const TracedFunction& function, OnnxGraph at_examples,
                              const std::vector<std::size_t>& free);
 

@@ -49,7 +49,7 @@ void save_function(const std::filesystem::path& path, const MultiFunction& funct
   const ScopedValue unchecked(this_thread.numerics_checks, 0);
   const std::vector<std::string> input_names =
       names_for("input", examples.size(), options.input_names, options.output_names);
-  const TracedFunction traced(function, examples, options.dynamic_batch);
+  TracedFunction traced(function, examples, options.dynamic_batch);
   OnnxGraph graph = traced.at_examples();
   if (graph.outputs.empty()) fail("the function has no results");
   Signature signature{{}, names_for("output", graph.outputs.size(), options.output_names, input_names)};

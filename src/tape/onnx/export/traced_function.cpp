@@ -2,6 +2,7 @@
 
 #include "tape/api/trace_error.h"
 #include "tape/core/fail.h"
+#include "tape/onnx/export/overlay.h"
 #include "tape/onnx/export/tidy.h"
 #include "tape/onnx/export/translate.h"
 #include "tape/program/trace.h"
@@ -54,10 +55,32 @@ TracedFunction::TracedFunction(const MultiFunction& function, const Tensors& exa
   for (std::size_t i = 0; i < examples.size(); ++i) {
     if (!dynamic_batch || examples[i].rank() == 0) continue;
     groups_[i] = std::ranges::find(example_sizes_, examples[i].dim(0)) - example_sizes_.begin();
-    if (groups_[i] < example_sizes_.size()) continue;
-    example_sizes_.push_back(examples[i].dim(0));
-    sized_inputs_.push_back(i);
+    if (groups_[i] == example_sizes_.size()) example_sizes_.push_back(examples[i].dim(0));
   }
+}
+
+void TracedFunction::split_groups(std::size_t most) {
+  for (std::size_t i = groups_.size(); i-- > 0 && example_sizes_.size() < most;) {
+    const std::optional<std::size_t> shared = groups_[i];
+    if (!shared || std::ranges::count(groups_, shared) == 1) continue;
+    // An extent of 1 would broadcast.
+    BatchSizes sizes = example_sizes_;
+    sizes[*shared] = std::max<std::int64_t>(sizes[*shared], 2);
+    sizes.push_back(checked_multiply(sizes[*shared], 2));
+    groups_[i] = example_sizes_.size();
+    if (at(sizes).graph) {
+      example_sizes_.push_back(example_sizes_[*shared]);
+    } else {
+      groups_[i] = shared;
+    }
+  }
+}
+
+std::vector<std::size_t> TracedFunction::sized_inputs() const {
+  std::vector<std::size_t> inputs;
+  for (std::size_t group = 0; group < example_sizes_.size(); ++group)
+    inputs.push_back(std::ranges::find(groups_, std::optional(group)) - groups_.begin());
+  return inputs;
 }
 
 OnnxGraph TracedFunction::at_examples() const {
@@ -93,7 +116,8 @@ TracedFunction::Result TracedFunction::at(const BatchSizes& sizes) const {
   } catch (const std::bad_alloc&) {
     throw;
   } catch (const std::exception& error) {
-    return {std::nullopt, error.what()};
+    return {std::nullopt,
+            fmt::format("at {} the function throws \"{}\"", describe_sizes(sizes), error.what())};
   }
   return {graph_of(traced), "", computed_elements(*traced.program)};
 }
