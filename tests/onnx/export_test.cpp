@@ -212,7 +212,11 @@ TEST_CASE("images stay channels-first between convolutions", "[onnx][export]") {
   const std::string file = check_export({"images"}, f, normal_batches({6, 6, 2}));
   CHECK(count_nodes(file, "Transpose") == 3);  // the input's, and the two filters'
   CHECK(count_nodes(file, "BatchNormalization") == 1);
-  CHECK(exported_model(f, {ones({1, 6, 6, 2})}).trainable_variables().size() == 6);
+  const onnx::Model loaded = exported_model(f, {ones({1, 6, 6, 2})});
+  CHECK(loaded.trainable_variables().size() == 6);
+  const MultiFunction again = [&](const Tensors& in) { return loaded(in); };
+  check_export({"loaded images"}, again, normal_batches({6, 6, 2}));
+  CHECK(exported_model(again, {ones({1, 6, 6, 2})}).trainable_variables().size() == 6);
 }
 
 TEST_CASE("windows of every kind are exported with their gradients", "[onnx][export]") {

@@ -34,15 +34,17 @@ void prune(OnnxGraph& graph) {
 
 void rewrite(OnnxGraph& graph, const std::function<NodeId(NodeId)>& replacement) {
   std::vector<NodeId> replaced(graph.size());
+  bool changed = false;
   for (NodeId id = 0; id < replaced.size(); ++id) {
     for (NodeId& input : graph.nodes[id].inputs) {
       if (input != no_node) input = replaced[input];
     }
     graph.site = graph.nodes[id].site;
     replaced[id] = replacement(id);
+    changed = changed || replaced[id] != id;
   }
   for (NodeId& output : graph.outputs) output = replaced[output];
-  prune(graph);
+  if (changed || graph.size() > replaced.size()) prune(graph);
 }
 
 bool is_same_op(const OnnxNode& a, const OnnxNode& b) {

@@ -1,7 +1,5 @@
 #include "tape/onnx/export/overlay.h"
 
-#include <set>
-
 #include "tape/api/ops.h"
 #include "tape/core/fail.h"
 #include "tape/core/tensor_impl.h"
@@ -87,8 +85,9 @@ void refuse_dynamic_batch(std::string_view cause) {
       cause);
 }
 
-Overlay::Overlay(BatchSizes sizes, OnnxGraph graph)
-    : graph_(std::move(graph)), samples_{{std::move(sizes), false}} {}
+Overlay::Overlay(const BatchSizes& sizes, OnnxGraph graph) : graph_(std::move(graph)) {
+  add_sample(sizes, graph_, false);
+}
 
 NodeId Overlay::first_unlike_node(const OnnxGraph& graph) const {
   const NodeId shared = std::min(graph.size(), graph_.size());
@@ -117,24 +116,30 @@ void Overlay::add_if_alike(const BatchSizes& sizes, const OnnxGraph& graph) {
   if (first_unlike_node(graph) == no_node) add_sample(sizes, graph, true);
 }
 
-void Overlay::add_sample(const BatchSizes& sizes, const OnnxGraph& graph, bool is_optional) {
-  Sample& sample = samples_.emplace_back(Sample{sizes, is_optional});
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const OnnxNode &first = graph_.nodes[id], &node = graph.nodes[id];
-    const bool is_constant = node.op == constant_op;
-    if (node.shape != first.shape || (is_constant && !has_same_elements(node.value, first.value)))
-      sample.differences[id] = {node.shape, is_constant ? node.value : Tensor()};
-  }
+std::uint32_t Overlay::number_of(const OnnxNode& node) {
+  const bool is_constant = node.op == constant_op;
+  std::string key(1, static_cast<char>(node.shape.size()));
+  key.append(reinterpret_cast<const char*>(node.shape.begin()), node.shape.size() * sizeof(std::int64_t));
+  if (is_constant) key += elements_key(node.value);
+  const auto [known, is_new] = seen_numbers_.try_emplace(std::move(key), seen_.size());
+  if (is_new) seen_.push_back({node.shape, is_constant ? node.value : Tensor()});
+  return known->second;
 }
 
-Overlay::Seen Overlay::seen_in(const Sample& sample, NodeId id) const {
-  const auto found = sample.differences.find(id);
-  return found != sample.differences.end() ? found->second
-                                           : Seen{graph_.nodes[id].shape, graph_.nodes[id].value};
+void Overlay::add_sample(const BatchSizes& sizes, const OnnxGraph& graph, bool is_optional) {
+  Sample sample{sizes, is_optional};
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const OnnxNode &first = graph_.nodes[id], &node = graph.nodes[id];
+    const bool is_as_first = !samples_.empty() && node.shape == first.shape &&
+                             (node.op != constant_op || has_same_elements(node.value, first.value));
+    sample.seen.push_back(is_as_first ? samples_[0].seen[id] : number_of(node));
+  }
+  samples_.push_back(std::move(sample));
 }
 
 // There is one value for each sample, or none where that has nothing to say.
-std::optional<Formula> Overlay::fit_number(const std::vector<std::optional<Exact>>& values, DType dtype) {
+std::optional<Formula> Overlay::fit_number(const std::vector<std::optional<Exact>>& values,
+                                           DType dtype) const {
   const auto fit_to = [&](bool with_optional) -> std::optional<Formula> {
     std::vector<BatchSizes> sizes;
     std::vector<Exact> given;
@@ -145,21 +150,12 @@ std::optional<Formula> Overlay::fit_number(const std::vector<std::optional<Exact
     }
     return given.empty() ? Formula(0) : Formula::fit(sizes, given, dtype);
   };
-  const auto fit_to_most = [&] {
-    const std::optional<Formula> formula = fit_to(true);
-    return formula ? formula : fit_to(false);
-  };
-  // NaN cannot be part of a key, and -0.0 would find 0.0.
-  if (is_float(dtype) &&
-      std::ranges::any_of(values, [](const auto& value) { return value && !std::isnormal(*value); }))
-    return fit_to_most();
-  const auto [known, is_new] = fitted_.try_emplace({dtype, values});
-  if (is_new) known->second = fit_to_most();
-  return known->second;
+  const std::optional<Formula> formula = fit_to(true);
+  return formula ? formula : fit_to(false);
 }
 
 // None, if there are no such formulas.
-std::vector<Formula> Overlay::fit_elements(const std::vector<Seen>& seen, DType dtype) {
+std::vector<Formula> Overlay::fit_elements(const std::vector<Seen>& seen, DType dtype) const {
   const Shape& shape = seen[0].shape;
   bool each = element_count(shape) > 0 && element_count(shape) <= most_listed_elements;
   for (std::size_t i = 0; i < seen.size(); ++i)
@@ -183,10 +179,9 @@ std::vector<Formula> Overlay::fit_elements(const std::vector<Seen>& seen, DType 
   return formulas;
 }
 
-Overlay::Varying Overlay::fit_node(NodeId id) {
-  const OnnxNode& node = graph_.nodes[id];
+Overlay::Varying Overlay::fit_node(const OnnxNode& node, const std::vector<std::uint32_t>& numbers) const {
   std::vector<Seen> seen;
-  for (const Sample& sample : samples_) seen.push_back(seen_in(sample, id));
+  for (const std::uint32_t number : numbers) seen.push_back(seen_[number]);
   Varying varying;
   for (int axis = 0; axis < rank_of(node.shape); ++axis) {
     std::vector<std::optional<Exact>> extents;
@@ -204,20 +199,27 @@ Overlay::Varying Overlay::fit_node(NodeId id) {
 }
 
 void Overlay::fit() {
-  std::set<NodeId> differing;
-  for (const Sample& sample : samples_) {
-    for (const auto& [id, seen] : sample.differences) {
-      const bool needs_formula = !sample.is_optional || !seen.value.defined() ||
-                                 graph_.nodes[id].value.size() <= most_listed_elements;
-      if (needs_formula) differing.insert(id);
+  varying_.resize(graph_.size());
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    const OnnxNode& node = graph_.nodes[id];
+    const bool is_large_constant = node.op == constant_op && node.value.size() > most_listed_elements;
+    std::vector<std::uint32_t> history;
+    bool varies = false;
+    for (const Sample& sample : samples_) {
+      history.push_back(sample.seen[id]);
+      varies = varies || (history.back() != history[0] && !(sample.is_optional && is_large_constant));
     }
+    if (!varies) continue;
+    if (!by_history_.contains(history)) by_history_[history] = fit_node(node, history);
+    varying_[id] = &by_history_[history];
   }
-  for (const NodeId id : differing) varying_[id] = fit_node(id);
 }
 
 bool Overlay::gives(const BatchSizes& sizes, const OnnxGraph& graph) const {
   OnnxGraph special = graph_;
-  for (const auto& [id, varying] : varying_) {
+  for (NodeId id = 0; id < special.size(); ++id) {
+    if (varying_[id] == nullptr) continue;
+    const Varying& varying = *varying_[id];
     Dims extents;
     for (const Extent& extent : varying.extents) {
       if (!extent || extent->at(sizes) < 0) return false;
@@ -232,7 +234,7 @@ bool Overlay::gives(const BatchSizes& sizes, const OnnxGraph& graph) const {
 }
 
 Extents Overlay::extents_of(NodeId id) const {
-  if (const auto found = varying_.find(id); found != varying_.end()) return found->second.extents;
+  if (varying_[id] != nullptr) return varying_[id]->extents;
   Extents extents;
   for (const std::int64_t extent : graph_.nodes[id].shape) extents.emplace_back(static_cast<Exact>(extent));
   return extents;
@@ -249,7 +251,7 @@ OnnxGraph Overlay::general_graph(std::span<const std::size_t> sized_inputs) cons
   std::vector<bool> follows_batch(graph.size());
   rewrite(graph, [&](NodeId id) {
     const Value x{&graph, id};
-    const bool varies = varying_.contains(id);
+    const bool varies = varying_[id] != nullptr;
     const auto follows = [&](NodeId input) { return input != no_node && follows_batch[input]; };
     follows_batch[id] = varies || std::ranges::any_of(graph_.nodes[id].inputs, follows);
     // Runtimes mishandle many ops on an empty tensor.
@@ -257,7 +259,7 @@ OnnxGraph Overlay::general_graph(std::span<const std::size_t> sized_inputs) cons
     if (x.is(constant_op) && varies) {
       Values sizes;
       for (const std::size_t index : sized_inputs) sizes.push_back(batch_size_of(graph, index));
-      return write_constant(x, varying_.at(id), sizes).id;
+      return write_constant(x, *varying_[id], sizes).id;
     }
     if (const Value known = follows_batch[id] ? Value() : folded(x)) return known.id;
     return x.is("Reshape") || x.is("Expand") ? plainer_reshape(x).id : id;
@@ -270,9 +272,9 @@ Value Overlay::plainer_reshape(Value x) const {
   const std::vector<NodeId>& inputs = graph_.nodes[x.id].inputs;
   const Extents extents = extents_of(x.id);
   if (are_known(extents) && extents == extents_of(inputs[0])) return x.input(0);
-  const auto told = varying_.find(inputs[1]);
-  if (x.is("Reshape") && told != varying_.end()) {
-    if (const std::optional<Dims> open = with_open_extent(told->second.elements))
+  const Varying* const told = varying_[inputs[1]];
+  if (x.is("Reshape") && told != nullptr) {
+    if (const std::optional<Dims> open = with_open_extent(told->elements))
       return node_of("Reshape", {x.input(0), integers(*x.graph, *open)}, x.shape());
   }
   return x;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 
 #include "tape/onnx/export/formula.h"
 
@@ -17,15 +18,14 @@ std::string describe_sizes(const BatchSizes& sizes);
 // Says what to do about it.
 [[noreturn]] void refuse_dynamic_batch(std::string_view cause);
 
-class Overlay {
+class Overlay : Pinned {
  public:
-  Overlay(BatchSizes sizes, OnnxGraph graph);
+  Overlay(const BatchSizes& sizes, OnnxGraph graph);
 
   // It refuses a graph whose nodes are not those of the first.
   void add(const BatchSizes& sizes, const OnnxGraph& graph);
   // For the sizes at which ops take shortcuts. The formulas heed such a graph only if they can.
   void add_if_alike(const BatchSizes& sizes, const OnnxGraph& graph);
-  std::size_t count() const { return samples_.size(); }
 
   // Finds a formula for all that differs, or refuses. The rest may be called only after it.
   void fit();
@@ -44,7 +44,7 @@ class Overlay {
   struct Sample {
     BatchSizes sizes;
     bool is_optional;
-    std::map<NodeId, Seen> differences{};  // from the first
+    std::vector<std::uint32_t> seen{};  // for each node, in seen_
   };
   struct Varying {
     Extents extents;
@@ -53,18 +53,21 @@ class Overlay {
 
   NodeId first_unlike_node(const OnnxGraph& graph) const;
   void add_sample(const BatchSizes& sizes, const OnnxGraph& graph, bool is_optional);
-  Seen seen_in(const Sample& sample, NodeId id) const;
-  std::optional<Formula> fit_number(const std::vector<std::optional<Exact>>& values, DType dtype);
-  Varying fit_node(NodeId id);
-  std::vector<Formula> fit_elements(const std::vector<Seen>& seen, DType dtype);
+  std::uint32_t number_of(const OnnxNode& node);
+  std::optional<Formula> fit_number(const std::vector<std::optional<Exact>>& values, DType dtype) const;
+  Varying fit_node(const OnnxNode& node, const std::vector<std::uint32_t>& numbers) const;
+  std::vector<Formula> fit_elements(const std::vector<Seen>& seen, DType dtype) const;
   Extents extents_of(NodeId id) const;
   Value plainer_reshape(Value x) const;
   static Value write_constant(Value constant, const Varying& varying, const Values& sizes);
 
   OnnxGraph graph_;
   std::vector<Sample> samples_;
-  std::map<NodeId, Varying> varying_;
-  std::map<std::pair<DType, std::vector<std::optional<Exact>>>, std::optional<Formula>> fitted_;
+  // Few nodes are unlike all others, so each shape and constant is kept once, and each history fitted once.
+  std::vector<Seen> seen_;
+  std::unordered_map<std::string, std::uint32_t> seen_numbers_;
+  std::map<std::vector<std::uint32_t>, Varying> by_history_;
+  std::vector<const Varying*> varying_;  // for each node; null if it is the same throughout
 };
 
 }  // namespace tape::detail::exporter

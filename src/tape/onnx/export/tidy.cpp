@@ -16,6 +16,16 @@ bool is_per_feature(Value parameter, Value x) {
   return x.rank() > 0 && parameter.rank() == 1 && parameter.dim(0) == x.dim(-1);
 }
 
+// The same for any axis, along which `parameter` may have been reshaped. Gives the plain vector.
+Value vector_along(int axis, Value parameter, Value x) {
+  if (axis == x.rank() - 1 && is_per_feature(parameter, x)) return parameter;
+  const int own_axis = axis - (x.rank() - parameter.rank());
+  const bool fits = parameter.is("Reshape") && parameter.rank() <= x.rank() && own_axis >= 0 &&
+                    parameter.input(0).shape() == Shape{x.dim(axis)} &&
+                    parameter.dim(own_axis) == x.dim(axis);
+  return fits ? parameter.input(0) : Value();
+}
+
 Value with_inputs(Value like, const Values& inputs) {
   return node_of(like.node().op, inputs, like.shape(), like.node().attributes);
 }
@@ -33,11 +43,9 @@ class AffineFuser {
 
   NodeId operator()(NodeId id) {
     const Value y{&graph_, id};
-    // The centring of a batch normalisation is no bias.
-    if (y.is("Add") && y.input(1).is("Neg")) return id;
-    if (!(y.is("Add") || y.is("Mul")) || !is_float(y.dtype()) || !is_per_feature(y.input(1), y.input(0)))
-      return id;
-    const Value fused = y.is("Add") ? with_bias(y.input(0), y.input(1)) : with_scale(y.input(0), y.input(1));
+    if (!(y.is("Add") || y.is("Mul")) || !is_float(y.dtype())) return id;
+    const Value fused =
+        y.is("Add") ? with_addend(y.input(0), y.input(1)) : with_scale(y.input(0), y.input(1));
     uses_.resize(graph_.size(), 1);
     if (!fused) return id;
     uses_[fused.id] = uses_[id];
@@ -54,9 +62,17 @@ class AffineFuser {
   }
 
   Value with_scale(Value x, Value scale) const {
-    if (x.is("LayerNormalization") && x.node().inputs.size() == 2 && is_filled_with(x.input(1), 1))
+    if (x.is("LayerNormalization") && is_per_feature(scale, x) && x.node().inputs.size() == 2 &&
+        is_filled_with(x.input(1), 1))
       return with_inputs(x, {x.input(0), scale});
     return as_batch_normalization(x, scale);
+  }
+
+  Value with_addend(Value x, Value addend) const {
+    // The centring of a batch normalisation is no bias.
+    if (is_per_feature(addend, x)) return addend.is("Neg") ? Value() : with_bias(x, addend);
+    const Value bias = x.rank() > 2 ? vector_along(1, addend, x) : Value();
+    return bias ? with_channel_bias(x, bias) : bias;
   }
 
   Value with_bias(Value x, Value bias) const {
@@ -84,25 +100,24 @@ class AffineFuser {
     return {};
   }
 
-  // (x + -mean) * (gamma * rsqrt(variance + epsilon)), as nn::BatchNorm has it. In this form a runtime joins
-  // it to its convolution, and the statistics are not trained when the file is loaded.
+  // (x - mean) * (gamma * rsqrt(variance + epsilon)), as nn::BatchNorm and a loaded model have it. As one op,
+  // a runtime joins it to its convolution, and the statistics are not trained when the file is loaded.
   Value as_batch_normalization(Value centered, Value scale) const {
-    if (!centered.is("Add") || !centered.input(1).is("Neg") || !scale.is("Mul") ||
-        !scale.input(1).is("Reciprocal"))
-      return {};
-    const Value root = scale.input(1).input(0);
-    if (!root.is("Sqrt") || !root.input(0).is("Add")) return {};
-    const Value x = centered.input(0), mean = centered.input(1).input(0), gamma = scale.input(0);
-    const Value variance = root.input(0).input(0);
+    const bool adds = centered.is("Add") && centered.input(1).is("Neg");
+    if (!(adds || centered.is("Sub")) || !scale.is("Mul") || !scale.input(1).is("Reciprocal")) return {};
+    const Value x = centered.input(0), root = scale.input(1).input(0);
+    if (x.rank() < 2 || !root.is("Sqrt") || !root.input(0).is("Add")) return {};
     const std::optional<double> epsilon = root.input(0).input(1).number();
-    if (!epsilon || static_cast<float>(*epsilon) != *epsilon || x.rank() < 2 || !is_per_feature(mean, x) ||
-        !is_per_feature(gamma, x) || !is_per_feature(variance, x))
-      return {};
-    const Value planes = move_axes(x, x.rank() - 1, 1);
+    const int axis = scale.rank() == 1 ? x.rank() - 1 : 1;
+    const Value mean = vector_along(axis, adds ? centered.input(1).input(0) : centered.input(1), x);
+    const Value gamma = vector_along(axis, scale.input(0), x),
+                variance = vector_along(axis, root.input(0).input(0), x);
+    if (!epsilon || static_cast<float>(*epsilon) != *epsilon || !mean || !gamma || !variance) return {};
+    const Value planes = move_axes(x, axis, 1);
     const Value zeros = filled(graph_, 0, x.dtype(), gamma.shape());
     return move_axes(node_of("BatchNormalization", {planes, gamma, zeros, mean, variance}, planes.shape(),
                              {{"epsilon", static_cast<float>(*epsilon)}}),
-                     1, x.rank() - 1);
+                     1, axis);
   }
 
   OnnxGraph& graph_;
