@@ -16,7 +16,7 @@ std::string check_every_batch(const std::string& name, const Function& function)
 Verdict needs_fixed_batch(const Function& function, std::vector<std::string> words = {}) {
   const ScratchFolder folder;
   words.emplace_back("dynamic_batch");
-  const Verdict verdict = throws<InvalidArgument>(
+  Verdict verdict = throws<InvalidArgument>(
       [&] { onnx::save(folder / "f.onnx", of_one(function), {ones({4, 3})}); }, words);
   if (!std::filesystem::is_empty(folder.path())) return {"it left a file"};
   check_export({"fixed batch", 1e-5, {.dynamic_batch = false}}, of_one(function), normal_batches({3}, {4}));
@@ -70,6 +70,31 @@ TEST_CASE("extents and numbers follow the batch size", "[onnx][export]") {
   }
 }
 
+TEST_CASE("any slice of the batch is right or refused, and so is its gradient", "[onnx][export][property]") {
+  Rng rng(1);
+  const auto pick = [&](const std::vector<std::int64_t>& among) {
+    return among[rng.integers({}, 0, among.size()).item<std::size_t>()];
+  };
+  int exported = 0;
+  for (int turn = 0; turn < 60; ++turn) {
+    const std::int64_t step = pick({1, 1, 1, 2, 3, -1, -2});
+    std::int64_t start = pick({0, 0, 1, 2, 40, -1, -3}), stop = pick({INT64_MAX, INT64_MAX, -1, -2, 3, 45});
+    if (step < 0) stop = std::exchange(start, stop) - 1;
+    const Function part = [&](const Tensor& x) { return slice(x, 0, start, stop, step); };
+    const Function slope_of_part = grad([&](const Tensor& x) { return sum(square(part(x))); });
+    for (const Function& function : {part, slope_of_part}) {
+      try {
+        check_export({fmt::format("slice {}:{}:{}", start, stop, step)}, of_one(function),
+                     normal_batches({3}, {2, 0, 1, 3, 4, 39, 41, 46, 77}));
+        ++exported;
+      } catch (const InvalidArgument& error) {
+        CHECK(mentions(error.what(), {"cannot save", "dynamic_batch"}));
+      }
+    }
+  }
+  CHECK(exported >= 90);  // the others stop at two bounds, or have a step and a bound
+}
+
 TEST_CASE("a gradient is right at every batch size, in one graph", "[onnx][export]") {
   Rng rng(1);
   const Variable table(rng.normal({6, 4})), shift(rng.normal({1, 1, 4}));
@@ -85,6 +110,7 @@ TEST_CASE("a gradient is right at every batch size, in one graph", "[onnx][expor
     return all;
   };
   std::vector<Tensors> trials;
+  trials.reserve(tried_batches.size());
   for (const std::int64_t size : tried_batches)
     trials.push_back({rng.integers({size, 2}, 0, 6), rng.integers({size}, 0, 5)});
   CHECK(count_nodes(check_export({"gradient", 1e-4}, f, trials), "If") == 0);

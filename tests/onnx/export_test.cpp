@@ -24,8 +24,7 @@ std::vector<std::string> variable_names_of(const Variables& variables) {
 Verdict export_is_refused(const MultiFunction& function, const Tensors& examples,
                           const std::vector<std::string>& words, const onnx::SaveOptions& options = {}) {
   const ScratchFolder folder;
-  const Verdict verdict =
-      throws<Error>([&] { onnx::save(folder / "f.onnx", function, examples, options); }, words);
+  Verdict verdict = throws<Error>([&] { onnx::save(folder / "f.onnx", function, examples, options); }, words);
   return std::filesystem::is_empty(folder.path()) ? verdict : Verdict{"it left a file"};
 }
 

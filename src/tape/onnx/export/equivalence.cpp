@@ -38,6 +38,7 @@ class ValueNumbers {
     std::vector<NodeId> flat, shaped;  // the first ignore the shape
     for (const OnnxNode& node : graph.nodes) {
       std::vector<NodeId> inputs;
+      inputs.reserve(node.inputs.size());
       for (const NodeId input : node.inputs) inputs.push_back(input != no_node ? shaped[input] : no_node);
       if (element_count(node.shape) == 0) {
         flat.push_back(number_of(fmt::format("empty {}", printable(node.dtype))));
@@ -51,6 +52,7 @@ class ValueNumbers {
       shaped.push_back(number_of(fmt::format("{} as {}", flat.back(), printable(node.shape))));
     }
     std::vector<NodeId> outputs;
+    outputs.reserve(graph.outputs.size());
     for (const NodeId output : graph.outputs) outputs.push_back(shaped[output]);
     return outputs;
   }

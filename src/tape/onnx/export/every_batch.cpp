@@ -53,10 +53,11 @@ class Generaliser {
     }
     for (const auto& [sizes, graph] : corners_) overlay_->add_if_alike(sizes, graph);
     overlay_->fit();
-    BatchedGraph result{overlay_->general_graph(function_.sized_inputs()), overlay_->output_extents()};
+    BatchedGraph result{overlay_->general_graph(function_.sized_inputs()), overlay_->output_extents(), {}};
     // Those with the fewest small sizes come first, since their cases cover others.
-    std::ranges::stable_sort(corners_, {},
-                             [&](const auto& corner) { return small_groups(corner.first).size(); });
+    std::ranges::sort(corners_, {}, [&](const auto& corner) {
+      return std::pair(small_groups(corner.first).size(), corner.first);
+    });
     for (auto& [sizes, graph] : corners_) {
       if (!is_special(result, sizes) && !overlay_->gives(sizes, graph))
         add_special_case(result, sizes, std::move(graph));

@@ -11,7 +11,7 @@ struct SpecialCase;
 struct BatchedGraph {
   OnnxGraph general;
   std::vector<Extents> output_extents;
-  std::vector<SpecialCase> special_cases{};  // the first that applies takes the general graph's place
+  std::vector<SpecialCase> special_cases;  // the first that applies takes the general graph's place
 };
 
 // A size of 0 or 1 at which the function has other ops.

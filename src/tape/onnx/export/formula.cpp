@@ -83,8 +83,7 @@ class FormulaFitter {
         if (fits({first, second, one})) return formula_;
       }
     }
-    std::vector<SizeTerm> linear;
-    for (const std::size_t group : groups_) linear.push_back({{group}});
+    std::vector<SizeTerm> linear(products.begin(), products.begin() + std::ssize(groups_));
     linear.push_back(one);
     return fits(linear) ? std::optional(formula_) : std::nullopt;
   }
@@ -92,8 +91,8 @@ class FormulaFitter {
  private:
   std::vector<SizeTerm> list_products() const {
     constexpr std::size_t most_factors = 3;
-    std::vector<SizeTerm> products;
-    for (const std::size_t group : groups_) products.push_back({{group}});
+    std::vector<SizeTerm> products(groups_.size());
+    for (std::size_t i = 0; i < groups_.size(); ++i) products[i].factors = {groups_[i]};
     for (std::size_t i = 0; i < products.size() && products[i].factors.size() < most_factors; ++i) {
       for (const std::size_t group : groups_) {
         if (group < products[i].factors.back()) continue;

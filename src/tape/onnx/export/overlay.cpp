@@ -181,10 +181,12 @@ std::vector<Formula> Overlay::fit_elements(const std::vector<Seen>& seen, DType 
 
 Overlay::Varying Overlay::fit_node(const OnnxNode& node, const std::vector<std::uint32_t>& numbers) const {
   std::vector<Seen> seen;
+  seen.reserve(numbers.size());
   for (const std::uint32_t number : numbers) seen.push_back(seen_[number]);
   Varying varying;
   for (int axis = 0; axis < rank_of(node.shape); ++axis) {
     std::vector<std::optional<Exact>> extents;
+    extents.reserve(seen.size());
     for (const Seen& one : seen) extents.emplace_back(static_cast<Exact>(one.shape[axis]));
     varying.extents.push_back(fit_number(extents, DType::int64));
   }
@@ -242,6 +244,7 @@ Extents Overlay::extents_of(NodeId id) const {
 
 std::vector<Extents> Overlay::output_extents() const {
   std::vector<Extents> all;
+  all.reserve(graph_.outputs.size());
   for (const NodeId output : graph_.outputs) all.push_back(extents_of(output));
   return all;
 }
@@ -262,16 +265,17 @@ OnnxGraph Overlay::general_graph(std::span<const std::size_t> sized_inputs) cons
       return write_constant(x, *varying_[id], sizes).id;
     }
     if (const Value known = follows_batch[id] ? Value() : folded(x)) return known.id;
-    return x.is("Reshape") || x.is("Expand") ? plainer_reshape(x).id : id;
+    return x.is("Reshape") || x.is("Expand") || x.is("Slice") ? plainer_layout(x).id : id;
   });
   merge_equal_nodes(graph);
   return graph;
 }
 
-Value Overlay::plainer_reshape(Value x) const {
+Value Overlay::plainer_layout(Value x) const {
   const std::vector<NodeId>& inputs = graph_.nodes[x.id].inputs;
   const Extents extents = extents_of(x.id);
-  if (are_known(extents) && extents == extents_of(inputs[0])) return x.input(0);
+  const bool reverses = x.is("Slice") && graph_.nodes[inputs[4]].value.item<std::int64_t>() < 0;
+  if (!reverses && are_known(extents) && extents == extents_of(inputs[0])) return x.input(0);
   const Varying* const told = varying_[inputs[1]];
   if (x.is("Reshape") && told != nullptr) {
     if (const std::optional<Dims> open = with_open_extent(told->elements))

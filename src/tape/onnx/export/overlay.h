@@ -58,7 +58,7 @@ class Overlay : Pinned {
   Varying fit_node(const OnnxNode& node, const std::vector<std::uint32_t>& numbers) const;
   std::vector<Formula> fit_elements(const std::vector<Seen>& seen, DType dtype) const;
   Extents extents_of(NodeId id) const;
-  Value plainer_reshape(Value x) const;
+  Value plainer_layout(Value x) const;
   static Value write_constant(Value constant, const Varying& varying, const Values& sizes);
 
   OnnxGraph graph_;

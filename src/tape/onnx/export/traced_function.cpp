@@ -78,6 +78,7 @@ void TracedFunction::split_groups(std::size_t most) {
 
 std::vector<std::size_t> TracedFunction::sized_inputs() const {
   std::vector<std::size_t> inputs;
+  inputs.reserve(example_sizes_.size());
   for (std::size_t group = 0; group < example_sizes_.size(); ++group)
     inputs.push_back(std::ranges::find(groups_, std::optional(group)) - groups_.begin());
   return inputs;

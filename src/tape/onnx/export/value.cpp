@@ -161,14 +161,21 @@ Value broadcast_to(Value x, const Shape& shape) {
 Value slice(Value x, const Cut& cut) {
   OnnxGraph& graph = *x.graph;
   if (cut.drops_axis) return gather(x, filled(graph, cut.start, DType::int64), cut.axis);
-  // A negative bound would count from the end.
+  const auto sliced = [&](Value whole, std::int64_t start, std::int64_t end, std::int64_t step,
+                          std::int64_t count) {
+    return node_of("Slice",
+                   {whole, integers(graph, {start}), integers(graph, {end}), integers(graph, {cut.axis}),
+                    integers(graph, {step})},
+                   with_extent(x.shape(), cut.axis, count));
+  };
+  if (cut.step == 1) return sliced(x, cut.start, cut.start + cut.count, 1, cut.count);
+  // The start and the count follow the batch more simply than the end does. A start of -1 would count from
+  // the back.
   const std::int64_t start = std::max<std::int64_t>(cut.start, 0);
-  std::int64_t end = cut.count == 0 ? start : start + (cut.count - 1) * cut.step + (cut.step > 0 ? 1 : -1);
-  if (cut.step < 0 && cut.count > 0 && end + 1 + cut.step < 0) end = INT64_MIN;
-  return node_of("Slice",
-                 {x, integers(graph, {start}), integers(graph, {end}), integers(graph, {cut.axis}),
-                  integers(graph, {cut.step})},
-                 with_extent(x.shape(), cut.axis, cut.count));
+  const std::int64_t ahead = cut.step > 0 ? x.dim(cut.axis) - start : std::min(start + 1, x.dim(cut.axis));
+  const Value rest =
+      sliced(x, start, cut.step > 0 ? INT64_MAX : INT64_MIN, cut.step, divide_up(ahead, std::abs(cut.step)));
+  return sliced(rest, 0, cut.count, 1, cut.count);
 }
 
 Value concat(const Values& pieces, int axis) {
