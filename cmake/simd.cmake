@@ -49,8 +49,8 @@ if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMA
   endif()
   tape_simd_objects(avx2 ${tape_simd_sources})
   tape_isolate_simd(avx2 ${linker} -mavx2 -mfma -mf16c)
-  set(wide_sources avx512/entry avx512/element_loops attention_loops chain_loops convert_loops gemm linalg_loops
-                   random_loops reduce_loops row_loops)
+  set(wide_sources avx512/entry avx512/element_loops attention_loops chain_loops convert_loops depthwise_loops gemm
+                   layer_endings linalg_loops random_loops reduce_loops row_loops)
   list(TRANSFORM wide_sources REPLACE "(.+)" "${tape_simd_dir}/\\1.cpp")
   tape_simd_objects(avx512 ${wide_sources})
   target_compile_definitions(tape_simd_avx512 PRIVATE TAPE_WIDE_REGISTERS)

@@ -43,6 +43,11 @@ struct Convolution {
 
   void attributes(AttributeList& list) const { list(window)(spec)(precision); }
   TensorSpec infer(Inputs /*in*/) const { return spec; }
+  Structure structure() const {
+    return {.precision = precision,
+            .gives_images = wanted != ConvPart::filter,
+            .window = wanted == ConvPart::result ? std::optional(window) : std::nullopt};
+  }
 
   void compute(Backend& backend, Inputs in, const View& out) const {
     const auto view_of = [&](ConvPart part) -> const View& {

@@ -10,6 +10,7 @@ struct PoolKernel {
   Shape shape;  // of the output
 
   void attributes(AttributeList& list) const { list(window)("shape", shape); }
+  static Structure structure() { return {.gives_images = true}; }
   TensorSpec infer(Inputs in) const {
     return {shape, kernel == PoolOp::choose_maximum ? DType::int32 : in[0].dtype, in[0].device};
   }

@@ -79,6 +79,39 @@ struct Gemm {
   DType a_dtype = dtype, b_dtype = dtype;
 };
 
+// An op on a layer's results. Its other inputs are numbers if `row_step` is negative, and otherwise rows.
+struct LayerEnding {
+  ElementOp op;
+  std::array<const float*, 2> operands;
+  std::int64_t row_step;
+};
+// Each row of `out` is a pixel, whose patch of the NHWC image x meets the [depth, columns] weights. A product
+// is the case of a 1x1 window.
+struct LayerArguments {
+  Window window;
+  std::int64_t height, width, channels, pixel_step, result_height, result_width;
+  std::int64_t depth, columns;
+  const float* x;
+  MatrixOperand weights;
+  const float* packed;  // stands for the weights, unless it is null
+  float* out;
+  const LayerEnding* endings;
+  std::size_t ending_count;
+};
+struct Span {
+  std::int64_t first, last;
+};
+struct LayerLoops {
+  std::int64_t panel_width;  // a Span of columns starts at a multiple of it
+  std::int64_t (*packed_size)(std::int64_t depth, std::int64_t columns);
+  void (*pack)(const MatrixOperand& weights, std::int64_t depth, std::int64_t columns, float* to);
+  // The floats of workspace that weights need if they are not packed.
+  std::int64_t (*workspace_size)(const LayerArguments& layer);
+  void (*multiply)(const LayerArguments& layer, Span rows, Span columns, float* workspace);
+  // With dense weights of [taps, channels]. A line is one row of one image of the result.
+  void (*convolve_depthwise)(const LayerArguments& layer, Span lines);
+};
+
 // Replaces b with the x of t x = b, where t is lower triangular. Steps count elements, and may be negative.
 struct Substitution {
   const void* t;
@@ -209,6 +242,7 @@ struct SimdKernels {
   // The bytes of workspace that suffice for the product, or for any band of its rows or columns.
   std::int64_t (*gemm_workspace)(const Gemm& product);
   void (*gemm)(const Gemm& product, std::byte* workspace);
+  const LayerLoops& (*layer_loops)();
 };
 
 const SimdKernels& simd();

@@ -50,6 +50,12 @@ Dataflow optimize(const Program& program) {
     return std::ranges::any_of(flow.operations,
                                [=](const Operation& known) { return known.structure.kind == kind; });
   };
+  const bool has_images = std::ranges::any_of(
+      flow.operations, [](const Operation& known) { return known.structure.gives_images; });
+  if (has_images && has(OpKind::permute)) {
+    if (!flow.exact && keep_channels_last(flow)) tidy(flow);
+    if (join_permutes(flow)) drop_unused(flow);
+  }
   if (has(OpKind::join) && wrap_rolls(flow)) tidy(flow);
   if (has(OpKind::patch) && shift_patches(flow)) tidy(flow);
   if (has(OpKind::patch) && join_patches(flow)) tidy(flow);
@@ -57,6 +63,7 @@ Dataflow optimize(const Program& program) {
   if (has(OpKind::product) && !flow.exact && narrow_products(flow)) tidy(flow);
   if (has(OpKind::product) && !flow.exact && merge_products(flow)) tidy(flow);
   if (has(OpKind::product) && !flow.exact && spread_outer_products(flow)) tidy(flow);
+  if ((has_images || has(OpKind::product)) && !flow.exact && form_layers(flow, program)) tidy(flow);
   if (has(OpKind::product) && extend_products(flow)) tidy(flow);
   if (has(OpKind::opaque) && !flow.exact && expand_rows(flow)) tidy(flow);
   if (repeat_broadcasts(flow)) tidy(flow);

@@ -73,6 +73,13 @@ bool merge_products(Dataflow& flow);
 // A large value that a few light ops make from small ones, as all pairs' differences are, is made again for
 // each use, and so never stored.
 bool repeat_broadcasts(Dataflow& flow);
+// Work on channels-first views of what convolutions and poolings give is done with the channels last.
+bool keep_channels_last(Dataflow& flow);
+// A transpose of a transpose becomes one, or none.
+bool join_permutes(Dataflow& flow);
+// Convolutions, and products with steady weights, take in their bias, batch normalisation, residual and
+// activation.
+bool form_layers(Dataflow& flow, const Program& program);
 // An addend and a relu become part of the product before them.
 bool extend_products(Dataflow& flow);
 // A product with a depth of 1 becomes a map, which fuses with what follows.

@@ -51,6 +51,10 @@ class Executable::Run {
       owners_.push_back(&impl_of(owner_of(block, arguments)));
     for (std::size_t i = 0; i < plan_.homes.size(); ++i)
       buffers_[i] = owners_[plan_.homes[i].block]->data + plan_.homes[i].offset;
+    for (const Schedule::Packing& packing : schedule_.packings) {
+      Tensor packed = packing.weights.of(*owners_[plan_.homes[packing.source].block]);
+      buffers_[packing.packed] = packed.defined() ? impl_of(hold(std::move(packed))).data : nullptr;
+    }
   }
 
   // All that can fail, but for the steps, comes before them.

@@ -8,6 +8,7 @@
 #include "tape/compile/loop_group.h"
 #include "tape/compile/placement.h"
 #include "tape/compile/plain_steps.h"
+#include "tape/compile/product_steps.h"
 #include "tape/compile/small_code.h"
 #include "tape/compile/windows.h"
 
@@ -65,6 +66,7 @@ class Lowering {
           flow_.is_fusable(flow_.input(id, 0)))
         return lower_total(id);
       if (flow_.is_plain_product(id)) return lower_product(id);
+      if (kind == OpKind::layer) return lower_layer(id);
       if (kind == OpKind::gather && ahead_.fused_gathers.contains(id)) return;
       if (kind == OpKind::scatter && ahead_.fused_gathers.contains(flow_.input(id, 2)))
         return lower_gathered_scatter(id);
@@ -384,28 +386,18 @@ class Lowering {
     if (has_addend && in_memory(flow_.input(id, 2)).view.strides.back() != 1)
       dense_in_memory(flow_.input(id, 2));
     const BufferViews inputs = inputs_in_memory(id);
-    FusedProduct product{*inputs[0], *inputs[1], give_memory(id), {}, flow_.structure(id).rectifies};
-    Step step{.kernel = nullptr,
-              .writes = {product.out.buffer},
-              .name = "matmul",
-              .bytes = product.out.view.bytes()};
-    for (const BufferView* input : inputs) {
-      step.reads.push_back(input->buffer);
-      step.bytes += input->view.bytes();
+    emit(product_step(flow_.structure(id), inputs, give_memory(id), schedule_), id);
+  }
+
+  void lower_layer(NodeId id) {
+    const Structure& structure = flow_.structure(id);
+    const std::span<const NodeId> from = flow_.inputs(id);
+    for (std::size_t i = 0; i < from.size(); ++i) {
+      const bool has_rows = i == 0 && !structure.window && in_memory(from[i]).view.strides[1] == 1;
+      if (i != 1 && !has_rows) dense_in_memory(from[i]);
     }
-    if (has_addend) {
-      product.addend = broadcast_view(*inputs[2], shape);
-      step.note_op("add");
-    }
-    if (product.rectifies) step.note_op("relu");
-    const std::optional<std::int64_t> workspace = host_product_workspace(product);
-    step.can_fail = !workspace;
-    if (workspace.value_or(0) > 0) {
-      product.workspace = schedule_.add_buffer(View({{*workspace}, DType::uint8}, nullptr));
-      step.writes.push_back(product.workspace->buffer);
-    }
-    step.kernel = host_product_kernel(product);
-    emit(std::move(step), id);
+    const BufferViews inputs = inputs_in_memory(id);
+    emit(layer_step(flow_.operation(id), inputs, give_memory(id), program_, schedule_), id);
   }
 
   void lower_gathered_scatter(NodeId id) {

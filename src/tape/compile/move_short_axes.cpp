@@ -1,8 +1,8 @@
 // Points as [n, 3] leave three elements to a vector wherever they meet a value of [n, 1]. As [3, n] they fill
-// it. Each op is changed where it stands, and whatever has not moved with it gets a view of the old shape.
+// it.
 #include <numeric>
 
-#include "tape/compile/node_maker.h"
+#include "tape/compile/move_axes.h"
 
 namespace tape::detail {
 namespace {
@@ -23,23 +23,14 @@ Dims with_last_in_front(int rank, int count) {
   return order;
 }
 
-// The same cuts, of which none drops its axis.
-SmallVector<Cut, 1> keeping_axes(SmallVector<Cut, 1> cuts, int rank) {
-  Dims axes = with_last_in_front(rank, 0);
-  for (Cut& cut : cuts) {
-    const int position = std::exchange(cut.axis, static_cast<int>(axes[cut.axis]));
-    if (std::exchange(cut.drops_axis, false)) axes.erase_at(position);
-  }
-  return cuts;
-}
-
 // Ops with short axes that feed each other move together, if that helps more work than it adds in turning
 // their inputs and results.
-class MovePlan {
+class ShortAxesPlan final : public MovePlan {
  public:
-  explicit MovePlan(const Dataflow& flow)
+  explicit ShortAxesPlan(const Dataflow& flow)
       : flow_(flow),
         counts_(flow.size()),
+        ranks_(flow.size()),
         leaders_(flow.size()),
         gains_(flow.size()),
         wants_dense_(flow.size()) {
@@ -47,6 +38,7 @@ class MovePlan {
     find_dense_users();
     for (NodeId id = 0; id < flow.size(); ++id) {
       counts_[id] = static_cast<std::uint8_t>(can_move(id) ? short_axes_of(walked(id).shape) : 0);
+      ranks_[id] = static_cast<std::uint8_t>(walked(id).rank());
       if (counts_[id] > 0) weigh(id);
     }
     for (NodeId id = 0; id < flow.size(); ++id) {
@@ -54,10 +46,10 @@ class MovePlan {
     }
   }
 
-  // How many axes of the node move.
-  int count(NodeId id) const { return counts_[id]; }
-  bool wants_dense(NodeId id) const { return wants_dense_[id]; }
-  bool takes_strides(NodeId user, std::size_t input) const {
+  Dims order(NodeId id) const override {
+    return counts_[id] > 0 ? with_last_in_front(ranks_[id], counts_[id]) : Dims();
+  }
+  bool takes_strides(NodeId user, std::size_t input) const override {
     const OpKind kind = flow_.kind(user);
     if (kind == OpKind::reshape && !only_changes_unit_axes(user)) return false;
     if (is_view(user)) return !wants_dense_[user];
@@ -157,108 +149,10 @@ class MovePlan {
   }
 
   const Dataflow& flow_;
-  std::vector<std::uint8_t> counts_;
+  std::vector<std::uint8_t> counts_, ranks_;  // of the axes that move, and of all before anything has
   std::vector<NodeId> leaders_;
   std::vector<std::int64_t> gains_;  // in elements, of each leader's ops
   std::vector<bool> wants_dense_;
-};
-
-class AxisMover {
- public:
-  explicit AxisMover(Dataflow& flow) : flow_(flow), plan_(flow), end_(flow.size()) {}
-
-  bool run() {
-    for (NodeId id = 0; id < end_; ++id) {
-      maker_.work_for(id);
-      if (plan_.count(id) > 0) {
-        move(id);
-        continue;
-      }
-      for (std::size_t i = 0; i < flow_.inputs(id).size() && !moved_.empty(); ++i) {
-        const NodeId input = flow_.input(id, i);
-        if (!moved_.contains(input)) continue;
-        const std::size_t edge = flow_.nodes[id].first_input + i;
-        flow_.edges[edge] = as_before(input);
-        if (!plan_.takes_strides(id, i)) flow_.edges[edge] = dense_as_before(input);
-      }
-    }
-    for (NodeId& id : flow_.results) id = dense_as_before(id);
-    for (Dataflow::Write& write : flow_.writes) write.value = dense_as_before(write.value);
-    return !moved_.empty();
-  }
-
- private:
-  struct Moved {
-    Dims order;
-    Shape shape;  // before. A reduction may have dropped axes, which it now keeps
-    NodeId view = no_node, copy = no_node;
-  };
-
-  NodeId as_before(NodeId id) {
-    const auto found = moved_.find(id);
-    if (found == moved_.end()) return id;
-    Moved& moved = found->second;
-    if (moved.view == no_node)
-      moved.view = maker_.reshaped(maker_.permuted(id, inverse_permutation(moved.order)), moved.shape);
-    return moved.view;
-  }
-
-  NodeId dense_as_before(NodeId id) {
-    const auto found = moved_.find(id);
-    if (found == moved_.end()) return id;
-    maker_.work_for(id);
-    if (found->second.copy == no_node) found->second.copy = maker_.dense_copy(as_before(id));
-    return found->second.copy;
-  }
-
-  const Shape& shape_before(NodeId id) const {
-    return moved_.contains(id) ? moved_.at(id).shape : flow_.spec(id).shape;
-  }
-
-  NodeId in_order(NodeId id, const Dims& order) {
-    if (moved_.contains(id) && moved_.at(id).order == order && moved_.at(id).shape.size() == order.size())
-      return id;
-    return maker_.permuted_at_rank(as_before(id), order);
-  }
-
-  void move(NodeId id) {
-    Structure structure = flow_.structure(id);
-    const TensorSpec before = flow_.spec(id);
-    std::vector<NodeId> from(flow_.inputs(id).begin(), flow_.inputs(id).end());
-    const Shape kept = structure.kind == OpKind::reduce
-                           ? reduced_shape(shape_before(from[0]), structure.axes, true)
-                           : before.shape;
-    const Dims order = with_last_in_front(rank_of(kept), plan_.count(id));
-    const Dims position = inverse_permutation(order);
-    if (structure.kind == OpKind::patch) {
-      structure.cuts = keeping_axes(structure.cuts, before.rank());
-      Shape window = kept;
-      for (Cut& cut : structure.cuts) {
-        window = with_extent(window, cut.axis, cut.count);
-        cut.axis = static_cast<int>(position[cut.axis]);
-      }
-      if (shape_before(from[1]) != window) from[1] = maker_.reshaped(as_before(from[1]), window);
-    }
-    for (NodeId& input : from) {
-      const bool is_one_number = structure.kind == OpKind::map && flow_.spec(input).rank() == 0;
-      if (!is_one_number) input = in_order(input, order);
-    }
-    if (structure.kind == OpKind::join)
-      structure = {.kind = OpKind::join, .axis = static_cast<int>(position[structure.axis])};
-    const AxisSet axes = std::exchange(structure.axes, {});
-    for (int axis = 0; axis < rank_of(kept); ++axis) {
-      if (axes.contains(axis)) structure.axes.insert(static_cast<int>(position[axis]));
-    }
-    flow_.replace(id, maker_.operation(flow_.operation(id).name, structure),
-                  View(before.with(kept), nullptr).permuted(order), from);
-    moved_.emplace(id, Moved{order, before.shape});
-  }
-
-  Dataflow& flow_;
-  const MovePlan plan_;
-  NodeId end_;
-  NodeMaker maker_{flow_};
-  std::unordered_map<NodeId, Moved> moved_;
 };
 
 }  // namespace
@@ -268,7 +162,7 @@ bool move_short_axes(Dataflow& flow) {
     const View& spec = flow.specs[node.spec];
     return spec.size > thresholds.most_register_elements && short_axes_of(spec.shape) > 0;
   };
-  return std::ranges::any_of(flow.nodes, has_short_axes) && AxisMover(flow).run();
+  return std::ranges::any_of(flow.nodes, has_short_axes) && move_axes(flow, ShortAxesPlan(flow));
 }
 
 }  // namespace tape::detail

@@ -100,7 +100,7 @@ class PiecePlacer {
     if (flow_.is_plain_product(id)) return window.dense || (window.strides[1] == 1 && window.shape[1] > 1);
     // A scatter or a patch had better take its base's buffer.
     return window.dense && (kind == OpKind::opaque || kind == OpKind::reduce || kind == OpKind::gather ||
-                            kind == OpKind::product);
+                            kind == OpKind::product || kind == OpKind::layer);
   }
 
   const Dataflow& flow_;

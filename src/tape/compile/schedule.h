@@ -4,6 +4,7 @@
 #include <map>
 
 #include "tape/compile/dataflow.h"
+#include "tape/compile/packed_weights.h"
 #include "tape/core/fusion.h"
 
 namespace tape::detail {
@@ -53,6 +54,12 @@ struct Schedule {
     BufferView value;
   };
 
+  // `packed` has no memory in the plan, and gets its address on each run.
+  struct Packing {
+    PackedWeights weights;
+    BufferId source, packed;
+  };
+
   BufferId add_buffer(Buffer buffer) {
     buffers.push_back(buffer);
     return static_cast<BufferId>(buffers.size() - 1);
@@ -69,6 +76,7 @@ struct Schedule {
   std::vector<Step> steps;
   std::vector<std::optional<BufferView>> results;
   std::vector<Write> writes;  // each is the whole of its buffer
+  std::vector<Packing> packings;
 };
 
 // Of the arguments that are not dense, by their position.

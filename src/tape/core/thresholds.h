@@ -116,6 +116,10 @@ struct Thresholds {
   std::int64_t most_early_joined_bytes = 1 << 20;
   // Values that have outgrown the caches, and may be cheaper to make again than to keep.
   std::int64_t least_repeated_bytes = 1 << 20;
+  // Products with a variable of this many elements keep it packed between calls.
+  std::int64_t least_packed_weights = 1 << 15;
+  // A layer finishes this many rows before it goes on to the next, so that they stay in the cache.
+  std::int64_t layer_rows = 384;
 
   // Trailing axes of fewer elements, after one of at least as many, may be moved to the front. It is at
   // least 2.

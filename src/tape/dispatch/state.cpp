@@ -57,7 +57,15 @@ Tensor read_through(Interceptor* first, const Variable& state, Reading reading) 
 }
 
 Tensor& claim_through(Interceptor* first, const Variable& state) {
-  return first != nullptr ? first->claim(state) : Access::cell(state).value_;
+  if (first != nullptr) return first->claim(state);
+  VariableCell& cell = Access::cell(state);
+  for (const std::weak_ptr<PackedForm>& known : cell.packed_forms) {
+    if (const std::shared_ptr<PackedForm> form = known.lock()) {
+      form->source = form->packed = Tensor();
+      form->just_assigned = true;
+    }
+  }
+  return cell.value_;
 }
 
 Tensor& claim_reusable(const Variable& state) {

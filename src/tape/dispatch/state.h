@@ -25,6 +25,16 @@ enum class Reading : std::uint8_t {
   snapshot  // for saving or copying: no tape watches it, and no model or recompute counts it
 };
 
+// Some of a variable's elements in a kernel's own layout, kept by the compiled programs that use them.
+struct PackedForm {
+  std::int64_t offset;
+  View view;
+  bool is_depthwise;
+  // `source` keeps the buffer from being written or reused, so the same address means the same values.
+  Tensor source{}, packed{};
+  bool just_assigned = false;
+};
+
 // What copies of a Variable share.
 class VariableCell : Pinned {
  public:
@@ -38,8 +48,9 @@ class VariableCell : Pinned {
   std::uint64_t small_key = 0;  // of its values
   const bool is_weight;         // it was made trainable
   bool trainable = is_weight;
-  std::atomic<int> frozen_layers = 0;             // that contain it; one may be destroyed on any thread
-  std::vector<std::weak_ptr<LayerCore>> modules;  // users' modules that added it
+  std::atomic<int> frozen_layers = 0;                   // that contain it; one may be destroyed on any thread
+  std::vector<std::weak_ptr<LayerCore>> modules;        // users' modules that added it
+  std::vector<std::weak_ptr<PackedForm>> packed_forms;  // a claim empties them
 
  private:
   friend Tensor read_through(Interceptor*, const Variable&, Reading);

@@ -3,6 +3,7 @@
 
 #include "tape/core/kernel_options.h"
 #include "tape/core/view.h"
+#include "tape/core/window.h"
 
 namespace tape::detail {
 
@@ -23,6 +24,7 @@ enum class OpKind : std::uint8_t {
   gather,
   scatter,
   product,  // of matrices. A pass may give it an addend as a third input
+  layer,    // a pass's own: a product, or a convolution by `window`, and then its `endings`
   update,   // output i is input i after a step, which cannot fail
   check,    // throws for some values
   effect    // does more than its result shows, so it runs every time, in its turn
@@ -57,6 +59,10 @@ struct Structure {
   bool checks_indices = false;
   bool rectifies = false;  // a product that ends in relu
   Precision precision = Precision::full;
+  bool gives_images = false;       // NHWC, as the kernels of its kind also take them
+  std::optional<Window> window{};  // also of an opaque op that convolves its first input with the second
+  // Each has the result so far as its first input, and the node's next inputs as its others.
+  SmallVector<ElementOp, 4> endings{};
 
   bool is_view() const { return kind >= OpKind::reshape && kind <= OpKind::slice; }
   // Whether the op matters even if nothing uses its result.

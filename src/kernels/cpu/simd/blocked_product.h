@@ -56,6 +56,8 @@ class BlockedProduct {
   }
 
  private:
+  friend class LayerProduct;
+
   using Packet = typename Eigen::internal::packet_traits<T>::type;
   static constexpr std::int64_t element = sizeof(T);
   static constexpr int lanes = Eigen::internal::packet_traits<T>::size;
@@ -226,15 +228,22 @@ class BlockedProduct {
     }
   }
 
-  static void multiply_block(const Matrix& a, std::int64_t m, const Panels& panels, T* out,
-                             std::int64_t leading) {
+  // A strip of under four rows waits on its own sums, so the last two share the rows out.
+  static std::int64_t next_strip(std::int64_t rows_left) {
+    return rows_left <= height ? rows_left : rows_left <= 9 ? (rows_left + 1) / 2 : height;
+  }
+
+  static auto strip_of(std::int64_t rows) {
     static constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
                                           multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
+    return strips[rows - 1];
+  }
+
+  static void multiply_block(const Matrix& a, std::int64_t m, const Panels& panels, T* out,
+                             std::int64_t leading) {
     for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
-      // A strip of under four rows waits on its own sums, so the last two share the rows out.
-      const std::int64_t left = m - row;
-      rows = left <= height ? left : left <= 9 ? (left + 1) / 2 : height;
-      strips[rows - 1](a.from(row, 0), panels, out + row * leading, leading, panels.ending.from(row, 0));
+      rows = next_strip(m - row);
+      strip_of(rows)(a.from(row, 0), panels, out + row * leading, leading, panels.ending.from(row, 0));
     }
   }
 

@@ -54,6 +54,7 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .vector_bytes = loops::register_bytes,
       .gemm_workspace = loops::product_workspace,
       .gemm = loops::multiply_matrices,
+      .layer_loops = loops::find_layer_loops,
   };
   return &kernels;
 }

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/simd/blocked_product.h"
 #include "kernels/cpu/simd/half_vector_product.h"
+#include "kernels/cpu/simd/layer_product.h"
 #include "kernels/cpu/simd/registers.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
@@ -118,6 +119,14 @@ std::int64_t product_workspace(const Gemm& product) {
     case DType::float64: return BlockedProduct<double>::workspace_bytes(product);
     default: return 0;
   }
+}
+
+// Here, so that the tiles are compiled once.
+const LayerLoops& find_layer_loops() {
+  static constexpr LayerLoops loops = {LayerProduct::width,    LayerProduct::packed_size,
+                                       LayerProduct::pack,     LayerProduct::workspace_size,
+                                       LayerProduct::multiply, convolve_depthwise};
+  return loops;
 }
 
 void multiply_matrices(const Gemm& product, std::byte* workspace) {

@@ -42,5 +42,9 @@ Handler find_chain_step(ChainWalk walk, ChainStep::Task task, DType dtype);
 ChainLoop find_chain_loop(ChainWalk walk, DType dtype);
 std::int64_t product_workspace(const Gemm& product);
 void multiply_matrices(const Gemm& product, std::byte* workspace);
+const LayerLoops& find_layer_loops();
+// For rows and columns of layer.out, from ending `first` on.
+void end_layer(const LayerArguments& layer, std::size_t first, Span rows, Span columns);
+void convolve_depthwise(const LayerArguments& layer, Span lines);
 
 }  // namespace tape::detail::cpu::TAPE_SIMD

@@ -26,4 +26,5 @@ extern "C" void tape_simd_avx512(tape::detail::cpu::SimdKernels* kernels) {
   kernels->chain_loop = loops::find_chain_loop;
   kernels->gemm_workspace = loops::product_workspace;
   kernels->gemm = loops::multiply_matrices;
+  kernels->layer_loops = loops::find_layer_loops;
 }
