@@ -21,6 +21,12 @@ set_source_files_properties(models/fma_peak.cpp PROPERTIES COMPILE_OPTIONS -ffp-
                                                            SKIP_UNITY_BUILD_INCLUSION ON)
 tape_warnings(bench_models)
 
+if(TARGET tape_onnx)
+  add_executable(bench_imported imported/main.cpp)
+  target_link_libraries(bench_imported PRIVATE tape::onnx)
+  tape_warnings(bench_imported)
+endif()
+
 # By its files, because Torch's CMake package looks for CUDA and protobuf even in a CPU build.
 if(TAPE_LIBTORCH)
   add_executable(bench_libtorch libtorch/workloads.cpp)

@@ -10,6 +10,7 @@ from pathlib import Path
 import compiled
 import footprint
 import functional
+import onnx_models
 import op_sweep
 import real_models
 import science
@@ -29,6 +30,12 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument(
         "--jax", type=Path, metavar="PYTHON", help="one with JAX, for the workloads beside jax.jit"
+    )
+    parser.add_argument(
+        "--onnx",
+        type=Path,
+        metavar="PYTHON",
+        help="one with ONNX Runtime and PyTorch, for the onnx workloads",
     )
     parser.add_argument("--filter", type=re.compile, default="", metavar="REGEX", help="the workloads to run")
     parser.add_argument(
@@ -101,6 +108,16 @@ def report_models(options: argparse.Namespace, names: list[str]) -> dict[str, ob
     return {"models": [dataclasses.asdict(row) for row in rows]}
 
 
+def report_onnx(options: argparse.Namespace, names: list[str]) -> dict[str, object]:
+    program, threads = options.programs / "bench_imported", options.threads[-1]
+    rows = [
+        onnx_models.measure_row(name, program, options.onnx, threads, options.rounds, options.seconds)
+        for name in names
+    ]
+    print(onnx_models.row_table(rows), end="\n\n")
+    return {"onnx": [dataclasses.asdict(row) for row in rows]}
+
+
 def report_footprint(options: argparse.Namespace) -> dict[str, object]:
     footprints = footprint.measure(
         options.programs.parent, Path(options.libtorch) if options.libtorch else None
@@ -129,6 +146,7 @@ def main() -> None:
     workloads = [name for name in tape.describe()[1] if not name.startswith(shown_with_eager)]
     sweep = options.programs / "bench_sweep"
     others = [*op_sweep.names_of(sweep), *real_models.NAMES, "footprint"]
+    others += onnx_models.NAMES if options.onnx else []
     others += ["scaling"] if scaling.exists() else []
     if options.device != "cpu":
         others = []
@@ -151,6 +169,8 @@ def main() -> None:
         figures |= report_ops(options, names, sweep)
     if names := [name for name in chosen if name.startswith(real_models.PREFIX)]:
         figures |= report_models(options, names)
+    if names := [name for name in chosen if name.startswith(onnx_models.PREFIX)]:
+        figures |= report_onnx(options, names)
     if "footprint" in chosen:
         figures |= report_footprint(options)
     if "scaling" in chosen:

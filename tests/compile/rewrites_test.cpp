@@ -8,17 +8,6 @@
 
 namespace {
 
-MultiFunction with_its_gradients(const MultiFunction& function) {
-  return [function](const Tensors& in) {
-    GradientTape tape;
-    tape.watch(in);
-    Tensors results = function(in);
-    for (const Tensor& gradient : tape.gradient(results, in, {.unconnected = Unconnected::zero}))
-      results.push_back(gradient);
-    return results;
-  };
-}
-
 // The seed alone decides the ops, which keep a shape of [b, n, p, q].
 Tensors random_work_on_points(unsigned seed, const Tensors& in) {
   std::mt19937 random(seed);

@@ -23,6 +23,17 @@ inline std::string checked_steps(const MultiFunction& function, const Tensors& i
   return compiled.describe();
 }
 
+inline MultiFunction with_its_gradients(const MultiFunction& function) {
+  return [function](const Tensors& in) {
+    GradientTape tape;
+    tape.watch(in);
+    Tensors results = function(in);
+    for (const Tensor& gradient : tape.gradient(results, in, {.unconnected = Unconnected::zero}))
+      results.push_back(gradient);
+    return results;
+  };
+}
+
 // How many steps have that text before their site.
 inline int steps_with(const std::string& steps, const std::string& text) {
   int count = 0;

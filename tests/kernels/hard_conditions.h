@@ -87,6 +87,7 @@ inline detail::Thresholds shrunk_thresholds(unsigned seed) {
           .most_early_joined_bytes = from(0, 1) == 0 ? 1 << 20 : 1,
           .least_repeated_bytes = now_or_never(),
           .least_packed_weights = seed % 3 == 1 ? INT32_MAX : 1,
+          .least_layer_channels = seed % 4 == 3 ? 16 : 1,
           .layer_rows = 2 + 7 * (seed % 4),
           .least_long_axis = 3 + seed % 3,
           .least_table_elements = 1,

@@ -1,7 +1,8 @@
+#include "tape/core/fused_layer.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/onednn.h"
 #include "kernels/cpu/parallel.h"
 #include "tape/core/dense_input.h"
-#include "tape/core/fused_layer.h"
 
 namespace tape::detail {
 namespace cpu {
@@ -11,7 +12,8 @@ namespace {
 class WeightMatrix : Pinned {
  public:
   explicit WeightMatrix(const View& weights) {
-    const std::optional<MatrixOperand> in_place = weights.rank() == 2 ? as_matrix(weights) : std::nullopt;
+    const bool has_one_tap = extent_product(weights.shape, 0, weights.rank() - 2) == 1;
+    const std::optional<MatrixOperand> in_place = has_one_tap ? as_matrix(weights) : std::nullopt;
     operand = in_place ? *in_place : MatrixOperand{dense_.emplace(weights)->data, weights.shape[-1], false};
   }
 
@@ -119,6 +121,17 @@ class LayerKernel final : public Kernel {
 
 }  // namespace
 }  // namespace cpu
+
+// With few results for each patch, or short runs in it, gathering it costs more than oneDNN's whole call.
+bool host_layer_suits(const Window& window, const Shape& image, const Shape& filter) {
+  const std::int64_t channels = image[3], columns = filter[3];
+  const bool is_depthwise = filter[2] != channels;
+  if (is_depthwise && (filter[2] != 1 || columns != channels)) return false;
+  if (!cpu::onednn_in_use()) return true;
+  const std::int64_t least = thresholds.least_layer_channels;
+  if (is_depthwise || filter[0] * filter[1] == 1) return columns >= least;
+  return columns >= 3 * least && (window.width.dilation == 1 ? filter[1] : 1) * channels >= least;
+}
 
 Tensor host_packed_weights(const View& weights, bool is_depthwise) {
   if (is_depthwise) return copy_of(weights, weights.dtype);

@@ -55,6 +55,9 @@ void drop_unused(Dataflow& flow);
 // order already, optimizer steps go where they can work in place.
 void tidy(Dataflow& flow, bool moves_updates = false);
 
+// Whether the node shows a variable that the program does not write.
+bool is_steady(const Dataflow& flow, const Program& program, NodeId id);
+
 // Each of these says whether it has changed anything.
 
 // Short rolls of one value, and those in their gradients, become windows of one copy with wrapped borders.

@@ -42,22 +42,19 @@ class LayerFormer {
   }
 
   bool is_convolution(NodeId id) const {
-    if (!flow_.structure(id).window || flow_.spec(id).rank() != 4 || !suits_kernel(id)) return false;
-    const std::int64_t channels = flow_.spec(flow_.input(id, 0)).shape[3];
-    const Shape& filter = flow_.spec(flow_.input(id, 1)).shape;
-    return filter[2] == channels || (filter[2] == 1 && filter[3] == channels);
+    const std::optional<Window>& window = flow_.structure(id).window;
+    return window && flow_.spec(id).rank() == 4 && suits_kernel(id) &&
+           host_layer_suits(*window, flow_.spec(flow_.input(id, 0)).shape,
+                            flow_.spec(flow_.input(id, 1)).shape);
   }
 
   // One row reads each weight once, and is as fast without packing.
   bool has_steady_weights(NodeId id) const {
     if (!flow_.is_plain_product(id) || flow_.spec(id).shape[0] == 1 || flow_.spec(id).shape[1] == 1)
       return false;
-    NodeId weights = flow_.input(id, 1);
-    if (flow_.spec(weights).size < thresholds.least_packed_weights) return false;
-    while (flow_.nodes[weights].role == Role::op && flow_.structure(weights).is_view())
-      weights = flow_.input(weights, 0);
-    const Node& source = flow_.nodes[weights];
-    return source.role == Role::read && !program_.states[source.index].written && suits_kernel(id);
+    const NodeId weights = flow_.input(id, 1);
+    return flow_.spec(weights).size >= thresholds.least_packed_weights &&
+           is_steady(flow_, program_, weights) && suits_kernel(id);
   }
 
   bool can_be_operand(NodeId operand, NodeId ending) const {
@@ -112,6 +109,11 @@ class LayerFormer {
 };
 
 }  // namespace
+
+bool is_steady(const Dataflow& flow, const Program& program, NodeId id) {
+  while (flow.nodes[id].role == Role::op && flow.structure(id).is_view()) id = flow.input(id, 0);
+  return flow.nodes[id].role == Role::read && !program.states[flow.nodes[id].index].written;
+}
 
 bool form_layers(Dataflow& flow, const Program& program) { return LayerFormer(flow, program).run(); }
 

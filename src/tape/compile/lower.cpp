@@ -396,6 +396,9 @@ class Lowering {
       const bool has_rows = i == 0 && !structure.window && in_memory(from[i]).view.strides[1] == 1;
       if (i != 1 && !has_rows) dense_in_memory(from[i]);
     }
+    // A filter that is trained is laid out once, for the gradient's convolution too.
+    if (structure.window && flow_.uses[from[1]] > 1 && !is_steady(flow_, program_, from[1]))
+      dense_in_memory(from[1]);
     const BufferViews inputs = inputs_in_memory(id);
     emit(layer_step(flow_.operation(id), inputs, give_memory(id), program_, schedule_), id);
   }

@@ -137,11 +137,16 @@ class LayerProduct {
     const std::int64_t line_size = layer.width * layer.channels;
     const std::int64_t height = layer.height, top = pixel.top(), left = pixel.left() * layer.channels;
     const float* const image = pixel.image();
+    const bool is_inside =
+        top >= 0 && top + runs.back().line < height && left >= 0 &&
+        left + ((layer.window.width.taps - 1) * layer.window.width.dilation + 1) * layer.channels <=
+            line_size;
     for (const Run& run : runs) {
       const std::int64_t line = top + run.line, start = left + run.start, count = run.count;
-      const std::int64_t first = std::max<std::int64_t>(-start, 0);
-      const std::int64_t last = line >= 0 && line < height ? std::min(count, line_size - start) : 0;
-      if (first > 0 || last < count) {
+      std::int64_t first = 0, last = count;
+      if (!is_inside) {
+        first = std::max<std::int64_t>(-start, 0);
+        last = line >= 0 && line < height ? std::min(count, line_size - start) : 0;
         for (std::int64_t i = 0; i < count; i += Math::lanes) Math::store(to + i, Math::V{}, Math::lanes);
       }
       Math::for_each(first, last, [=](std::int64_t i, std::int64_t n) {
