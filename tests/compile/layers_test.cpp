@@ -74,7 +74,7 @@ Tensors random_work_on_images(unsigned seed, const Tensors& in) {
     const Tensor other = live[below(std::ssize(live))];
     live.push_back(next(Tensor(live.back()), other));
   }
-  return {live.back(), sum(live[below(std::ssize(live))], 1)};
+  return {live.back(), sum(cos(live[below(std::ssize(live))]), 1)};
 }
 
 }  // namespace
