@@ -1,4 +1,6 @@
 // Convolutions and products that take in what follows them, their packed weights, and channels-first models.
+#include <tape/functional.h>
+
 #include <random>
 #include <thread>
 
@@ -64,7 +66,7 @@ Tensors random_work_on_images(unsigned seed, const Tensors& in) {
       case 6: return transpose(tanh(transpose(x, {0, 2, 3, 1}) + 1), {0, 3, 1, 2}) + y;
       case 7: return reshape(sin(reshape(x, {-1})), shape) - y;
       case 8: return x.at(indexing::Range(), below(shape[1])).add(sum(y, 1) / 4);
-      case 9: return softmax(x, axis) + flip(y, axis);
+      case 9: return square(softmax(x, axis)) + flip(y, axis);
       default:
         return transpose(avg_pool2d(transpose(x, {0, 2, 3, 1}), {{3, 2}, {1, 1}, Padding::same}),
                          {0, 3, 1, 2});
@@ -87,7 +89,7 @@ TEST_CASE("a layer's convolution gives a plain loop's sums, packed or not", "[co
       return least + static_cast<std::int64_t>(random() % (most - least + 1));
     };
     detail::Thresholds limits = seed % 3 == 0 ? detail::usual_thresholds : shrunk_thresholds(seed);
-    limits.least_layer_channels = 0;
+    limits.least_layer_channels = 1;
     const WithThresholds shrunk(limits);
     const GuardPages guard(seed % 2 == 0);
     const bool is_depthwise = seed % 4 == 1, is_deep = seed % 10 == 2;
@@ -121,7 +123,7 @@ TEST_CASE("a product with steady weights has the same bits, packed or not", "[co
   for (unsigned seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     detail::Thresholds limits = seed % 2 == 0 ? detail::usual_thresholds : shrunk_thresholds(seed);
-    limits.least_packed_weights = 1;
+    limits.least_packed_weights = limits.least_layer_channels = 1;
     const WithThresholds shrunk(limits);
     const GuardPages guard(seed % 4 < 2);
     const std::int64_t m = 2 + seed * 7 % 23, k = 67 + seed * 131 % 700, n = 2 + seed * 53 % 300;
@@ -169,6 +171,27 @@ TEST_CASE("what a layer takes in keeps eager's bits", "[compile][layers]") {
     CHECK(!is_one_step([&](const Tensor& y) { return clip(y, scale, 6); }));
     CHECK(!is_one_step([&](const Tensor& y) { return reshape(y, {770, 7}) + slice(scale, 0, 0, 7); }));
   }
+}
+
+TEST_CASE("a depthwise layer reads a filter of one tap with any strides", "[compile][layers]") {
+  Rng rng(1);
+  const MultiFunction layer = [](const Tensors& in) {
+    return Tensors{relu(conv2d(in[0], slice(transpose(in[1], {2, 3, 1, 0}), 0, 1, 2)))};
+  };
+  const Tensors inputs = {whole_numbers(rng, {2, 5, 3, 37}), whole_numbers(rng, {37, 1, 3, 1})};
+  CHECK(steps_with(checked_steps(layer, inputs), "conv2d(relu)") == 1);
+}
+
+TEST_CASE("a layer does not keep a large input until a late ending", "[compile][layers]") {
+  const Variable weights(ones({1024, 32}));
+  const auto branches = compile([&](const Tensor& x) {
+    Tensors products;
+    for (int i = 0; i < 8; ++i) products.push_back(matmul(tanh(x * (i + 2)), weights));
+    for (Tensor& product : products) product = relu(product);
+    return products;
+  });
+  branches(ones({64, 1024}));
+  CHECK(branches.stats().arena_bytes < 2 * 64 * 1024 * 4);
 }
 
 TEST_CASE("narrow convolutions are left to oneDNN", "[compile][layers]") {
@@ -225,7 +248,16 @@ TEST_CASE("programs share packed weights, which an assignment frees", "[compile]
       CHECK(copies() == 0);
     }
     layer(ones({2, 512}));
+    vmap([&](const Tensor& row) { return row * weights.value()[0]; })(ones({2, 512}));
     CHECK(copies() == 1);
+    const auto prefixes = compile([&](const Tensor& in) {
+      Tensor total = in;
+      for (int rows = 500; rows < 510; ++rows)
+        total += matmul(slice(in, 1, 0, rows), slice(weights, 0, 0, rows));
+      return total;
+    });
+    CHECK(same(prefixes(zeros({2, 512})), zeros({2, 512})));
+    CHECK(copies() == 2);
   }
   CHECK(copies() == 0);
 }

@@ -11,9 +11,9 @@ namespace {
 // A matrix or an HWIO filter as [depth, columns], in place if it can be.
 class WeightMatrix : Pinned {
  public:
-  explicit WeightMatrix(const View& weights) {
-    const bool has_one_tap = extent_product(weights.shape, 0, weights.rank() - 2) == 1;
-    const std::optional<MatrixOperand> in_place = has_one_tap ? as_matrix(weights) : std::nullopt;
+  WeightMatrix(const View& weights, bool is_depthwise) {
+    const bool is_matrix = !is_depthwise && extent_product(weights.shape, 0, weights.rank() - 2) == 1;
+    const std::optional<MatrixOperand> in_place = is_matrix ? as_matrix(weights) : std::nullopt;
     operand = in_place ? *in_place : MatrixOperand{dense_.emplace(weights)->data, weights.shape[-1], false};
   }
 
@@ -62,6 +62,19 @@ void multiply_layer(const LayerArguments& layer, std::int64_t rows) {
   });
 }
 
+// Of all the windows' taps along one axis.
+double share_inside(const WindowAxis& axis, std::int64_t extent, std::int64_t results) {
+  std::int64_t inside = 0;
+  for (std::int64_t tap = 0; tap < axis.taps; ++tap) {
+    const std::int64_t first = tap * axis.dilation - axis.before;
+    const auto results_before = [&](std::int64_t position) {
+      return std::min(divide_up(std::max<std::int64_t>(position - first, 0), axis.stride), results);
+    };
+    inside += results_before(extent) - results_before(0);
+  }
+  return static_cast<double>(inside) / static_cast<double>(axis.taps * results);
+}
+
 class LayerKernel final : public Kernel {
  public:
   explicit LayerKernel(FusedLayer layer) : layer_(std::move(layer)) {
@@ -100,7 +113,7 @@ class LayerKernel final : public Kernel {
       return run(layer);
     }
     const View weights = layer_.weights.at(buffers);
-    const WeightMatrix matrix(weights);
+    const WeightMatrix matrix(weights, layer_.is_depthwise());
     layer.weights = matrix.operand;
     run(layer);
   }
@@ -122,15 +135,22 @@ class LayerKernel final : public Kernel {
 }  // namespace
 }  // namespace cpu
 
-// With few results for each patch, or short runs in it, gathering it costs more than oneDNN's whole call.
-bool host_layer_suits(const Window& window, const Shape& image, const Shape& filter) {
-  const std::int64_t channels = image[3], columns = filter[3];
+bool host_layer_suits(const Window& window, const Shape& image, const Shape& filter, const Shape& result) {
+  const std::int64_t channels = image[3], columns = filter[3], taps = filter[0] * filter[1];
   const bool is_depthwise = filter[2] != channels;
   if (is_depthwise && (filter[2] != 1 || columns != channels)) return false;
-  if (!cpu::onednn_in_use()) return true;
   const std::int64_t least = thresholds.least_layer_channels;
-  if (is_depthwise || filter[0] * filter[1] == 1) return columns >= least;
-  return columns >= 3 * least && (window.width.dilation == 1 ? filter[1] : 1) * channels >= least;
+  if (!cpu::onednn_in_use() || least == 1) return true;
+  constexpr std::int64_t most_depthwise_taps = 81;
+  if (is_depthwise) return columns >= least && taps <= most_depthwise_taps;
+  if (taps == 1) return std::min(channels, columns) >= least;
+  // Gathering a patch must pay, and oneDNN skips the padding, which only few pixels make up for.
+  constexpr std::int64_t few_pixels = 64;
+  const std::int64_t run = (window.width.dilation == 1 ? filter[1] : 1) * channels;
+  const double inside = cpu::share_inside(window.height, image[1], result[1]) *
+                        cpu::share_inside(window.width, image[2], result[2]);
+  return columns >= 3 * least && run >= 2 * least &&
+         (inside > 0.7 || extent_product(result, 0, 3) <= few_pixels);
 }
 
 Tensor host_packed_weights(const View& weights, bool is_depthwise) {
@@ -138,7 +158,7 @@ Tensor host_packed_weights(const View& weights, bool is_depthwise) {
   const cpu::LayerLoops& loops = cpu::simd().layer_loops();
   const std::int64_t columns = weights.shape[-1], depth = weights.size / columns;
   Tensor packed = allocate(weights.with(Shape{loops.packed_size(depth, columns)}));
-  loops.pack(cpu::WeightMatrix(weights).operand, depth, columns, impl_of(packed).as<float>());
+  loops.pack(cpu::WeightMatrix(weights, false).operand, depth, columns, impl_of(packed).as<float>());
   return packed;
 }
 

@@ -19,7 +19,7 @@ MappedState::~MappedState() {
   }
 }
 
-bool MappedState::is_born_mapped(const Variable& state) const { return batcher_.maps(value_in_cell(state)); }
+bool MappedState::is_born_mapped(const Variable& state) const { return batcher_.maps(peek_in_cell(state)); }
 
 bool MappedState::is_inner(const Variable& state) const {
   return Access::cell(state).birthplace.is_inside(*batcher_.level());

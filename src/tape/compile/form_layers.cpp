@@ -19,6 +19,7 @@ class LayerFormer {
       } else if (!layers_.empty()) {
         try_to_extend(id);
       }
+      if (flow_.kind(id) == OpKind::opaque || flow_.kind(id) > OpKind::reduce) last_heavy_ = id;
     }
     for (const auto& [id, layer] : layers_) put_in_place(id, layer);
     return !layers_.empty();
@@ -45,13 +46,14 @@ class LayerFormer {
     const std::optional<Window>& window = flow_.structure(id).window;
     return window && flow_.spec(id).rank() == 4 && suits_kernel(id) &&
            host_layer_suits(*window, flow_.spec(flow_.input(id, 0)).shape,
-                            flow_.spec(flow_.input(id, 1)).shape);
+                            flow_.spec(flow_.input(id, 1)).shape, flow_.spec(id).shape);
   }
 
-  // One row reads each weight once, and is as fast without packing.
+  // One row reads each weight once, and is as fast without packing. A transposed x would have to be copied.
   bool has_steady_weights(NodeId id) const {
-    if (!flow_.is_plain_product(id) || flow_.spec(id).shape[0] == 1 || flow_.spec(id).shape[1] == 1)
-      return false;
+    if (!flow_.is_plain_product(id) || flow_.kind(flow_.input(id, 0)) == OpKind::permute) return false;
+    const Shape& shape = flow_.spec(id).shape;
+    if (shape[0] == 1 || shape[1] < thresholds.least_layer_channels) return false;
     const NodeId weights = flow_.input(id, 1);
     return flow_.spec(weights).size >= thresholds.least_packed_weights &&
            is_steady(flow_, program_, weights) && suits_kernel(id);
@@ -84,6 +86,9 @@ class LayerFormer {
   void try_to_extend(NodeId id) {
     const NodeId before = layer_ended_by(id);
     if (before == no_node) return;
+    // A layer runs where it ends, and until then its input lives in place of its result.
+    const Layer& so_far = layers_.at(before);
+    if (so_far.first != last_heavy_ && flow_.spec(so_far.inputs[0]).size > flow_.spec(id).size) return;
     std::vector<NodeId> operands(flow_.inputs(id).begin(), flow_.inputs(id).end());
     std::erase(operands, before);
     if (!std::ranges::all_of(operands, [&](NodeId operand) { return can_be_operand(operand, id); })) return;
@@ -105,6 +110,7 @@ class LayerFormer {
   Dataflow& flow_;
   const Program& program_;
   NodeMaker maker_{flow_};
+  NodeId last_heavy_ = no_node;
   std::map<NodeId, Layer> layers_;  // by their last op
 };
 

@@ -4,21 +4,24 @@
 
 namespace tape::detail {
 
-PackedWeights::PackedWeights(const Variable& variable, const FusedLayer& layer)
-    : form_(std::make_shared<PackedForm>(
-          PackedForm{layer.weights.offset, layer.weights.view, layer.is_depthwise()})) {
+std::optional<PackedWeights> PackedWeights::find(const Variable& variable, const FusedLayer& layer) {
+  const PackedForm wanted{layer.weights.offset, layer.weights.view, layer.is_depthwise()};
+  VariableCell& cell = Access::cell(variable);
   const std::lock_guard lock(process_mutex(ProcessLock::programs));
-  std::vector<std::weak_ptr<PackedForm>>& forms = Access::cell(variable).packed_forms;
-  std::erase_if(forms, [](const std::weak_ptr<PackedForm>& known) { return known.expired(); });
-  for (const std::weak_ptr<PackedForm>& known : forms) {
+  std::erase_if(cell.packed_forms, [](const std::weak_ptr<PackedForm>& known) { return known.expired(); });
+  std::int64_t elements = wanted.view.size;
+  for (const std::weak_ptr<PackedForm>& known : cell.packed_forms) {
     std::shared_ptr<PackedForm> form = known.lock();
-    if (form != nullptr && form->offset == form_->offset && form->view.shape == form_->view.shape &&
-        form->view.strides == form_->view.strides && form->is_depthwise == form_->is_depthwise) {
-      form_ = std::move(form);
-      return;
-    }
+    if (form == nullptr) continue;
+    if (form->offset == wanted.offset && form->view.shape == wanted.view.shape &&
+        form->view.strides == wanted.view.strides && form->is_depthwise == wanted.is_depthwise)
+      return PackedWeights(std::move(form));
+    elements += form->view.size;
   }
-  forms.push_back(form_);
+  if (elements > 2 * element_count(cell.spec.shape)) return std::nullopt;
+  const auto form = std::make_shared<PackedForm>(wanted);
+  cell.packed_forms.push_back(form);
+  return PackedWeights(form);
 }
 
 Tensor PackedWeights::of(const TensorImpl& value) const {

@@ -17,11 +17,12 @@ Step step_without_kernel(const char* name, const BufferViews& inputs, const Buff
 std::optional<BufferId> packed_buffer(const FusedLayer& layer, const Program& program, Schedule& schedule) {
   const Buffer source = schedule.buffers[layer.weights.buffer];
   if (source.kind != Buffer::Kind::state || program.states[source.index].written) return std::nullopt;
-  PackedWeights weights(program.states[source.index].variable, layer);
-  const auto known = std::ranges::find(schedule.packings, weights, &Schedule::Packing::weights);
+  std::optional<PackedWeights> weights = PackedWeights::find(program.states[source.index].variable, layer);
+  if (!weights) return std::nullopt;
+  const auto known = std::ranges::find(schedule.packings, *weights, &Schedule::Packing::weights);
   if (known != schedule.packings.end()) return known->packed;
   const BufferId packed = schedule.add_buffer({Buffer::Kind::working, 0, 0, Device::cpu()});
-  schedule.packings.push_back({std::move(weights), layer.weights.buffer, packed});
+  schedule.packings.push_back({std::move(*weights), layer.weights.buffer, packed});
   return packed;
 }
 

@@ -26,8 +26,8 @@ struct FusedLayer {
 // The bounds of a clip are numbers.
 inline constexpr std::array layer_ending_ops = {ElementOp::add,  ElementOp::subtract, ElementOp::multiply,
                                                 ElementOp::relu, ElementOp::clip,     ElementOp::leaky_relu};
-// Whether there is such a kernel for the convolution, and it is no slower than the op's own.
-bool host_layer_suits(const Window& window, const Shape& image, const Shape& filter);
+// Whether there is such a kernel for the convolution, and it is likely to beat the op's own.
+bool host_layer_suits(const Window& window, const Shape& image, const Shape& filter, const Shape& result);
 Tensor host_packed_weights(const View& weights, bool is_depthwise);
 std::unique_ptr<Kernel> host_layer_kernel(FusedLayer layer);
 

@@ -68,6 +68,8 @@ Tensor& claim_through(Interceptor* first, const Variable& state) {
   return cell.value_;
 }
 
+const Tensor& peek_in_cell(const Variable& state) { return Access::cell(state).value_; }
+
 Tensor& claim_reusable(const Variable& state) {
   Tensor& value = claim_state(state);
   if (!impl_of(value).owns_buffer()) value = fresh_copy_of(value);

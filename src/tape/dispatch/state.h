@@ -55,6 +55,7 @@ class VariableCell : Pinned {
  private:
   friend Tensor read_through(Interceptor*, const Variable&, Reading);
   friend Tensor& claim_through(Interceptor*, const Variable&);
+  friend const Tensor& peek_in_cell(const Variable&);
 
   // No tape knows this tensor and no user holds it: reads are aliases of it. So its buffer is written in
   // place exactly when no snapshot is alive.
@@ -66,6 +67,8 @@ Variable make_state(StateKind kind, const Tensor& initial_value);
 // Through a chain of interceptors, or directly if that is null.
 Tensor read_through(Interceptor* first, const Variable& state, Reading reading);
 Tensor& claim_through(Interceptor* first, const Variable& state);
+// To learn what kind of tensor it holds, and not for its elements.
+const Tensor& peek_in_cell(const Variable& state);
 
 inline Tensor read_state(const Variable& state, Reading reading = Reading::use) {
   return read_through(this_thread.interceptor, state, reading);
