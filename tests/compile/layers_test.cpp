@@ -163,6 +163,9 @@ TEST_CASE("what a layer takes in keeps eager's bits", "[compile][layers]") {
     CHECK(is_one_step([&](const Tensor& y) { return relu(y + odd); }));
     CHECK(is_one_step([&](const Tensor& y) { return relu(residual + ((y - scale) * odd + scale)); }));
     CHECK(is_one_step([&](const Tensor& y) { return clip(odd * y + 0.1, -0.0, 6); }));
+    CHECK(is_one_step([&](const Tensor& y) { return clip(y + odd, -0.0, 6); }));
+    CHECK(is_one_step([&](const Tensor& y) { return clip(relu(y), 2, -1); }));
+    CHECK(is_one_step([&](const Tensor& y) { return clip(y, -1, std::nan("")); }));
     CHECK(is_one_step([&](const Tensor& y) { return leaky_relu(y * residual - odd, 0.1); }));
     CHECK(is_one_step([&](const Tensor& y) { return reshape(y, {70, 77}) + reshape(residual, {70, 77}); }));
     CHECK(!is_one_step([&](const Tensor& y) { return scale - y; }));

@@ -144,12 +144,11 @@ bool host_layer_suits(const Window& window, const Shape& image, const Shape& fil
   constexpr std::int64_t most_depthwise_taps = 81;
   if (is_depthwise) return columns >= least && taps <= most_depthwise_taps;
   if (taps == 1) return std::min(channels, columns) >= least;
-  // Gathering a patch must pay, and oneDNN skips the padding, which only few pixels make up for.
+  // oneDNN skips all the padding, which only few pixels make up for.
   constexpr std::int64_t few_pixels = 64;
-  const std::int64_t run = (window.width.dilation == 1 ? filter[1] : 1) * channels;
   const double inside = cpu::share_inside(window.height, image[1], result[1]) *
                         cpu::share_inside(window.width, image[2], result[2]);
-  return columns >= 3 * least && run >= 2 * least &&
+  return columns >= 3 * least && channels >= least &&
          (inside > 0.7 || extent_product(result, 0, 3) <= few_pixels);
 }
 

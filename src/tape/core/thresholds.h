@@ -118,7 +118,7 @@ struct Thresholds {
   std::int64_t least_repeated_bytes = 1 << 20;
   // Products with a variable of this many elements keep it packed between calls.
   std::int64_t least_packed_weights = 1 << 15;
-  // Narrower layers are left to other kernels, as are some that gather patches. At 1, none is.
+  // Narrower layers are left to other kernels, as are some with much padding. At 1, none is.
   std::int64_t least_layer_channels = 16;
   // A layer finishes this many rows before it goes on to the next, so that they stay in the cache.
   std::int64_t layer_rows = 384;

@@ -87,15 +87,27 @@ class BlockedProduct {
   };
   using Matrix = MatrixOf<T>;
 
+  // A strip whose rows lie in pieces, as the patches of an image do, for packed panels. Columns in no stretch
+  // are zeros. While a panel is read, a share of what lies `bytes_ahead` of it is fetched into the cache.
+  struct Stretch {
+    std::int64_t start, count;
+    std::array<const T*, height> rows;
+  };
+  struct Stretches {
+    const Stretch *first, *last;
+    std::int64_t bytes_ahead;
+  };
+
   // What happens to a finished sum on its way to memory.
   struct Ending {
     Ending from(std::int64_t row, std::int64_t column) const {
-      return {addend != nullptr ? addend + row * leading + column : nullptr, leading, rectifies};
+      return {addend != nullptr ? addend + row * leading + column : nullptr, leading, rectifies, bounds};
     }
 
     const T* addend = nullptr;
     std::int64_t leading = 0;
     bool rectifies = false;
+    const std::array<T, 2>* bounds = nullptr;  // of a last clip, for Stretches only. They are not NaN
   };
   static Ending ending_of(const Gemm& product) {
     return {reinterpret_cast<const T*>(product.addend), product.addend_leading, product.rectifies};
@@ -233,17 +245,13 @@ class BlockedProduct {
     return rows_left <= height ? rows_left : rows_left <= 9 ? (rows_left + 1) / 2 : height;
   }
 
-  static auto strip_of(std::int64_t rows) {
-    static constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
-                                          multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
-    return strips[rows - 1];
-  }
-
   static void multiply_block(const Matrix& a, std::int64_t m, const Panels& panels, T* out,
                              std::int64_t leading) {
+    static constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
+                                          multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
     for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
       rows = next_strip(m - row);
-      strip_of(rows)(a.from(row, 0), panels, out + row * leading, leading, panels.ending.from(row, 0));
+      strips[rows - 1](a.from(row, 0), panels, out + row * leading, leading, panels.ending.from(row, 0));
     }
   }
 
@@ -260,8 +268,15 @@ class BlockedProduct {
       }
       a = {gathered.data(), 1, rows};
     }
+    multiply_panels<rows>(a, panels, out, leading, ending);
+  }
+
+  template <int rows, class Strip>
+  [[gnu::always_inline]] static inline void multiply_panels(const Strip& a, const Panels& panels, T* out,
+                                                            std::int64_t leading, const Ending& ending) {
+    const std::int64_t depth = panels.depth;
     static constexpr auto tiles = []<int... i>(std::integer_sequence<int, i...>) {
-      return std::array{multiply_tile<rows, i + 1>...};
+      return std::array{multiply_tile<rows, i + 1, Strip>...};
     }(std::make_integer_sequence<int, tile_vectors>());
     for (std::int64_t column = 0; column < panels.columns; column += width) {
       const std::int64_t columns = std::min<std::int64_t>(width, panels.columns - column);
@@ -276,8 +291,8 @@ class BlockedProduct {
     }
   }
 
-  template <int rows, int vectors>
-  [[gnu::noinline, gnu::flatten]] static void multiply_tile(const Matrix& a, const T* b, std::int64_t b_step,
+  template <int rows, int vectors, class Strip>
+  [[gnu::noinline, gnu::flatten]] static void multiply_tile(const Strip& a, const T* b, std::int64_t b_step,
                                                             std::int64_t depth, const Tile& out) {
     // Unrolled at compile time, so that the sums stay in registers at any level of optimisation.
     const auto each_sum = [](auto body) {
@@ -291,14 +306,29 @@ class BlockedProduct {
       // The result's cache lines arrive while the sums are made.
       if (v * sizeof(Packet) % 64 == 0) __builtin_prefetch(out.data + row * out.leading + v * lanes, 1);
     });
-    const std::int64_t row_step = a.row_step;
-    const std::int64_t column_step = a.column_step;
-#pragma GCC unroll 2
-    for (std::int64_t i = 0; i < depth; ++i) {
+    const auto add_terms = [&](const T* b_row, auto factor_of) {
       each_sum([&](int row, int v) {
-        const Packet factor = Eigen::internal::pset1<Packet>(a.data[row * row_step + i * column_step]);
-        sums[row][v] = Eigen::internal::pmadd(factor, load(b + i * b_step + v * lanes), sums[row][v]);
+        const Packet factor = Eigen::internal::pset1<Packet>(factor_of(row));
+        sums[row][v] = Eigen::internal::pmadd(factor, load(b_row + v * lanes), sums[row][v]);
       });
+    };
+    if constexpr (std::same_as<Strip, Matrix>) {
+      const std::int64_t row_step = a.row_step;
+      const std::int64_t column_step = a.column_step;
+#pragma GCC unroll 2
+      for (std::int64_t i = 0; i < depth; ++i)
+        add_terms(b + i * b_step, [&](int row) { return a.data[row * row_step + i * column_step]; });
+    } else {
+      for (const Stretch* next = a.first; next != a.last; ++next) {
+        const Stretch stretch = *next;
+        const T* b_row = b + stretch.start * (vectors * lanes);
+        const auto ahead = reinterpret_cast<std::uintptr_t>(b + stretch.start * lanes) + a.bytes_ahead;
+#pragma GCC unroll 2
+        for (std::int64_t i = 0; i < stretch.count; ++i) {
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + i * sizeof(Packet)), 0, 2);
+          add_terms(b_row + i * (vectors * lanes), [&](int row) { return stretch.rows[row][i]; });
+        }
+      }
     }
     const auto finish = [&, out](std::int64_t last_lanes) {
       const auto count = [&](int v) { return v + 1 < vectors ? lanes : last_lanes; };
@@ -320,6 +350,14 @@ class BlockedProduct {
         each_sum([&](int row, int v) {
           Packet& sum = sums[row][v];
           sum = Eigen::internal::pselect(Eigen::internal::pcmp_le(sum, zeros()), zeros(), sum);
+        });
+      }
+      if (std::same_as<Strip, Stretches> && out.ending.bounds != nullptr) {
+        const Packet low = Eigen::internal::pset1<Packet>(out.ending.bounds->front());
+        const Packet high = Eigen::internal::pset1<Packet>(out.ending.bounds->back());
+        each_sum([&](int row, int v) {
+          const Packet raised = low > sums[row][v] ? low : sums[row][v];
+          sums[row][v] = high < raised ? high : raised;
         });
       }
       each_sum(

@@ -1,5 +1,5 @@
-// A convolution on the tiles of the blocked product. The patches of one strip of pixels are gathered in the
-// first-level cache, so none go to memory.
+// A convolution on the tiles of the blocked product, which read each pixel's patch where it lies in the
+// image.
 #pragma once
 
 #include <span>
@@ -10,7 +10,6 @@ namespace tape::detail::cpu::TAPE_SIMD {
 
 class LayerProduct {
   using Blocks = BlockedProduct<float>;
-  using Math = Registers<float>;
 
  public:
   static constexpr std::int64_t width = Blocks::width;
@@ -42,10 +41,18 @@ class LayerProduct {
       for (std::int64_t row = rows.first; row < rows.last; row += most_rows) {
         for (std::int64_t inner = 0; inner < layer.depth; inner += most_depth) {
           const Span deep{inner, std::min(inner + most_depth, layer.depth)};
-          if (layer.packed == nullptr && (row == rows.first || most_depth < layer.depth))
-            pack_block(layer.weights, deep, across, workspace);
-          multiply_block(layer, {row, std::min(row + most_rows, rows.last)}, deep, across,
-                         layer.packed != nullptr ? packed_block(layer, deep, column) : workspace);
+          const Span down{row, std::min(row + most_rows, rows.last)};
+          if (layer.packed == nullptr) {
+            if (row == rows.first || most_depth < layer.depth)
+              pack_block(layer.weights, deep, across, workspace);
+            multiply_block(layer, down, deep, across, workspace, workspace);
+            continue;
+          }
+          const bool is_last = deep.last == layer.depth;
+          const std::int64_t next_column =
+              is_last && down.last == rows.last && across.last < columns.last ? across.last : column;
+          multiply_block(layer, down, deep, across, packed_block(layer, inner, column),
+                         packed_block(layer, is_last ? 0 : deep.last, next_column));
         }
       }
     }
@@ -63,8 +70,9 @@ class LayerProduct {
     return Blocks::round_up(Blocks::even_share(count, most), of);
   }
 
-  static const float* packed_block(const LayerArguments& layer, Span deep, std::int64_t column) {
-    return layer.packed + packed_size(deep.first, layer.columns) + column * (deep.last - deep.first);
+  static const float* packed_block(const LayerArguments& layer, std::int64_t inner, std::int64_t column) {
+    return layer.packed + packed_size(inner, layer.columns) +
+           column * std::min(block_depth(layer.depth), layer.depth - inner);
   }
 
   static Blocks::Panels panels_of(const float* packed, Span deep, Span across) {
@@ -98,9 +106,13 @@ class LayerProduct {
       down_ = 0;
       image_ += image_size();
     }
-    const float* image() const { return image_; }
-    std::int64_t top() const { return layer_.window.height.start(down_); }
-    std::int64_t left() const { return layer_.window.width.start(across_); }
+    // The channels that a tap meets, or null in the padding.
+    const float* at(std::int64_t lines, std::int64_t pixels) const {
+      const std::int64_t y = layer_.window.height.start(down_) + lines;
+      const std::int64_t x = layer_.window.width.start(across_) + pixels;
+      const bool is_inside = y >= 0 && y < layer_.height && x >= 0 && x < layer_.width;
+      return is_inside ? image_ + (y * layer_.width + x) * layer_.channels : nullptr;
+    }
 
    private:
     std::int64_t image_size() const { return layer_.height * layer_.width * layer_.channels; }
@@ -110,59 +122,55 @@ class LayerProduct {
     std::int64_t down_, across_;
   };
 
-  // A stretch of a patch that is contiguous in the image. `start` and `count` are in floats, from the start
-  // of the window on that line.
-  struct Run {
-    std::int64_t line, start, count;
+  // The part of one tap's channels that is in a block of the depth.
+  struct Tap {
+    std::int64_t lines, pixels;  // from the window's corner
+    std::int64_t channel, count;
   };
-  using Runs = std::array<Run, Blocks::deepest_block>;
+  using Taps = std::array<Tap, Blocks::deepest_block>;
+  using Stretch = Blocks::Stretch;
 
-  static std::size_t list_runs(const LayerArguments& layer, Span deep, Runs& runs) {
+  static std::size_t list_taps(const LayerArguments& layer, Span deep, Taps& taps) {
     const auto& [down, across] = layer.window;
-    const std::int64_t line_length = across.taps * layer.channels;
-    const std::int64_t run_length = across.dilation == 1 ? line_length : layer.channels;
     std::size_t count = 0;
-    for (std::int64_t at = deep.first; at < deep.last; at += runs[count++].count) {
-      const std::int64_t in_line = at % line_length;
-      runs[count] = {at / line_length * down.dilation,
-                     in_line + in_line / layer.channels * (across.dilation - 1) * layer.channels,
-                     std::min(run_length - at % run_length, deep.last - at)};
+    for (std::int64_t at = deep.first; at < deep.last; at += taps[count++].count) {
+      const std::int64_t tap = at / layer.channels, channel = at % layer.channels;
+      taps[count] = {tap / across.taps * down.dilation, tap % across.taps * across.dilation, channel,
+                     std::min(layer.channels - channel, deep.last - at)};
     }
     return count;
   }
 
-  // It may write up to a register past the patch.
-  [[gnu::flatten]] static void gather_patch(const LayerArguments& layer, const Pixel& pixel,
-                                            std::span<const Run> runs, float* to) {
-    const std::int64_t line_size = layer.width * layer.channels;
-    const std::int64_t height = layer.height, top = pixel.top(), left = pixel.left() * layer.channels;
-    const float* const image = pixel.image();
-    const bool is_inside =
-        top >= 0 && top + runs.back().line < height && left >= 0 &&
-        left + ((layer.window.width.taps - 1) * layer.window.width.dilation + 1) * layer.channels <=
-            line_size;
-    for (const Run& run : runs) {
-      const std::int64_t line = top + run.line, start = left + run.start, count = run.count;
-      std::int64_t first = 0, last = count;
-      if (!is_inside) {
-        first = std::max<std::int64_t>(-start, 0);
-        last = line >= 0 && line < height ? std::min(count, line_size - start) : 0;
-        for (std::int64_t i = 0; i < count; i += Math::lanes) Math::store(to + i, Math::V{}, Math::lanes);
+  // For the next `rows` pixels. A tap that all of them have in the padding gets no stretch.
+  static Stretch* list_stretches(std::span<const Tap> taps, Pixel& pixel, std::int64_t rows,
+                                 Stretch* stretches) {
+    static constexpr std::array<float, Blocks::deepest_block> padding{};
+    for (std::int64_t row = 0; row < rows; ++row, pixel.advance()) {
+      const Pixel here = pixel;
+      for (std::size_t i = 0; i < taps.size(); ++i) {
+        const float* channels = here.at(taps[i].lines, taps[i].pixels);
+        stretches[i].rows[row] = channels != nullptr ? channels + taps[i].channel : padding.data();
       }
-      Math::for_each(first, last, [=](std::int64_t i, std::int64_t n) {
-        Math::store(to + i, Math::load(image + (line * line_size + start + i), n), Math::lanes);
-      });
-      to += count;
     }
+    Stretch* kept = stretches;
+    for (std::int64_t i = 0, start = 0; i < std::ssize(taps); start += taps[i++].count) {
+      const auto& from = stretches[i].rows;
+      if (std::count(from.begin(), from.begin() + rows, padding.data()) == rows) continue;
+      if (kept != stretches + i) kept->rows = from;
+      kept->start = start;
+      kept++->count = taps[i].count;
+    }
+    return kept;
   }
 
-  static bool reads_in_place(const LayerArguments& layer) {
+  static bool is_plain_product(const LayerArguments& layer) {
     return layer.depth == layer.channels && layer.window.height.stride * layer.window.width.stride == 1 &&
            layer.height == layer.result_height && layer.width == layer.result_width;
   }
 
-  // A leading addend and relu are done in the tile. This gives the first of the other endings.
-  static std::size_t take_tile_ending(const LayerArguments& layer, Blocks::Ending& ending) {
+  // A leading addend, relu and clip are done in the tile. This gives the first of the other endings.
+  static std::size_t take_tile_ending(const LayerArguments& layer, Blocks::Ending& ending,
+                                      std::array<float, 2>& bounds) {
     std::size_t next = 0;
     const auto next_is = [&](ElementOp op) {
       return next < layer.ending_count && layer.endings[next].op == op;
@@ -172,30 +180,50 @@ class LayerProduct {
       ending.leading = layer.endings[next++].row_step;
     }
     ending.rectifies = next_is(ElementOp::relu);
-    return next + (ending.rectifies ? 1 : 0);
+    if (ending.rectifies) ++next;
+    if (!next_is(ElementOp::clip)) return next;
+    bounds = {*layer.endings[next].operands[0], *layer.endings[next].operands[1]};
+    if (std::isunordered(bounds[0], bounds[1])) return next;
+    ending.bounds = &bounds;
+    return next + 1;
   }
 
+  template <int rows>
+  static void multiply_strip(const Blocks::Stretches& strip, const Blocks::Panels& panels, float* out,
+                             std::int64_t leading, const Blocks::Ending& ending) {
+    Blocks::multiply_panels<rows>(strip, panels, out, leading, ending);
+  }
+
+  // The first strips fetch the `next` block of weights, which may be this one.
   static void multiply_block(const LayerArguments& layer, Span rows, Span deep, Span across,
-                             const float* packed) {
+                             const float* packed, const float* next) {
+    static constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
+                                          multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
     const Blocks::Panels panels = panels_of(packed, deep, across);
     Blocks::Ending ending;
+    std::array<float, 2> bounds{};
     const std::size_t first_ending =
-        deep.last == layer.depth ? take_tile_ending(layer, ending) : layer.ending_count;
-    const bool in_place = reads_in_place(layer);
-    Runs runs;
-    const std::size_t run_count = in_place ? 0 : list_runs(layer, deep, runs);
-    constexpr std::int64_t patch_step = Blocks::deepest_block + Math::lanes;
-    alignas(64) std::array<float, Blocks::height * patch_step> patches;
+        deep.last == layer.depth ? take_tile_ending(layer, ending, bounds) : layer.ending_count;
+    const bool is_matrix = is_plain_product(layer);
+    Taps taps;
+    const std::size_t tap_count = list_taps(layer, deep, taps);
+    std::array<Stretch, Blocks::deepest_block> stretches;
     Pixel pixel(layer, rows.first);
-    for (std::int64_t row = rows.first, count = 0; row < rows.last; row += count) {
+    for (std::int64_t row = rows.first, count = 0, turn = 0; row < rows.last; row += count, ++turn) {
       count = Blocks::next_strip(rows.last - row);
-      for (std::int64_t i = 0; i < count && !in_place; ++i, pixel.advance())
-        gather_patch(layer, pixel, {runs.data(), run_count}, &patches[i * patch_step]);
-      const Blocks::Matrix strip = in_place
-                                       ? Blocks::Matrix(layer.x, layer.pixel_step, 1).from(row, deep.first)
-                                       : Blocks::Matrix(patches.data(), patch_step, 1);
-      Blocks::strip_of(count)(strip, panels, layer.out + row * layer.columns + across.first, layer.columns,
-                              ending.from(row, across.first));
+      const std::int64_t ahead =
+          turn < Blocks::tile_vectors ? next - packed + turn * panels.depth * Blocks::lanes : 0;
+      Blocks::Stretches strip{stretches.data(), stretches.data() + 1, ahead * Blocks::element};
+      if (is_matrix) {
+        stretches[0].start = 0;
+        stretches[0].count = panels.depth;
+        for (std::int64_t i = 0; i < count; ++i)
+          stretches[0].rows[i] = layer.x + (row + i) * layer.pixel_step + deep.first;
+      } else {
+        strip.last = list_stretches({taps.data(), tap_count}, pixel, count, stretches.data());
+      }
+      strips[count - 1](strip, panels, layer.out + row * layer.columns + across.first, layer.columns,
+                        ending.from(row, across.first));
       if (first_ending < layer.ending_count) end_layer(layer, first_ending, {row, row + count}, across);
     }
   }
