@@ -1,6 +1,7 @@
 // Convolutions, and products with weights that stay as they are, take in the light ops that follow them.
 #include <map>
 
+#include "kernels/common/layer_endings.h"
 #include "tape/compile/node_maker.h"
 #include "tape/core/fused_layer.h"
 

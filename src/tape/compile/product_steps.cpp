@@ -1,5 +1,6 @@
 #include "tape/compile/product_steps.h"
 
+#include "kernels/common/element_ops.h"
 #include "tape/compile/windows.h"
 
 namespace tape::detail {

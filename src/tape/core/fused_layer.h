@@ -2,7 +2,6 @@
 // convolution has one group, or one for each channel.
 #pragma once
 
-#include "kernels/common/element_ops.h"
 #include "tape/core/fusion.h"
 #include "tape/core/tensor_impl.h"
 #include "tape/core/window.h"
@@ -23,9 +22,6 @@ struct FusedLayer {
   // Its address is that of host_packed_weights(weights), or null. The bits are the same either way.
   std::optional<BufferId> packed{};
 };
-// The bounds of a clip are numbers.
-inline constexpr std::array layer_ending_ops = {ElementOp::add,  ElementOp::subtract, ElementOp::multiply,
-                                                ElementOp::relu, ElementOp::clip,     ElementOp::leaky_relu};
 // Whether there is such a kernel for the convolution, and it is likely to beat the op's own.
 bool host_layer_suits(const Window& window, const Shape& image, const Shape& filter, const Shape& result);
 Tensor host_packed_weights(const View& weights, bool is_depthwise);

@@ -1,7 +1,6 @@
 // The ops that end a layer, with the bits that they have on their own.
-#include "kernels/common/element_ops.h"
+#include "kernels/common/layer_endings.h"
 #include "kernels/cpu/simd/registers.h"
-#include "tape/core/fused_layer.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {
 namespace {
