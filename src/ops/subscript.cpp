@@ -1,5 +1,6 @@
 // x(...) and x.at(...): NumPy's basic indexing.
 #include "ops/slice.h"
+#include "tape/dispatch/tracing.h"
 
 namespace tape::detail {
 namespace {
@@ -35,7 +36,11 @@ Subscript resolve_subscript(const Shape& shape, const Indices& indices) {
       const Slice part = index.kind == Kind::position ? Slice::at(axis, shape, *index.range.start)
                                                       : slice_for(index.range, axis, shape[axis]);
       if (!part.drops_axis) extents.push_back(part.count);
-      if (part.drops_axis || part.count != shape[axis] || part.step != 1) region.slices.insert_at(0, part);
+      // At another batch size, a bound may cut what is whole here.
+      const bool may_cut = (index.range.start || index.range.stop) && this_thread.tracer != nullptr &&
+                           this_thread.tracer->exports();
+      if (part.drops_axis || part.count != shape[axis] || part.step != 1 || may_cut)
+        region.slices.insert_at(0, part);
       ++axis;
     }
   }

@@ -11,7 +11,7 @@
 namespace {
 
 // Small integers, so that every order of a sum gives the same bits.
-Tensor whole_numbers(Rng& rng, const Shape& shape) {
+Tensor small_integers(Rng& rng, const Shape& shape) {
   return cast(rng.integers(shape, -3, 4), DType::float32);
 }
 
@@ -105,13 +105,13 @@ TEST_CASE("a layer's convolution gives a plain loop's sums, packed or not", "[co
       sides.push_back(from(std::max<std::int64_t>(span - options.pads[axis].first, 1), span + 4 + 7 * axis));
     }
     Rng rng(seed);
-    const Tensor x = whole_numbers(rng, {from(1, 3), sides[0], sides[1], channels});
-    Variable filter(whole_numbers(rng, {outputs, is_depthwise ? 1 : channels, taps[0], taps[1]}));
-    const Tensor bias = whole_numbers(rng, {outputs});
+    const Tensor x = small_integers(rng, {from(1, 3), sides[0], sides[1], channels});
+    Variable filter(small_integers(rng, {outputs, is_depthwise ? 1 : channels, taps[0], taps[1]}));
+    const Tensor bias = small_integers(rng, {outputs});
     const auto layer = compile(
         [&](const Tensor& image) { return conv2d(image, transpose(filter, {2, 3, 1, 0}), options) + bias; });
     for (int call = 0; call < 3; ++call) {
-      if (call == 1) filter.assign(whole_numbers(rng, filter.shape()));
+      if (call == 1) filter.assign(small_integers(rng, filter.shape()));
       const Tensor y = layer(x);
       REQUIRE(same(y, looped_convolution(x, filter.value(), options, y.shape()) + bias, 0));
     }
@@ -149,13 +149,13 @@ TEST_CASE("what a layer takes in keeps eager's bits", "[compile][layers]") {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   const Tensor odd = tile(tensor({0.0F, -0.0F, infinity, -infinity, std::nanf(""), 0.3F, -1.7F}), {11});
   for (const std::int64_t inputs : {77, 1}) {
-    const Variable filter(whole_numbers(rng, {3, 3, inputs, 77}));
+    const Variable filter(small_integers(rng, {3, 3, inputs, 77}));
     const Tensor scale = rng.normal({77}), residual = rng.normal({2, 5, 7, 77});
     const auto steps_of = [&](const Function& ending) {
       const MultiFunction layer = [&](const Tensors& in) {
         return Tensors{ending(conv2d(in[0], filter, {.padding = Padding::same}))};
       };
-      return checked_steps(layer, {whole_numbers(rng, {2, 5, 7, 77})});
+      return checked_steps(layer, {small_integers(rng, {2, 5, 7, 77})});
     };
     const auto is_one_step = [&](const Function& ending) {
       return steps_with(steps_of(ending), "fused") == 0;
@@ -181,7 +181,7 @@ TEST_CASE("a depthwise layer reads a filter of one tap with any strides", "[comp
   const MultiFunction layer = [](const Tensors& in) {
     return Tensors{relu(conv2d(in[0], slice(transpose(in[1], {2, 3, 1, 0}), 0, 1, 2)))};
   };
-  const Tensors inputs = {whole_numbers(rng, {2, 5, 3, 37}), whole_numbers(rng, {37, 1, 3, 1})};
+  const Tensors inputs = {small_integers(rng, {2, 5, 3, 37}), small_integers(rng, {37, 1, 3, 1})};
   CHECK(steps_with(checked_steps(layer, inputs), "conv2d(relu)") == 1);
 }
 
@@ -201,14 +201,14 @@ TEST_CASE("narrow convolutions are left to oneDNN", "[compile][layers]") {
   Rng rng(1);
   const MultiFunction layer = [](const Tensors& in) { return Tensors{relu(conv2d(in[0], in[1]))}; };
   const std::string steps =
-      checked_steps(layer, {whole_numbers(rng, {2, 9, 9, 3}), whole_numbers(rng, {3, 3, 3, 8})});
+      checked_steps(layer, {small_integers(rng, {2, 9, 9, 3}), small_integers(rng, {3, 3, 3, 8})});
   CHECK(steps_with(steps, "conv2d(relu)") == (detail::cpu::onednn_in_use() ? 0 : 1));
 }
 
 TEST_CASE("packed weights follow every way of changing a variable", "[compile][layers]") {
   Rng rng(1);
-  Variable weights(whole_numbers(rng, {200, 190}));
-  const Tensor x = whole_numbers(rng, {5, 200});
+  Variable weights(small_integers(rng, {200, 190}));
+  const Tensor x = small_integers(rng, {5, 200});
   const auto layer = compile([&](const Tensor& in) { return matmul(in, weights); });
   const auto is_current = [&] {
     const Tensor expected = matmul(x, weights);
@@ -222,7 +222,7 @@ TEST_CASE("packed weights follow every way of changing a variable", "[compile][l
     return gather(layer(x), index);
   });
   CHECK(is_current());
-  weights.assign(whole_numbers(rng, weights.shape()));
+  weights.assign(small_integers(rng, weights.shape()));
   CHECK(is_current());
   weights.assign_add(1);
   CHECK(is_current());
@@ -267,8 +267,8 @@ TEST_CASE("programs share packed weights, which an assignment frees", "[compile]
 
 TEST_CASE("threads may race to pack weights", "[compile][layers]") {
   Rng rng(1);
-  const Variable weights(whole_numbers(rng, {200, 190}));
-  const Tensor x = whole_numbers(rng, {9, 200}), expected = matmul(x, weights);
+  const Variable weights(small_integers(rng, {200, 190}));
+  const Tensor x = small_integers(rng, {9, 200}), expected = matmul(x, weights);
   const auto layer = compile([&](const Tensor& in) { return matmul(in, weights); });
   Tensors results(8);
   {

@@ -52,6 +52,8 @@ TEST_CASE("extents and numbers follow the batch size", "[onnx][export]") {
       {"last", [](const Tensor& x) { return x[-1] - x[0]; }},
       {"differences", [](const Tensor& x) { return slice(x, 0, 1, x.dim(0)) - slice(x, 0, 0, -1); }},
       {"first five", [](const Tensor& x) { return slice(x, 0, 0, 5); }},
+      {"ranges",
+       [](const Tensor& x) { return concat({x(indexing::Range({}, 5)), x(indexing::Range(-3))}, 0); }},
       {"first sixty", [](const Tensor& x) { return slice(x, 0, 0, 60); }},
       {"last three", [](const Tensor& x) { return slice(x, 0, -3, x.dim(0)); }},
       {"every third", [](const Tensor& x) { return slice(x, 0, 1, x.dim(0), 3); }},
@@ -172,6 +174,35 @@ TEST_CASE("sizes at which the function throws are no part of it", "[onnx][export
     return sum(reshape(x, {x.dim(0) / 4, 4, 3}), 1) + x[5];
   };
   check_export({"fours"}, of_one(f), normal_batches({3}, {8, 12, 400}));
+}
+
+TEST_CASE("a function is checked up to its own limit", "[onnx][export]") {
+  const Variable positions(Rng(1).normal({448, 3}));
+  const Function f = [&](const Tensor& x) {
+    return mean(slice(x + slice(positions, 0, 0, x.dim(0)), 0, 0, 300), 0);
+  };
+  try {
+    check_export({"window of a table"}, of_one(f), normal_batches({3}, {4, 299, 301, 400, 448}));
+  } catch (const InvalidArgument& error) {
+    CHECK(mentions(error.what(), {"dynamic_batch"}));
+  }
+  const MultiFunction both_large = [](const Tensors& in) {
+    return Tensors{in[0] * (std::min(in[0].dim(0), in[1].dim(0)) > 40 ? 2 : 1)};
+  };
+  const ScratchFolder folder;
+  CHECK(throws<InvalidArgument>([&] { onnx::save(folder / "f.onnx", both_large, {ones({2}), ones({3})}); },
+                                {"dynamic_batch"}));
+}
+
+TEST_CASE("a file of ours runs only at the batch sizes that it declares", "[onnx][export]") {
+  const ScratchFolder folder;
+  const MultiFunction f = [](const Tensors& in) { return Tensors{sum(in[0] - in[1], 0) / batch_of(in[1])}; };
+  onnx::save(folder / "tied.onnx", f, {ones({1, 2}), ones({1, 2})});
+  CHECK(throws<InvalidArgument>([&] { onnx::load(folder / "tied.onnx")({ones({3, 2}), ones({1, 2})}); },
+                                {"input_0", "input_1", "one batch size"}));
+  onnx::save(folder / "fixed.onnx", f, {ones({2, 2}), ones({2, 2})}, {.dynamic_batch = false});
+  CHECK(throws<InvalidArgument>([&] { onnx::load(folder / "fixed.onnx")({ones({6, 2}), ones({6, 2})}); },
+                                {"input_0", "for 2 only"}));
 }
 
 TEST_CASE("inputs that may vary apart have sizes of their own", "[onnx][export]") {

@@ -52,11 +52,11 @@ TEST_CASE_METHOD(ExportedLayer, "a large model has its tensors in a file beside 
   {
     const ModelLimit limit(2000);
     save_anew();
-    CHECK(files() == FileNames{"m.onnx", "m.onnx.data"});
+    CHECK(files() == FileNames{"m.onnx", "m.onnx.1.data"});
     CHECK(std::filesystem::file_size(folder / "m.onnx") < 2000);
     CHECK(holds("m.onnx", saved));
     save_anew();
-    CHECK(files() == FileNames{"m.onnx", "m.onnx.1.data"});
+    CHECK(files() == FileNames{"m.onnx", "m.onnx.2.data"});
     CHECK(holds("m.onnx", saved));
     check_export({"external data", 1e-4}, f, normal_batches({64}));
   }
@@ -74,6 +74,16 @@ TEST_CASE_METHOD(ExportedLayer, "a model that was renamed keeps its data", "[onn
   CHECK(holds("best.onnx", best));
   CHECK(holds("m.onnx", saved));
   CHECK(files().size() == 4);
+}
+
+TEST_CASE("saving over another exporter's model leaves its data file") {
+  const ScratchFolder folder;
+  for (const std::string name : {"residual_dynamo.onnx", "residual_dynamo.onnx.data"})
+    std::filesystem::copy_file(source_path("tests/onnx/fixtures/" + name), folder / name);
+  const std::filesystem::path path = folder / "residual_dynamo.onnx";
+  std::filesystem::copy_file(path, folder / "backup.onnx");
+  onnx::save(path, onnx::load(path));
+  CHECK_NOTHROW(onnx::load(folder / "backup.onnx"));
 }
 
 TEST_CASE_METHOD(ExportedLayer, "a save that fails leaves the old model whole", "[onnx][export]") {

@@ -96,5 +96,5 @@ TEST_CASE("a model past 2 GiB is exported", "[.large]") {
   };
   const std::string file =
       check_export({"2.4 GB"}, of_one(f), {{tensor<int>({0, 199'999})}, {tensor<int>({77'777})}});
-  CHECK(mentions(file, {"model.onnx.data"}));
+  CHECK(mentions(file, {"model.onnx.1.data"}));
 }

@@ -123,3 +123,17 @@ TEST_CASE("a frozen variable that gives a shape is a constant of the trace, unti
   scales.set_trainable(true);
   CHECK(throws<TraceError>([&] { return compiled(tensor({1, 2})); }, {"Resize"}));
 }
+
+TEST_CASE("a rotary embedding's frequencies are likely constants, and a matrix before a sine is not") {
+  const onnx::Model model = load_graph(R"((x) => (y)
+    <float[1, 4] inv_freq = {1.0, 0.1, 0.01, 0.001}, float[2, 2] w = {0.31, -0.12, 0.77, 0.05}> {
+      angles = MatMul(x, inv_freq)
+      a = Cos(angles)
+      b = Sin(angles)
+      hidden = MatMul(x, w)
+      c = Sin(hidden)
+      y = Sum(a, b, c)
+    })");
+  REQUIRE(model.likely_constants().size() == 1);
+  CHECK(model.likely_constants()[0].name() == "inv_freq");
+}

@@ -88,14 +88,14 @@ class BlockedProduct {
   using Matrix = MatrixOf<T>;
 
   // A strip whose rows lie in pieces, as the patches of an image do, for packed panels. Columns in no stretch
-  // are zeros. While a panel is read, a share of what lies `bytes_ahead` of it is fetched into the cache.
+  // are zeros. While a panel is read, a share of what lies `ahead` of it is fetched into the cache.
   struct Stretch {
     std::int64_t start, count;
     std::array<const T*, height> rows;
   };
   struct Stretches {
     const Stretch *first, *last;
-    std::int64_t bytes_ahead;
+    std::int64_t ahead;
   };
 
   // What happens to a finished sum on its way to memory.
@@ -322,10 +322,10 @@ class BlockedProduct {
       for (const Stretch* next = a.first; next != a.last; ++next) {
         const Stretch stretch = *next;
         const T* b_row = b + stretch.start * (vectors * lanes);
-        const auto ahead = reinterpret_cast<std::uintptr_t>(b + stretch.start * lanes) + a.bytes_ahead;
+        const T* ahead = b + stretch.start * lanes + a.ahead;
 #pragma GCC unroll 2
         for (std::int64_t i = 0; i < stretch.count; ++i) {
-          __builtin_prefetch(reinterpret_cast<const void*>(ahead + i * sizeof(Packet)), 0, 2);
+          __builtin_prefetch(ahead + i * lanes, 0, 2);
           add_terms(b_row + i * (vectors * lanes), [&](int row) { return stretch.rows[row][i]; });
         }
       }

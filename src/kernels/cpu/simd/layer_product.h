@@ -213,7 +213,7 @@ class LayerProduct {
       count = Blocks::next_strip(rows.last - row);
       const std::int64_t ahead =
           turn < Blocks::tile_vectors ? next - packed + turn * panels.depth * Blocks::lanes : 0;
-      Blocks::Stretches strip{stretches.data(), stretches.data() + 1, ahead * Blocks::element};
+      Blocks::Stretches strip{stretches.data(), stretches.data() + 1, ahead};
       if (is_matrix) {
         stretches[0].start = 0;
         stretches[0].count = panels.depth;

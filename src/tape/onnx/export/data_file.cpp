@@ -22,12 +22,13 @@ fs::path real_path(const fs::path& model) {
   return real;
 }
 
+// Ours always have a number. A plain "model.onnx.data" is another exporter's, and may serve a backup too.
 bool is_data_name(std::string_view name, const std::string& model_name) {
   constexpr std::string_view ending = ".data";
   if (!name.starts_with(model_name + '.') || !name.ends_with(ending)) return false;
   name.remove_prefix(model_name.size());
   name.remove_suffix(ending.size());
-  return name.find_first_not_of("0123456789", 1) == std::string_view::npos;
+  return name.size() > 1 && name.find_first_not_of("0123456789", 1) == std::string_view::npos;
 }
 
 // As a tensor's external_data holds it.
@@ -46,9 +47,9 @@ fs::path reserve_data_file(const fs::path& model) {
   // The weights are no more public than the model that they replace.
   struct stat replaced{};
   const mode_t permissions = ::stat(real.c_str(), &replaced) == 0 ? (replaced.st_mode & 0666) | 0200 : 0666;
-  for (int number = 0;; ++number) {
+  for (int number = 1;; ++number) {
     fs::path file = real;
-    file += number == 0 ? ".data" : fmt::format(".{}.data", number);
+    file += fmt::format(".{}.data", number);
     if (io::Descriptor(::open(file.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, permissions)).is_open())
       return file;
     if (errno != EEXIST) io::refuse_with_errno();

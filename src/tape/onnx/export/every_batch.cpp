@@ -1,5 +1,6 @@
 #include "tape/onnx/export/every_batch.h"
 
+#include <numeric>
 #include <set>
 
 #include "tape/core/fail.h"
@@ -48,6 +49,7 @@ class Generaliser {
       overlay_.emplace(start_, std::move(at_start));
     } else {
       for (const std::size_t group : free_) sweep(group);
+      visit_all_large();
       note(start_, std::move(at_start));
       visit_corners(usual_, 0);
     }
@@ -83,26 +85,31 @@ class Generaliser {
   }
 
   // The other groups change too, out of step, so that a product of sizes is told from a sum.
+  std::pair<BatchSizes, TracedFunction::Result> trace_with(std::size_t group, std::int64_t size,
+                                                           std::int64_t turn) const {
+    BatchSizes sizes = start_;
+    for (const std::size_t other : free_)
+      sizes[other] =
+          other == group ? size : 2 + (turn * turn + 7 * turn * static_cast<std::int64_t>(other)) % 31;
+    TracedFunction::Result traced = function_.at(sizes);
+    if (traced.graph || free_.size() == 1) return {sizes, std::move(traced)};
+    sizes = start_;
+    sizes[group] = size;
+    return {sizes, function_.at(sizes)};
+  }
+
   void sweep(std::size_t group) {
     std::size_t found = 0;
     std::int64_t least_elements = INT64_MAX, turn = 0;
-    std::string complaint;
-    std::int64_t largest = function_.example_sizes()[group];
+    std::string complaint =
+        "one input varies only while another has size 1; give examples of batch 2 or more";
+    std::int64_t largest = function_.example_sizes()[group], too_large = 0;
     for (const std::int64_t size : usual_sizes(largest)) {
       if (!is_within_reach(size, largest)) break;
-      BatchSizes sizes = start_;
-      ++turn;
-      for (const std::size_t other : free_)
-        sizes[other] =
-            other == group ? size : 2 + (turn * turn + 7 * turn * static_cast<std::int64_t>(other)) % 31;
-      TracedFunction::Result traced = function_.at(sizes);
-      if (!traced.graph && free_.size() > 1) {
-        sizes = start_;
-        sizes[group] = size;
-        traced = function_.at(sizes);
-      }
+      auto [sizes, traced] = trace_with(group, size, ++turn);
       if (!traced.graph) {
         complaint = traced.complaint;
+        if (too_large <= largest) too_large = size;
         continue;
       }
       if (small_groups(sizes).empty()) ++found;
@@ -114,6 +121,21 @@ class Generaliser {
         break;
     }
     if (found < least_samples) refuse_dynamic_batch(complaint);
+    // A function with a limit, such as the length of a table, may change its ways just below it.
+    while (too_large - largest > 1) {
+      const std::int64_t size = std::midpoint(largest, too_large);
+      auto [sizes, traced] = trace_with(group, size, ++turn);
+      (traced.graph ? largest : too_large) = size;
+      if (traced.graph) note(sizes, std::move(*traced.graph));
+    }
+  }
+
+  void visit_all_large() {
+    if (free_.size() == 1) return;
+    BatchSizes sizes = start_;
+    for (const std::size_t group : free_)
+      sizes[group] = 2 * last_small_size + 1 + 6 * static_cast<std::int64_t>(group);
+    if (std::optional<OnnxGraph> graph = function_.at(sizes).graph) note(sizes, std::move(*graph));
   }
 
   // Every way to make some of the free sizes 0 or 1.

@@ -68,6 +68,7 @@ struct GraphValue {
   std::optional<DType> dtype;
   std::optional<Ints> extents;  // -1 is any
   NarrowType narrow = nullptr;
+  std::string batch{};  // the name of axis 0's extent, if it has one
 };
 
 struct Initializer {
@@ -98,6 +99,8 @@ struct Source {
 struct ModelFile {
   Graph graph;
   Source source;
+  // Our own files are right only at the batch sizes that they declare. Others often declare their example's.
+  bool means_its_batches = false;
 };
 
 // Unknown ops are reported before any tensor is read.

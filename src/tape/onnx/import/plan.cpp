@@ -167,8 +167,7 @@ void add_variables(Plan& plan, const std::vector<std::string>& keys) {
     // What holds infinities is a mask, and weight decay would turn it to NaN.
     const bool trainable = roles.may_train[use.value] && all_finite(value);
     use.steers = roles.steers[use.value];
-    use.is_likely_constant =
-        trainable && !roles.is_layer_weight[use.value] && looks_like_constant(keys[i], value);
+    use.is_likely_constant = trainable && looks_like_constant(keys[i], value, roles, use.value);
     plan.contents.variables.push_back({keys[i], Variable(std::move(value), {keys[i], trainable})});
   }
 }
@@ -180,6 +179,7 @@ Plan make_plan(ModelFile file, const tape::onnx::LoadOptions& options) {
   Plan plan;
   plan.main = std::move(graph.main);
   plan.source = std::move(file.source);
+  plan.means_its_batches = file.means_its_batches;
   plan.max_loop_iterations = options.max_loop_iterations;
   plan.constants.resize(graph.value_count);
   std::vector<NarrowType> narrow(graph.value_count);

@@ -86,6 +86,7 @@ struct Plan {
   LayerContents contents;
   std::vector<VariableUse> variables;  // for each of contents.variables
   std::int64_t max_loop_iterations = 0;
+  bool means_its_batches = false;  // as in ModelFile
   Source source;
 };
 

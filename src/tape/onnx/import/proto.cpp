@@ -29,6 +29,7 @@ GraphValue declared_value(const char* role, const proto::ValueInfoProto& value, 
     declared.extents.emplace();
     for (const auto& dim : type.tensor_type().shape().dim())
       declared.extents->push_back(dim.dim_value() > 0 ? dim.dim_value() : -1);
+    if (!declared.extents->empty()) declared.batch = type.tensor_type().shape().dim(0).dim_param();
   }
   return declared;
 } catch (const FileError& error) {
@@ -204,6 +205,7 @@ ModelFile read_model(const std::filesystem::path& path, const tape::onnx::LoadOp
   ops.check(model.graph(), path);
   ModelFile file = GraphReader(model, tensors, ops).read();
   file.source.outline = outline;
+  file.means_its_batches = model.producer_name() == "tape";
   return file;
 }
 

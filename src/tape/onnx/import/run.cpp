@@ -33,6 +33,22 @@ void check_model_input(const GraphValue& declared, const Tensor& x, Device devic
   fail("the input {} has shape {}, but the model takes [{}]", name(), x.shape(), wanted);
 }
 
+void check_batch_sizes(const std::vector<GraphValue>& declared, const Tensors& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const GraphValue& own = declared[i];
+    if (!own.extents || own.extents->empty()) continue;
+    const std::int64_t size = inputs[i].dim(0), fixed = own.extents->front();
+    if (fixed >= 0 && size != fixed)
+      fail("the input {} has {} rows, but the model was saved for {} only", io::excerpt(own.name), size,
+           fixed);
+    const auto first = std::ranges::find(declared, own.batch, &GraphValue::batch);
+    if (!own.batch.empty() && inputs[first - declared.begin()].dim(0) != size) {
+      fail("the inputs {} and {} have {} and {} rows, but were saved with one batch size",
+           io::excerpt(first->name), io::excerpt(own.name), inputs[first - declared.begin()].dim(0), size);
+    }
+  }
+}
+
 template <class... Exceptions>
 void rethrow_if_any_of(const Error& error, const std::string& message) {
   ((dynamic_cast<const Exceptions*>(&error) != nullptr ? throw Exceptions(message) : void()), ...);
@@ -184,6 +200,7 @@ Tensors run_plan(const Plan& plan, const Tensors& inputs, std::optional<nn::Mode
     check_model_input(plan.main.declared_inputs[i], inputs[i], plan.device);
     given.push_back({inputs[i]});
   }
+  if (plan.means_its_batches) check_batch_sizes(plan.main.declared_inputs, inputs);
   Run run(plan, mode, where);
   const DeviceScope on_device(plan.device);
   const Values results = run.run_block(plan.main, std::move(given));

@@ -52,6 +52,11 @@ class FlowChart {
     for (ValueId value = 0; value < count_; ++value)
       roles.may_train[value] = roles.may_train[value] && !is_fixed[value];
 
+    std::vector<Flow> unwaved = gradients_;
+    std::erase_if(unwaved, [&](const Flow& flow) { return std::ranges::binary_search(waves_, flow.to); });
+    roles.is_only_angle = sources_of(outputs, unwaved);
+    roles.is_only_angle.flip();
+
     const Marks is_live = spread(marked(main.inputs), elements_, &Flow::from, &Flow::to);
     std::erase_if(settings_, [&](ValueId value) { return is_live[value]; });
     roles.steers = sources_of(settings_, elements_);
@@ -79,6 +84,7 @@ class FlowChart {
     const ValueId self = count_++;
     const std::string& type = step.node->op.type;
     const bool is_built_in = step.spec != nullptr;
+    if (is_built_in && (type == "Sin" || type == "Cos")) waves_.push_back(self);
     const bool moves =
         is_built_in && (step.kind == OpKind::selection || step.spec->kind == OpKind::conversion);
     const bool adds_bias =
@@ -112,16 +118,20 @@ class FlowChart {
   // that they have any effect.
   std::vector<Flow> gradients_, moves_, rearrangements_, elements_;
   std::vector<ValueId> fixed_, settings_, weights_;
+  std::vector<ValueId> waves_;  // the steps that are a Sin or a Cos, in order
 };
 
 }  // namespace
 
 ValueRoles find_value_roles(const Plan& plan) { return FlowChart(plan).roles(plan.main); }
 
-bool looks_like_constant(const std::string& name, const Tensor& value) {
+bool looks_like_constant(const std::string& name, const Tensor& value, const ValueRoles& roles, ValueId id) {
   for (const char* ending : {"weight", "bias", "gamma", "beta"}) {
     if (name.ends_with(ending)) return false;
   }
+  // As a rotary embedding has them. Exporters multiply them with the positions in a MatMul.
+  if (roles.is_only_angle[id] && std::ranges::count(value.shape(), value.size()) > 0) return true;
+  if (roles.is_layer_weight[id]) return false;
   constexpr std::int64_t most_sampled = 4096;
   const std::int64_t stride = value.size() / most_sampled + 1;
   const std::vector<double> sample =

@@ -11,10 +11,11 @@ struct ValueRoles {
   std::vector<bool> may_train;
   std::vector<bool> is_layer_weight;  // of a product, a convolution, a normalisation or the like
   std::vector<bool> steers;           // as in VariableUse
+  std::vector<bool> is_only_angle{};  // all its ways to an output lead through a Sin or a Cos
 };
 
 ValueRoles find_value_roles(const Plan& plan);
-// For an initialiser that is no layer's weight: whether it is a few numbers or a grid, and not learned.
-bool looks_like_constant(const std::string& name, const Tensor& value);
+// Whether an initialiser looks like a few numbers, a grid or a list of frequencies, and not learned.
+bool looks_like_constant(const std::string& name, const Tensor& value, const ValueRoles& roles, ValueId id);
 
 }  // namespace tape::detail::importer
