@@ -33,11 +33,12 @@ template <ElementOp op>
 
 void end_layer(const LayerArguments& layer, std::size_t first, Span rows, Span columns) {
   for (std::size_t i = first; i < layer.ending_count; ++i) {
+    const auto apply_if = [&]<ElementOp op>() {
+      if (layer.endings[i].op == op)
+        apply_ending<op>(layer.endings[i], layer.out, layer.columns, rows, columns);
+    };
     [&]<std::size_t... k>(std::index_sequence<k...>) {
-      ((layer.endings[i].op == layer_ending_ops[k]
-            ? apply_ending<layer_ending_ops[k]>(layer.endings[i], layer.out, layer.columns, rows, columns)
-            : void()),
-       ...);
+      (apply_if.template operator()<layer_ending_ops[k]>(), ...);
     }(std::make_index_sequence<layer_ending_ops.size()>());
   }
 }
