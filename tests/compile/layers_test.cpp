@@ -273,6 +273,7 @@ TEST_CASE("threads may race to pack weights", "[compile][layers]") {
   Tensors results(8);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(8);
     for (int i = 0; i < 8; ++i)
       threads.emplace_back([&, i] { results[i] = layer(slice(x, 0, 0, 2 + i % 2)); });
   }
