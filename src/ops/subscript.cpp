@@ -37,8 +37,7 @@ Subscript resolve_subscript(const Shape& shape, const Indices& indices) {
                                                       : slice_for(index.range, axis, shape[axis]);
       if (!part.drops_axis) extents.push_back(part.count);
       // At another batch size, a bound may cut what is whole here.
-      const bool may_cut = (index.range.start || index.range.stop) && this_thread.tracer != nullptr &&
-                           this_thread.tracer->exports();
+      const bool may_cut = (index.range.start || index.range.stop) && is_exporting();
       if (part.drops_axis || part.count != shape[axis] || part.step != 1 || may_cut)
         region.slices.insert_at(0, part);
       ++axis;

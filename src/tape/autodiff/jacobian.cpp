@@ -110,10 +110,8 @@ class Passes {
     return survey_.highest_rank + spare_axes <= static_cast<int>(max_rank) && !survey_.has_effects;
   }
 
-  static bool is_exported() { return this_thread.tracer != nullptr && this_thread.tracer->exports(); }
-
   std::int64_t rows_within(std::int64_t bytes_of_one) const {
-    if (is_exported()) return INT64_MAX / 2;
+    if (is_exporting()) return INT64_MAX / 2;
     std::int64_t budget = target().device == Device::cpu() ? thresholds.jacobian_chunk_bytes
                                                            : thresholds.device_jacobian_chunk_bytes;
     for (const Mapper* mapper = this_thread.mapper; mapper != nullptr; mapper = mapper->outer())
@@ -124,7 +122,7 @@ class Passes {
   // None unless they save most of the passes, and most elements are left 0.
   std::optional<RowGroups> sparse_groups() const {
     const std::int64_t saving = thresholds.least_sparse_saving;
-    if (batch_axes_ > 0 || is_exported() || std::min(rows(), columns()) < saving * saving)
+    if (batch_axes_ > 0 || is_exporting() || std::min(rows(), columns()) < saving * saving)
       return std::nullopt;
     RowGroups groups(tape_.dependences({{&target_, 1}, {&source_, 1}, {}, unconnected_}, columns() / saving));
     if (groups.count() == 0 || groups.count() > rows() / saving) return std::nullopt;

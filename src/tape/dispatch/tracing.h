@@ -48,6 +48,8 @@ class Tracer {
   ~Tracer() = default;
 };
 
+inline bool is_exporting() { return this_thread.tracer != nullptr && this_thread.tracer->exports(); }
+
 // For what steers C++ code and may change between calls, such as a trainable flag. It comes before each read
 // or write of `setting`, which is part of what `owner` points to.
 template <class Owner, class Setting, class Read = std::identity>
