@@ -22,7 +22,7 @@ LAYERS = {
     "tape/autodiff": ENGINE,
     "tape/program": ENGINE,
     "tape/compile": [*ENGINE, "tape/program"],
-    "tape/distributed": ENGINE,
+    "tape/distributed": [*ENGINE, "tape/optim"],
     "tape/optim": ENGINE,
     "tape/nn": ENGINE,
     "tape/io": [*ENGINE, "tape/optim", "tape/nn"],

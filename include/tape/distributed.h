@@ -1,6 +1,7 @@
 // Data-parallel training over MPI, in the library tape::distributed.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "tape/tape.h"
@@ -18,7 +19,8 @@ namespace distributed {
 /// get InvalidArgument and can go on. CUDA tensors pass through host memory.
 class World : detail::Pinned {
  public:
-  /// Starts MPI, unless the application has. Ranks on one host divide its CPUs between them, except where
+  /// Starts MPI, unless the application has. If that was granted less than MPI_THREAD_SERIALIZED, only the
+  /// thread that started it may use a World. Ranks on one host divide its CPUs between them, except where
   /// TAPE_NUM_THREADS or set_num_threads() has chosen a count.
   World();
   /// The last World of a process waits for the other ranks, and ends MPI if a World started it. Ranks that
@@ -43,6 +45,9 @@ class World : detail::Pinned {
   /// one that is undefined on all stays so.
   Tensors average_gradients(const Tensors& gradients,
                             detail::Location where = detail::Location::here()) const;
+  /// optimizer.minimize(loss), by the mean of all ranks' gradients. A table that was only gathered from sends
+  /// just those rows. Returns this rank's loss.
+  Tensor minimize(optim::Optimizer& optimizer, const std::function<Tensor()>& loss) const;
 
  private:
   std::shared_ptr<detail::mpi::Communicator> communicator_;

@@ -1,11 +1,14 @@
 // What happens as Worlds and ranks start and end. MPI starts once in a process, so each scenario is a job.
 #include <mpi.h>
+#include <tape/compile.h>
 #include <tape/distributed.h>
 
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <map>
+#include <optional>
+#include <thread>
 
 using namespace tape;
 using distributed::World;
@@ -41,14 +44,18 @@ void own_mpi() {
   GradientTape tape;
   const Variable x(tensor(1));
   Tensor total;
+  Function compiled;
   {
     const World world;
+    compiled = compile([&](const Tensor& v) { return world.all_reduce(v); });
+    compiled(tensor(1));
     if (world.rank() == 0) expect(World().size() == world.size(), "a second World joins the first");
     expect_working(world);
     total = world.all_reduce(x);
   }
   expect(mpi_has_ended(), "the last World ends MPI");
   expect_error<GradientError>([&] { tape.gradient(total, x); }, "World has ended");
+  expect_error<Error>([&] { compiled(tensor(2)); }, "World has ended");
   expect_error<Error>([] { const World again; }, "cannot start twice");
 }
 
@@ -60,6 +67,41 @@ void applications_mpi() {
   expect_working(world);
   MPI_Finalize();
   expect_error<Error>([&] { world.all_reduce(1); }, "ended MPI");
+}
+
+// MPI's profiling interface lets this program stand between tape and the library.
+std::thread::id starter, ender;
+int highest_level = MPI_THREAD_MULTIPLE;
+
+void other_threads() {
+  std::optional<World> world;
+  std::thread([&] { world.emplace(); }).join();
+  expect_working(*world);
+  std::thread([&] { expect_working(*world); }).join();
+  world.reset();
+  expect(mpi_has_ended() && ender == starter, "MPI ends on the thread that started it");
+}
+
+void funneled_application() {
+  highest_level = MPI_THREAD_FUNNELED;
+  int granted = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted);
+  const auto refused_elsewhere = [](const std::function<void()>& action) {
+    std::thread([&] { expect_error<Error>(action, "only the thread that started MPI"); }).join();
+  };
+  refused_elsewhere([] { const World world; });
+  {
+    const World world;
+    refused_elsewhere([&] { world.all_reduce(1); });
+    expect_working(world);
+  }
+  MPI_Finalize();
+}
+
+void too_few_threads_granted() {
+  highest_level = MPI_THREAD_FUNNELED;
+  expect_error<Error>([] { const World world; }, "does not grant MPI_THREAD_SERIALIZED");
+  expect(mpi_has_ended(), "MPI is not left running");
 }
 
 void rank_throws() {
@@ -101,11 +143,26 @@ void chosen_threads() {
 
 }  // namespace
 
+int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
+  starter = std::this_thread::get_id();
+  return PMPI_Init_thread(argc, argv, std::min(required, highest_level), provided);
+}
+
+int MPI_Finalize() {
+  ender = std::this_thread::get_id();
+  return PMPI_Finalize();
+}
+
 int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)()> scenarios = {
-      {"own_mpi", own_mpi},         {"applications_mpi", applications_mpi},
-      {"rank_throws", rank_throws}, {"rank_is_killed", rank_is_killed},
-      {"shared_cpus", shared_cpus}, {"chosen_threads", chosen_threads}};
+  const std::map<std::string, void (*)()> scenarios = {{"own_mpi", own_mpi},
+                                                       {"applications_mpi", applications_mpi},
+                                                       {"rank_throws", rank_throws},
+                                                       {"rank_is_killed", rank_is_killed},
+                                                       {"shared_cpus", shared_cpus},
+                                                       {"chosen_threads", chosen_threads},
+                                                       {"other_threads", other_threads},
+                                                       {"funneled_application", funneled_application},
+                                                       {"too_few_threads_granted", too_few_threads_granted}};
   expect(argc == 2 && scenarios.contains(argv[1]), "the argument names a scenario");
   scenarios.at(argv[1])();
 } catch (const std::exception& error) {

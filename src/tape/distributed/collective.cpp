@@ -24,6 +24,14 @@ ExchangeKind describe(Exchange kind) {
   return {"a reduce", Exchange::broadcast};
 }
 
+// A program runs its collectives again and again, and each rank traces it in a round of its own.
+constexpr std::int64_t any_round = -1;
+constexpr std::int64_t not_a_gradient = -2;
+
+std::int64_t current_round(const Communicator& ranks) {
+  return this_thread.tracer != nullptr ? any_round : ranks.rounds();
+}
+
 struct Collective {
   static constexpr const char* name = "collective";
   static constexpr RuleClass rule_class = RuleClass::linear;
@@ -32,8 +40,8 @@ struct Collective {
   std::int64_t root;
   // A derivative runs only on the ranks that need it. These two tell it from every other call of the same
   // shape, with which another rank would otherwise pair it in silence.
-  std::int64_t round;             // in which it first ran; forward mode runs it again
-  std::int64_t gradient_of = -1;  // the round of the op whose rule this is
+  std::int64_t round;                         // in which it first ran; forward mode runs it again
+  std::int64_t gradient_of = not_a_gradient;  // the round of the op whose rule this is
 
   void attributes(AttributeList& list) const {
     list.identity(world.lock().get());
@@ -46,6 +54,7 @@ struct Collective {
 
   std::shared_ptr<Communicator> communicator() const {
     std::shared_ptr<Communicator> alive = world.lock();
+    if (!alive && round == any_round) fail("the World has ended, and this compiled function needs it");
     if (!alive) fail<GradientError>("the World has ended, and a collective's gradient needs it");
     return alive;
   }
@@ -53,8 +62,11 @@ struct Collective {
   std::string call(const Communicator& ranks) const {
     std::string text = describe(kind).name;
     if (kind == Exchange::broadcast || kind == Exchange::reduce) text += fmt::format(" with root {}", root);
-    if (round != ranks.rounds()) return fmt::format("{} for the tangent of collective {}", text, round);
-    return gradient_of < 0 ? text : fmt::format("{} for the gradient of collective {}", text, gradient_of);
+    if (round != any_round && round != ranks.rounds())
+      return fmt::format("{} for the tangent of collective {}", text, round);
+    if (gradient_of == not_a_gradient) return text;
+    if (gradient_of == any_round) return text + " for the gradient of a compiled collective";
+    return fmt::format("{} for the gradient of collective {}", text, gradient_of);
   }
 
   TensorSpec infer(Inputs in) const {
@@ -68,7 +80,7 @@ struct Collective {
   Tensor evaluate(Inputs in) const {
     const std::shared_ptr<Communicator> ranks = communicator();
     const Tensor x = in.tensor(0);
-    agree(*ranks, call(*ranks), {&x, 1});
+    agree(*ranks, {call(*ranks), specs_of({&x, 1})});
     check_root(*ranks, root);
     if (kind == Exchange::all_reduce) require_number(x.dtype());
     element_count(infer(in).shape);
@@ -95,7 +107,8 @@ struct Collective {
   }
 
   void transpose(Pullback& pull) const {
-    const Collective transposed{world, describe(kind).transposed, root, communicator()->rounds(), round};
+    const Collective transposed{world, describe(kind).transposed, root, current_round(*communicator()),
+                                round};
     pull.add(0, apply(transposed, pull.take_gradient()));
   }
 };
@@ -104,9 +117,9 @@ struct Collective {
 
 Tensor exchange(const std::shared_ptr<Communicator>& communicator, Exchange kind, const Tensor& x,
                 std::int64_t root) {
-  const Collective op{communicator, kind, root, communicator->rounds()};
+  const Collective op{communicator, kind, root, current_round(*communicator)};
   // apply() would throw on this rank alone.
-  if (!x.defined()) agree(*communicator, op.call(*communicator) + " of an undefined tensor", {});
+  if (!x.defined()) agree(*communicator, {op.call(*communicator) + " of an undefined tensor"});
   return apply(op, x);
 }
 

@@ -16,20 +16,6 @@ namespace {
 // MPI counts in int, so longer data goes in pieces.
 constexpr std::int64_t piece_bytes = std::int64_t{1} << 23;
 
-void check(int status) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  fail<Error>("MPI failed: {}", std::string_view(text.data(), length));
-}
-
-bool has_ended() {
-  int ended = 0;
-  MPI_Finalized(&ended);
-  return ended != 0;
-}
-
 // Calls transfer(offset, type) for each piece of a block. Items of the type lie a whole block apart.
 template <class Transfer>
 void for_each_piece(std::int64_t block_bytes, Transfer transfer) {
@@ -77,12 +63,7 @@ std::shared_ptr<Communicator> Communicator::join() {
 }
 
 Communicator::Communicator() : handle_(std::make_unique<Handle>()) {
-  if (has_ended()) fail<Error>("MPI has ended, and cannot start twice in a process; keep one World alive");
-  int started = 0;
-  check(MPI_Initialized(&started));
-  ends_mpi_ = started == 0;
-  int granted = 0;
-  if (ends_mpi_) check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted));
+  runtime_.check_thread();
   // A duplicate keeps our messages and our error handler apart from the application's.
   check(MPI_Comm_dup(MPI_COMM_WORLD, &handle_->world));
   check(MPI_Comm_set_errhandler(handle_->world, MPI_ERRORS_RETURN));
@@ -101,7 +82,7 @@ Communicator::~Communicator() {
     return;
   }
   MPI_Comm_free(&handle_->world);
-  if (ends_mpi_) MPI_Finalize();
+  runtime_.end();
 }
 
 std::vector<std::string> Communicator::gather_if_different(const std::string& text) {
@@ -124,6 +105,7 @@ std::vector<std::string> Communicator::gather_if_different(const std::string& te
 
 std::vector<std::string> Communicator::compare(const std::string& text) {
   if (has_ended()) fail<Error>("the application has ended MPI");
+  runtime_.check_thread();
   if (out_of_step_)
     fail<Error>("an earlier collective failed on this rank part of the way, so the job must end");
   if (departed_rank_ < 0) {

@@ -1,4 +1,4 @@
-// Moves bytes between ranks. Only its source file knows MPI.
+// Moves bytes between ranks. Only its source file and runtime.cpp know MPI.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tape/api/runtime.h"
+#include "tape/distributed/runtime.h"
 
 namespace tape::detail::mpi {
 
@@ -47,12 +47,12 @@ class Communicator : Pinned {
   Communicator();
   std::vector<std::string> gather_if_different(const std::string& text);
 
+  Runtime runtime_;
   std::unique_ptr<Handle> handle_;
   int rank_ = 0, size_ = 1;
   std::int64_t rounds_ = 0;
   int departed_rank_ = -1;
   bool out_of_step_ = false;
-  bool ends_mpi_ = false;
 };
 
 }  // namespace tape::detail::mpi

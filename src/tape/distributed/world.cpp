@@ -4,7 +4,8 @@
 #include "tape/distributed/agreement.h"
 #include "tape/distributed/buckets.h"
 #include "tape/distributed/collective.h"
-#include "tape/distributed/transfers.h"
+#include "tape/distributed/gradients.h"
+#include "tape/optim/optimizer_core.h"
 
 namespace tape::distributed {
 
@@ -41,12 +42,11 @@ void World::broadcast_variables(const Variables& variables, Integer root, Locati
   const Call call("broadcast_variables", where);
   const NoRecording unrecorded;
   Tensors values(variables.begin(), variables.end());
-  mpi::agree(*communicator_, fmt::format("broadcast_variables with root {}", printable(root)), values);
+  mpi::agree_when_run(communicator_, {fmt::format("broadcast_variables with root {}", printable(root)),
+                                      mpi::specs_of(values)});
   mpi::check_root(*communicator_, root);
-  values = communicator_->in_step([&] {
-    return mpi::through_buckets(values, [&](const Tensor& bucket) {
-      return mpi::broadcast_from(*communicator_, bucket, static_cast<int>(root));
-    });
+  values = mpi::through_buckets(values, [&](const Tensor& bucket) {
+    return mpi::exchange(communicator_, Exchange::broadcast, bucket, root);
   });
   // The copies out of the buckets can fail, so they all come before the first assignment.
   for (Tensor& value : values) value = stored_form(value);
@@ -55,20 +55,14 @@ void World::broadcast_variables(const Variables& variables, Integer root, Locati
 
 Tensors World::average_gradients(const Tensors& gradients, Location where) const {
   const Call call("average_gradients", where);
-  const mpi::Specs specs = mpi::agree(*communicator_, "average_gradients", gradients);
-  for (const auto& spec : specs) {
-    if (spec) require_float(spec->dtype);
-  }
-  const auto example = std::ranges::find_if(gradients, &Tensor::defined);
-  const Device device = example != gradients.end() ? example->device() : default_device();
-  Tensors complete = gradients;
-  for (std::size_t i = 0; i < complete.size(); ++i) {
-    if (specs[i] && !complete[i].defined())
-      complete[i] = constant(0, {specs[i]->shape, specs[i]->dtype, device});
-  }
-  return mpi::through_buckets(complete, [&](const Tensor& bucket) {
-    return mpi::exchange(communicator_, Exchange::average, bucket);
-  });
+  return mpi::average(communicator_, gradients);
+}
+
+Tensor World::minimize(optim::Optimizer& optimizer, const std::function<Tensor()>& loss) const {
+  return Access::core(optimizer).minimize(
+      loss, [&](TensorList& gradients, std::vector<RowGradient>& of_tables) {
+        mpi::average_with_rows(communicator_, optimizer.variables(), gradients, of_tables);
+      });
 }
 
 }  // namespace tape::distributed

@@ -124,13 +124,14 @@ std::int64_t OptimizerCore::row_limit(std::size_t variable) const {
              : shape[0] / dense_rows;
 }
 
-Tensor OptimizerCore::minimize(const std::function<Tensor()>& loss) {
+Tensor OptimizerCore::minimize(const std::function<Tensor()>& loss, const Sharing& share) {
   RowRequest request;
   for (std::size_t i = 0; rule_.row_steps != RowSteps::never && i < variables_.size(); ++i)
     request.row_limits.push_back(row_limit(i));
   const bool asks = std::ranges::any_of(request.row_limits, [](std::int64_t limit) { return limit > 0; });
   LossGradients evaluated = loss_gradients(loss, variables_, asks ? &request : nullptr);
   const Call call("minimize");
+  if (share) share(evaluated.gradients, request.answers);
   apply(span_of(evaluated.gradients), request.answers);
   return std::move(evaluated.loss);
 }

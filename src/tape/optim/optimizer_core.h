@@ -39,7 +39,9 @@ class OptimizerCore : Pinned, public std::enable_shared_from_this<OptimizerCore>
   double learning_rate() const;
   void set_learning_rate(double learning_rate);
   void configure(const Variables& some, const optim::GroupOptions& options);
-  Tensor minimize(const std::function<Tensor()>& loss);
+  // `share` may replace the gradients before the step.
+  using Sharing = std::function<void(TensorList& gradients, std::vector<RowGradient>& of_tables)>;
+  Tensor minimize(const std::function<Tensor()>& loss, const Sharing& share = {});
   void apply(std::span<const Tensor> gradients, std::span<const RowGradient> of_tables = {});
   NamedTensors state() const;
   // Checks a state, and adds what loading it takes to `writes`.

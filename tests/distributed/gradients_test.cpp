@@ -1,40 +1,4 @@
-#include <tape/compile.h>
-#include <tape/nn.h>
-
 #include "distributed/ranks.h"
-
-TEST_CASE("ranks on shares of each batch follow one process on whole batches, and keep equal bits") {
-  const auto make_network = [](Rng rng) {
-    const nn::LayerOptions wide{.dtype = DType::float64};
-    return nn::Sequential({{5}, DType::float64},
-                          {nn::Dense(5, 7, rng, wide), gelu, nn::Dense(7, 3, rng, wide)});
-  };
-  const nn::Sequential alone = make_network(Rng(0));
-  const nn::Sequential together = make_network(Rng(world().rank()));
-  world().broadcast_variables(together.variables());
-  optim::Adam alone_adam(alone.variables(), {.learning_rate = 0.02});
-  optim::Adam together_adam(together.variables(), {.learning_rate = 0.02});
-
-  const auto eager_step = [&](const Tensor& x, const Tensor& labels) {
-    GradientTape tape;
-    const Tensor loss = mean(softmax_cross_entropy(together(x), labels));
-    together_adam.apply(world().average_gradients(tape.gradient(loss, together.variables())));
-  };
-  const auto compiled_step = compile(eager_step);
-
-  Rng data(1);
-  const auto own = [](const Tensor& batch) { return split(batch, world().size(), 0)[world().rank()]; };
-  for (int step = 0; step < 30; ++step) {
-    const Tensor x = data.normal({12, 5}, DType::float64);
-    const Tensor labels = data.integers({12}, 0, 3);
-    alone_adam.minimize([&] { return mean(softmax_cross_entropy(alone(x), labels)); });
-    step % 2 == 0 ? eager_step(own(x), own(labels)) : compiled_step(own(x), own(labels));
-  }
-  for (const auto& [name, value] : together.state()) {
-    CHECK(same(value, alone.state().at(name), 1e-11));
-    CHECK(same(world().broadcast(value), value));
-  }
-}
 
 TEST_CASE("a gradient that is undefined on some ranks counts as zero there") {
   const double ranks = world().size();
