@@ -61,9 +61,13 @@ class BlockedProduct {
   using Packet = typename Eigen::internal::packet_traits<T>::type;
   static constexpr std::int64_t element = sizeof(T);
   static constexpr int lanes = Eigen::internal::packet_traits<T>::size;
-  // A tile's sums, a row of b and one vector of a fill the registers: 16 of them, or 32 with AVX-512.
+  // A tile's sums, a row of b and one vector of a fill the registers: 16, or 32 with AVX-512 and NEON.
   static constexpr int height = 6;
+#ifdef __aarch64__
+  static constexpr int tile_vectors = 4;
+#else
   static constexpr int tile_vectors = sizeof(Packet) == 64 ? 4 : 2;
+#endif
   static constexpr int width = tile_vectors * lanes;
   // The depth fixes the order of the sums, so it is the same for every instruction set.
   static constexpr std::int64_t deepest_block = usual_thresholds.product_depth_bytes / element;
@@ -294,19 +298,14 @@ class BlockedProduct {
   template <int rows, int vectors, class Strip>
   [[gnu::noinline, gnu::flatten]] static void multiply_tile(const Strip& a, const T* b, std::int64_t b_step,
                                                             std::int64_t depth, const Tile& out) {
-    // Unrolled at compile time, so that the sums stay in registers at any level of optimisation.
-    const auto each_sum = [](auto body) {
-      [&]<int... i>(std::integer_sequence<int, i...>) {
-        (body(i / vectors, i % vectors), ...);
-      }(std::make_integer_sequence<int, rows * vectors>());
-    };
+    const auto each_sum = [](auto body) TAPE_FLATTEN_FURTHER { for_each_in_tile<rows, vectors>(body); };
     Packet sums[rows][vectors];
     each_sum([&](int row, int v) {
       sums[row][v] = zeros();
       // The result's cache lines arrive while the sums are made.
       if (v * sizeof(Packet) % 64 == 0) __builtin_prefetch(out.data + row * out.leading + v * lanes, 1);
     });
-    const auto add_terms = [&](const T* b_row, auto factor_of) {
+    const auto add_terms = [&](const T* b_row, auto factor_of) TAPE_FLATTEN_FURTHER {
       each_sum([&](int row, int v) {
         const Packet factor = Eigen::internal::pset1<Packet>(factor_of(row));
         sums[row][v] = Eigen::internal::pmadd(factor, load(b_row + v * lanes), sums[row][v]);
@@ -330,9 +329,9 @@ class BlockedProduct {
         }
       }
     }
-    const auto finish = [&, out](std::int64_t last_lanes) {
+    const auto finish = [&, out](std::int64_t last_lanes) TAPE_FLATTEN_FURTHER {
       const auto count = [&](int v) { return v + 1 < vectors ? lanes : last_lanes; };
-      const auto add = [&](const T* terms, std::int64_t leading) {
+      const auto add = [&](const T* terms, std::int64_t leading) TAPE_FLATTEN_FURTHER {
         each_sum([&](int row, int v) {
           sums[row][v] =
               Eigen::internal::padd(load(terms + row * leading + v * lanes, count(v)), sums[row][v]);

@@ -50,12 +50,8 @@ class DepthwiseLine {
   }
 
   template <int pixels, int vectors>
-  void write_tile(std::int64_t first, Span across, std::int64_t channel, std::int64_t count) const {
-    const auto each_sum = [](auto body) {
-      [&]<int... i>(std::integer_sequence<int, i...>) {
-        (body(i % pixels, i / pixels), ...);
-      }(std::make_integer_sequence<int, pixels * vectors>());
-    };
+  TAPE_FLATTEN_FURTHER void write_tile(std::int64_t first, Span across, std::int64_t channel,
+                                       std::int64_t count) const {
     const auto& [rows, columns] = layer_.window;
     const std::int64_t channels = layer_.channels;
     const std::int64_t pixel_step = columns.stride * channels, tap_step = columns.dilation * channels;
@@ -67,13 +63,13 @@ class DepthwiseLine {
       for (std::int64_t j = across.first; j < across.last; ++j) {
         const float* x = layer_.x + (line + j * tap_step);
         const float* w = weights + (i * columns.taps + j) * channels;
-        each_sum([&](int pixel, int v) {
+        for_each_in_tile<vectors, pixels>([&](int v, int pixel) {
           sums[pixel][v] = Math::multiply_add(Math::load(x + pixel * pixel_step + v * Math::lanes, count),
                                               Math::load(w + v * Math::lanes, count), sums[pixel][v]);
         });
       }
     }
-    each_sum([&](int pixel, int v) {
+    for_each_in_tile<vectors, pixels>([&](int v, int pixel) {
       Math::store(out_ + (first + pixel) * channels + channel + v * Math::lanes, sums[pixel][v], count);
     });
   }

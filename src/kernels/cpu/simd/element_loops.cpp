@@ -47,7 +47,7 @@ ElementLoop loop_for(DType dtype) {
   }
 }
 
-// Without F16C, the conversions would outweigh what one pass saves.
+// Lane by lane, the conversions would outweigh what one pass saves.
 template <ElementOp op>
 ElementLoop half_loop_for([[maybe_unused]] DType dtype) {
   if constexpr (Registers<float>::converts_halves && is_inlined(op) && traits_of(op).arity <= 2)

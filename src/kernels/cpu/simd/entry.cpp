@@ -15,6 +15,8 @@ extern "C" const tape::detail::cpu::SimdKernels* TAPE_JOIN(tape_simd_, TAPE_SIMD
       .name = "AVX2-FMA",
 #elif defined(__AVX2__)
       .name = "AVX2",
+#elif defined(__aarch64__)
+      .name = "baseline (NEON)",
 #else
       .name = "baseline",
 #endif

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "kernels/common/element_ops.h"
 #include "kernels/cpu/simd/blocked_product.h"
 
 namespace tape::detail::cpu::TAPE_SIMD {

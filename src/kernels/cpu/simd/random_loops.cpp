@@ -39,6 +39,8 @@ PhiloxLanes word_products(std::uint32_t factor, PhiloxLanes x) {
 #elif defined(__AVX2__)
   return reinterpret_cast<PhiloxLanes>(
       _mm256_mul_epu32(reinterpret_cast<__m256i>(x), _mm256_set1_epi64x(factor)));
+#elif defined(__aarch64__)
+  return reinterpret_cast<PhiloxLanes>(vmull_n_u32(vmovn_u64(reinterpret_cast<uint64x2_t>(x)), factor));
 #else
   for (int lane = 0; lane < philox_lanes; ++lane) x[lane] = (x[lane] & UINT32_MAX) * factor;
   return x;

@@ -8,15 +8,33 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "kernels/cpu/simd/loops.h"
 
 #if defined(__AVX2__) && defined(__F16C__)
-#define TAPE_CONVERTS_HALVES
+#define TAPE_HAS_F16C
+#endif
+
+// GCC's `flatten` inlines calls at every depth, but clang's only at the first. This carries it one further.
+#ifdef __clang__
+#define TAPE_FLATTEN_FURTHER __attribute__((flatten))
+#else
+#define TAPE_FLATTEN_FURTHER
 #endif
 
 namespace tape::detail::cpu::TAPE_SIMD {
+
+// Calls body(i, j) for each place of a tile. Unrolled at compile time, so that the tile stays in registers at
+// any level of optimisation.
+template <int rows, int columns, class Body>
+TAPE_FLATTEN_FURTHER void for_each_in_tile(Body body) {
+  [&]<int... i>(std::integer_sequence<int, i...>) TAPE_FLATTEN_FURTHER {
+    (body(i / columns, i % columns), ...);
+  }(std::make_integer_sequence<int, rows * columns>());
+}
 
 template <class T, int bytes = register_bytes>
 struct Register {
@@ -35,12 +53,12 @@ struct Registers {
   static constexpr int lanes = register_bytes / sizeof(T);
   static constexpr bool single = sizeof(T) == 4;
   static constexpr T infinity = std::numeric_limits<T>::infinity();
-#if defined(__AVX2__) && defined(__FMA__)
+#if (defined(__AVX2__) && defined(__FMA__)) || defined(__aarch64__)
   static constexpr bool fuses = true;
 #else
   static constexpr bool fuses = false;
 #endif
-#ifdef TAPE_CONVERTS_HALVES
+#if defined(TAPE_HAS_F16C) || defined(__aarch64__)
   static constexpr bool converts_halves = true;
 #else
   static constexpr bool converts_halves = false;  // but lane by lane
@@ -58,6 +76,8 @@ struct Registers {
     return _mm512_test_epi64_mask(reinterpret_cast<__m512i>(mask), reinterpret_cast<__m512i>(mask)) != 0;
 #elif defined(__AVX2__)
     return _mm256_movemask_ps(reinterpret_cast<__m256>(mask)) != 0;
+#elif defined(__aarch64__)
+    return vmaxvq_u32(reinterpret_cast<uint32x4_t>(mask)) != 0;
 #else
     Bits set = 0;
     for (int i = 0; i < lanes; ++i) set |= mask[i];
@@ -113,7 +133,7 @@ struct Registers {
 
   template <class Stored>
   static T load_one(const Stored* from) {
-#ifdef TAPE_CONVERTS_HALVES
+#ifdef TAPE_HAS_F16C
     if constexpr (std::same_as<Stored, Float16>) return _cvtsh_ss(from->bits);
 #endif
     return convert<T>(*from);
@@ -131,6 +151,8 @@ struct Registers {
     __asm__("" : "+m"(x));
     const auto* values = reinterpret_cast<const float*>(&x);
     return {_mm256_cvtps_pd(_mm_loadu_ps(values)), _mm256_cvtps_pd(_mm_loadu_ps(values + 4))};
+#elif defined(__aarch64__)
+    return {vcvt_f64_f32(vget_low_f32(x)), vcvt_high_f64_f32(x)};
 #else
     const auto both = __builtin_convertvector(x, typename Register<double, 2 * register_bytes>::Type);
     Doubles halves;
@@ -140,7 +162,7 @@ struct Registers {
   }
   template <class Stored>
   static Doubles load_doubles(const Stored* from, std::int64_t count) {
-#ifdef TAPE_CONVERTS_HALVES
+#ifdef TAPE_HAS_F16C
     if (count == lanes) return {half_of_doubles(from), half_of_doubles(from + lanes / 2)};
 #endif
     return to_doubles(load(from, count));
@@ -156,7 +178,7 @@ struct Registers {
 
   // Calls body(position, count) for each register's worth of [first, last).
   template <class Body>
-  static void for_each(std::int64_t first, std::int64_t last, Body body) {
+  TAPE_FLATTEN_FURTHER static void for_each(std::int64_t first, std::int64_t last, Body body) {
     for (; first + lanes <= last; first += lanes) body(first, std::int64_t{lanes});
     if (first < last) body(first, last - first);
   }
@@ -187,6 +209,12 @@ struct Registers {
     } else {
       return _mm256_fmadd_pd(a, b, c);
     }
+#elif defined(__aarch64__)
+    if constexpr (single) {
+      return vfmaq_f32(c, a, b);
+    } else {
+      return vfmaq_f64(c, a, b);
+    }
 #else
     return a * b + c;
 #endif
@@ -214,6 +242,12 @@ struct Registers {
     } else {
       return _mm256_sqrt_pd(x);
     }
+#elif defined(__aarch64__)
+    if constexpr (single) {
+      return vsqrtq_f32(x);
+    } else {
+      return vsqrtq_f64(x);
+    }
 #else
     for (int i = 0; i < lanes; ++i) x[i] = std::sqrt(x[i]);
     return x;
@@ -232,7 +266,7 @@ struct Registers {
       return _mm512_cvtps_pd(_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16)));
     }
   }
-#elif defined(TAPE_CONVERTS_HALVES)
+#elif defined(TAPE_HAS_F16C)
   template <class Stored>
   static __m256d half_of_doubles(const Stored* from) {
     if constexpr (std::same_as<Stored, float>) {
@@ -252,10 +286,14 @@ struct Registers {
     const __m256i bits = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
     if constexpr (std::same_as<Half, Float16>) return _mm512_cvtph_ps(bits);
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(bits), 16));
-#elif defined(TAPE_CONVERTS_HALVES)
+#elif defined(TAPE_HAS_F16C)
     const __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
     if constexpr (std::same_as<Half, Float16>) return _mm256_cvtph_ps(bits);
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+#elif defined(__aarch64__)
+    const uint16x4_t bits = vld1_u16(reinterpret_cast<const std::uint16_t*>(from));
+    if constexpr (std::same_as<Half, Float16>) return vcvt_f32_f16(vreinterpret_f16_u16(bits));
+    return vreinterpretq_f32_u32(vshll_n_u16(bits, 16));
 #else
     std::array<float, lanes> values;
     for (int i = 0; i < lanes; ++i) values[i] = from[i].widened();
@@ -282,13 +320,18 @@ struct Registers {
                         std::same_as<Half, Float16>
                             ? _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
                             : _mm512_cvtepi32_epi16(reinterpret_cast<__m512i>(nearest_bfloat16(x))));
-#elif defined(TAPE_CONVERTS_HALVES)
+#elif defined(TAPE_HAS_F16C)
     auto* target = reinterpret_cast<__m128i*>(to);
     if constexpr (std::same_as<Half, Float16>)
       return _mm_storeu_si128(target, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
     const auto rounded = reinterpret_cast<__m256i>(nearest_bfloat16(x));
     _mm_storeu_si128(target,
                      _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1)));
+#elif defined(__aarch64__)
+    const uint16x4_t bits = std::same_as<Half, Float16>
+                                ? vreinterpret_u16_f16(vcvt_f16_f32(x))
+                                : vmovn_u32(reinterpret_cast<uint32x4_t>(nearest_bfloat16(x)));
+    vst1_u16(reinterpret_cast<std::uint16_t*>(to), bits);
 #else
     std::array<float, lanes> values;
     store(values.data(), x, lanes);
@@ -297,6 +340,6 @@ struct Registers {
   }
 };
 
-#undef TAPE_CONVERTS_HALVES
+#undef TAPE_HAS_F16C
 
 }  // namespace tape::detail::cpu::TAPE_SIMD
