@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tape VERSION 0.1.0 DESCRIPTION "An eager autodiff engine" LANGUAGES CXX)
+project(tape VERSION 0.2.0 DESCRIPTION "An eager autodiff engine" LANGUAGES CXX)
 
 # Inside another project, BUILD_TESTING is that project's own.
 if(PROJECT_IS_TOP_LEVEL)
@@ -12,6 +12,7 @@ option(TAPE_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TAPE_BENCHMARKS "Build the benchmarks" OFF)
 option(TAPE_WERROR "Treat compiler warnings as errors" OFF)
 option(TAPE_AVX2 "Build AVX2-FMA kernels and AVX-512 products beside the baseline ones, on x86-64" ON)
+option(TAPE_QUICK_BUILD "Build in half the time, for this processor alone, with slower small ops" OFF)
 set(TAPE_ONEDNN AUTO CACHE STRING "Use oneDNN for float32 products: AUTO, ON or OFF")
 set_property(CACHE TAPE_ONEDNN PROPERTY STRINGS AUTO ON OFF)
 set(TAPE_LIBMVEC AUTO CACHE STRING "Use glibc's vector maths library in the AVX2 kernels: AUTO, ON or OFF")
@@ -33,10 +34,22 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/compile_options.cmake)
 
-# A glob, so that a new op needs no entry here.
-file(GLOB_RECURSE tape_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER tape_sources EXCLUDE REGEX "/src/(kernels/(cpu/simd|cuda)|tape/(onnx|distributed))/")
-add_library(tape ${tape_sources})
+# Globs, so that a new op needs no entry here.
+file(GLOB_RECURSE tape_engine_sources CONFIGURE_DEPENDS src/ops/*.cpp src/tape/*.cpp)
+list(FILTER tape_engine_sources EXCLUDE REGEX "/src/tape/(onnx|distributed)/")
+file(GLOB_RECURSE tape_kernel_sources CONFIGURE_DEPENDS src/kernels/*.cpp)
+list(FILTER tape_kernel_sources EXCLUDE REGEX "/src/kernels/(cpu/simd|cuda)/")
+
+# All that is above the kernels. As a target of its own, it need not wait for their custom steps.
+add_library(tape_engine OBJECT ${tape_engine_sources})
+tape_library_options(tape_engine)
+target_link_libraries(tape_engine PRIVATE fmt::fmt ZLIB::ZLIB Threads::Threads nlohmann_json::nlohmann_json)
+if(TAPE_QUICK_BUILD)
+  target_compile_options(tape_engine PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+  set_target_properties(tape_engine PROPERTIES UNITY_BUILD_BATCH_SIZE 40)
+endif()
+
+add_library(tape ${tape_kernel_sources} $<TARGET_OBJECTS:tape_engine>)
 add_library(tape::tape ALIAS tape)
 tape_library_options(tape)
 tape_link_options(tape)
@@ -44,7 +57,7 @@ target_compile_features(tape PUBLIC cxx_std_20)
 target_include_directories(tape PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_property(SOURCE src/kernels/backends.cpp PROPERTY COMPILE_DEFINITIONS TAPE_VERSION="${PROJECT_VERSION}")
 # The install names the libraries behind these targets instead: see install.cmake.
-foreach(dependency IN ITEMS fmt::fmt ZLIB::ZLIB Threads::Threads nlohmann_json::nlohmann_json)
+foreach(dependency IN ITEMS fmt::fmt ZLIB::ZLIB Threads::Threads)
   target_link_libraries(tape PRIVATE $<BUILD_INTERFACE:${dependency}>)
 endforeach()
 if(OpenMP_CXX_FOUND)

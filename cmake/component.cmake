@@ -17,10 +17,6 @@ function(tape_add_component name)
     if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
       target_link_options(${target} PRIVATE LINKER:--no-undefined)
     endif()
-    # CMake drops the repeat when there are several components.
-    tape_export_symbols(tape component_exports.map)
-    # The component defines the inline variables too, and would use its own copies if they were local.
-    tape_export_symbols(${target} component_exports.map)
   endif()
 
   if(NOT TAPE_INSTALL)

@@ -20,9 +20,12 @@ if(NOT OpenMP_CXX_FOUND)
   message(WARNING "OpenMP was not found, so tape will use one thread and no oneDNN")
 endif()
 
-# Found by its files, because Debian's CMake package for it demands OpenCL's headers too.
+string(REGEX MATCH "^(x86_64|AMD64|amd64)$" tape_on_x86_64 "${CMAKE_SYSTEM_PROCESSOR}")
+
+# Found by its files, because Debian's CMake package for it demands OpenCL's headers too. On other processors it
+# must be asked for: we have not tested it there, and its usual builds have only a reference product.
 set(tape_with_onednn OFF)
-if(TAPE_ONEDNN)
+if(TAPE_ONEDNN AND (tape_on_x86_64 OR NOT TAPE_ONEDNN STREQUAL "AUTO"))
   find_path(TAPE_ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.h)
   find_library(TAPE_ONEDNN_LIBRARY dnnl)
   if(TAPE_ONEDNN_INCLUDE_DIR AND TAPE_ONEDNN_LIBRARY AND OpenMP_CXX_FOUND)

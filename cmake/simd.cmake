@@ -11,6 +11,10 @@ function(tape_simd_objects name)
   # Eigen gets a private namespace, so that the linker never swaps our copy with an application's.
   target_compile_definitions(${target} PRIVATE TAPE_SIMD=${name} Eigen=tape_eigen_${name} EIGEN_DONT_PARALLELIZE
                                                EIGEN_NO_DEBUG EIGEN_NO_IO)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    # GCC's early scheduler would start so many loads that a product's sums no longer fit the registers.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  endif()
   # For scripts/sanitize. UBSan's pointer checks triple the time to compile these loops, and ASan sees each access.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Sanitize>:-fno-sanitize=null,object-size,alignment,pointer-overflow>)
 endfunction()
@@ -35,8 +39,16 @@ endfunction()
 tape_simd_objects(baseline ${tape_simd_sources})
 target_sources(tape PRIVATE $<TARGET_OBJECTS:tape_simd_baseline>)
 
-if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF"
-   AND CMAKE_OBJCOPY)
+set(tape_avx2_flags -mavx2 -mfma -mf16c)
+if(TAPE_AVX2 AND tape_on_x86_64 AND TAPE_QUICK_BUILD)
+  # One set of loops in place of three, as in the single header.
+  if(NOT CMAKE_CROSSCOMPILING)
+    include(CheckCXXSourceRuns)
+    check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"); }]]
+                          TAPE_HOST_HAS_AVX2)
+  endif()
+  target_compile_options(tape_simd_baseline PRIVATE "$<$<BOOL:${TAPE_HOST_HAS_AVX2}>:${tape_avx2_flags}>")
+elseif(TAPE_AVX2 AND tape_on_x86_64 AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY)
   # With clang, CMake prefers lld, whose older versions lack an option that the isolation needs.
   set(linker ${CMAKE_LINKER})
   execute_process(COMMAND ${linker} --help OUTPUT_VARIABLE linker_help ERROR_QUIET)
@@ -48,7 +60,7 @@ if(TAPE_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMA
     set(linker ${TAPE_GNU_LINKER})
   endif()
   tape_simd_objects(avx2 ${tape_simd_sources})
-  tape_isolate_simd(avx2 ${linker} -mavx2 -mfma -mf16c)
+  tape_isolate_simd(avx2 ${linker} ${tape_avx2_flags})
   set(wide_sources avx512/entry avx512/element_loops attention_loops chain_loops convert_loops depthwise_loops gemm
                    layer_endings linalg_loops random_loops reduce_loops row_loops)
   list(TRANSFORM wide_sources REPLACE "(.+)" "${tape_simd_dir}/\\1.cpp")

@@ -39,8 +39,7 @@ need_packages() {
 # The library's own packages, and any more that are named.
 need_build_packages() {
   local optional=()
-  # Debian builds oneDNN for 64-bit processors only.
-  [[ $(getconf LONG_BIT) != 64 ]] || optional+=(libdnnl-dev)
+  [[ $(uname -m) != x86_64 || $(getconf LONG_BIT) != 64 ]] || optional+=(libdnnl-dev)
   need_packages "${library_packages[@]}" ${optional[@]+"${optional[@]}"} "$@"
 }
 
@@ -60,4 +59,20 @@ build() {
   local dir=$1
   shift
   cmake --build "$dir" --parallel "$(getconf _NPROCESSORS_ONLN)" --target "${@:-all}"
+}
+
+# build_example TARGET FOLDER [CMAKE_OPTION...]
+# Builds only what the example needs, in $TAPE_BUILD_DIR or else in the folder, and sets example_dir to that.
+# An existing build keeps its options.
+build_example() {
+  local target=$1
+  example_dir=${TAPE_BUILD_DIR:-$root/$2}
+  shift 2
+  if [[ -f $example_dir/CMakeCache.txt ]]; then
+    configure "$example_dir"
+  else
+    echo "Building tape in $example_dir. Later runs start at once." >&2
+    configure "$example_dir" -DBUILD_TESTING=OFF -DTAPE_{ONNX,MPI}=OFF "$@"
+  fi
+  build "$example_dir" "$target" >&2
 }
