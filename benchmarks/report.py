@@ -95,8 +95,8 @@ def cost_table(results: list[Result]) -> str:
 
 
 def chart(results: list[Result]) -> str:
-    """Draw each ratio as a bar on a logarithmic axis, with its spread and its target, as SVG."""
-    shown = [result for result in results if result.libtorch and target_of(result)]
+    """Draw each ratio as a bar on a logarithmic axis, with its spread, as SVG."""
+    shown = [result for result in results if result.libtorch]
     low = min([0.5, *(min(result.ratios) for result in shown)])
     high = max([2, *(max(result.ratios) for result in shown)]) * 1.6
     bottom = 50 + 24 * len(shown)
@@ -108,18 +108,17 @@ def chart(results: list[Result]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {bottom + 30}" font-family="sans-serif" '
         'font-size="12"><rect width="100%" height="100%" fill="white"/>',
         '<text x="10" y="20" font-size="15" font-weight="bold">Speed over LibTorch</text>',
-        '<text x="10" y="38" fill="#555">Bar: the median. Line: the spread. Orange mark: the target.</text>',
+        '<text x="10" y="38" fill="#555">Bar: the median. Line: the spread.</text>',
     ]
     for tick in (tick for tick in (0.5, 1, 2, 5, 10, 20, 50, 100) if tick < high):
         parts.append(f'<path d="M{x(tick)} 48V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle">{tick}x</text>')
     for index, result in enumerate(shown):
-        y, ratio, target = 62 + 24 * index, statistics.median(result.ratios), target_of(result) or 1
+        y, ratio = 62 + 24 * index, statistics.median(result.ratios)
         parts += [
             f'<text x="190" y="{y + 4}" text-anchor="end">{result.name}</text>',
             f'<path d="M{x(1)} {y}H{x(ratio)}" stroke="#7fb0dc" stroke-width="14"/>',
             f'<path d="M{x(min(result.ratios))} {y}H{x(max(result.ratios))}" stroke="#123"/>',
-            f'<path d="M{x(target)} {y - 9}v18" stroke="#d9660b" stroke-width="2"/>',
-            f'<text x="{x(max(*result.ratios, target, 1)) + 6:.1f}" y="{y + 4}">{ratio:.1f}x</text>',
+            f'<text x="{x(max(*result.ratios, 1)) + 6:.1f}" y="{y + 4}">{ratio:.1f}x</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])

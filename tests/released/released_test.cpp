@@ -21,7 +21,8 @@ nn::Model every_layer() {
     h = h + attend(h, {.causal = true});
     h = lstm(norm(h));
     h = conv(expand_dims(h, -1));
-    return Tensors{head(reshape(h, {-1, 40}), mode) * scale};
+    const Tensor factor = scale;  // before the head, as in the fixtures; within one product, compilers differ
+    return Tensors{head(reshape(h, {-1, 40}), mode) * factor};
   });
 }
 

@@ -20,7 +20,8 @@ struct IndexError : Error {
 struct GradientError : Error {
   using Error::Error;
 };
-/// NaN or infinity made from finite inputs, under CheckNumerics.
+/// NaN or infinity made from finite inputs, under CheckNumerics; or values that a factorisation or L-BFGS
+/// cannot work with.
 struct NumericsError : Error {
   using Error::Error;
 };

@@ -2,8 +2,8 @@
 //
 //   State from outside    is read as it is, and cannot be assigned, except by a custom op that is looped.
 //   A generator outside   gives each example a child to draw from, and itself moves on by one draw. In a
-//   Jacobian
-//                         it is like other state, because a rule may be repeating the function's draws.
+//                         Jacobian it is like other state, because a rule may be repeating the function's
+//                         draws.
 //   State made inside     may differ between the examples, so its value is kept here until the function ends.
 #pragma once
 

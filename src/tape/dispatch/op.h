@@ -15,7 +15,7 @@
 // An op with several outputs gives Specs from `infer`, and its `compute` takes Views. Its output i may reuse
 // only its input i. It is `general` or `not_differentiable`.
 //
-// docs/design.md explains the classes, and ops/concat.cpp is the example to start from.
+// docs/adding-an-op.md explains the classes, and ops/concat.cpp is the example to start from.
 #pragma once
 
 #include <concepts>
