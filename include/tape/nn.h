@@ -80,6 +80,7 @@ class Module : public Layer {
  protected:
   /// It uses the name. The other options are yours to read, or to pass on.
   explicit Module(const LayerOptions& options = {});
+  // For the stock layers only.
   Module(const detail::LayerKind& kind, const LayerOptions& options);
 
   template <std::derived_from<Layer> L>

@@ -92,7 +92,7 @@ Tensor call_pool(const char* name, int axes, Operand& images, const PoolNdOption
   const Tensor& x = tensor_of(images);
   require_images(spec_of(x), axes);
   const Dims window = sizes_for(axes, options.window, "window's extents");
-  const SizeNd& strides = options.strides.sizes().empty() ? options.window : options.strides;
+  const SizeNd& strides = Access::sizes(options.strides).empty() ? options.window : options.strides;
   const Placement at = place_on_image(x.shape(), window, {strides, options.padding, 1, options.pads});
   std::int64_t pixels = 1;
   for (int i = 0; i < axes; ++i) {

@@ -23,7 +23,7 @@ const char* image_axis_names(int axes) {
 }
 
 Dims sizes_for(int axes, const SizeNd& sizes, const char* what) {
-  const Dims& given = sizes.sizes();
+  const Dims& given = Access::sizes(sizes);
   if (given.size() != 1 && std::ssize(given) != axes)
     fail("the {} must be one number, or one for each of {} axes, but got {}", what, axes, given);
   if (std::ranges::min(given) < 1) fail("the {} must be at least 1, but got {}", what, given);

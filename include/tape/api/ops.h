@@ -270,9 +270,8 @@ class SizeNd {
   SizeNd(std::initializer_list<detail::Integer> each) : sizes_(detail::Integers(each).values) {}
   SizeNd(detail::Dims each) : sizes_(std::move(each)) {}
 
-  const detail::Dims& sizes() const { return sizes_; }
-
  private:
+  friend struct detail::Access;
   detail::Dims sizes_;
 };
 struct ConvNdOptions {

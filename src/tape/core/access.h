@@ -48,6 +48,10 @@ struct Access {
   static auto& core(const Handle& handle) {
     return *handle.core_;
   }
+  template <class Sizes>
+  static const Dims& sizes(const Sizes& of_window) {
+    return of_window.sizes_;
+  }
 };
 
 }  // namespace tape::detail
