@@ -11,14 +11,6 @@ void require_vectors(const TensorSpec& v) {
   if (v.rank() == 0) fail("needs vectors, but got shape {}", v.shape);
 }
 
-Tensor diagonal_of(const Tensor& a) {
-  require_square(spec_of(a));
-  const std::int64_t n = a.dim(-1);
-  return slice(reshape(a, with_batch_of(spec_of(a), {n * n}).shape), -1, 0, n * n, n + 1);
-}
-
-}  // namespace
-
 void require_matrices(const TensorSpec& a) {
   if (a.rank() < 2) fail("needs matrices, but got shape {}", a.shape);
 }
@@ -27,6 +19,14 @@ void require_square(const TensorSpec& a) {
   require_matrices(a);
   if (a.shape[-1] != a.shape[-2]) fail("needs square matrices, but got shape {}", a.shape);
 }
+
+Tensor diagonal_of(const Tensor& a) {
+  require_square(spec_of(a));
+  const std::int64_t n = a.dim(-1);
+  return slice(reshape(a, with_batch_of(spec_of(a), {n * n}).shape), -1, 0, n * n, n + 1);
+}
+
+}  // namespace
 
 const Tensor& float_matrices(Operand& a) {
   const Tensor& matrices = tensor_of(a);

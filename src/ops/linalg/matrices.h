@@ -7,9 +7,6 @@
 
 namespace tape::detail {
 
-// These two take any dtype.
-void require_matrices(const TensorSpec& a);
-void require_square(const TensorSpec& a);
 // The operand as matrices of float32 or float64, and as square ones.
 const Tensor& float_matrices(Operand& a);
 const Tensor& square_float_matrices(Operand& a);

@@ -12,6 +12,10 @@ Value retyped(Value x, DType dtype) {
   return x;
 }
 
+Value boolean_pointwise(std::string_view op, std::initializer_list<ValueOrNumber> inputs) {
+  return retyped(pointwise(op, inputs), DType::boolean);
+}
+
 }  // namespace
 
 std::optional<double> Value::number() const {
@@ -74,24 +78,20 @@ Value pointwise(std::string_view op, std::initializer_list<ValueOrNumber> inputs
   return retyped(result, typed.dtype());
 }
 
-Value test(std::string_view op, std::initializer_list<ValueOrNumber> inputs) {
-  return retyped(pointwise(op, inputs), DType::boolean);
-}
-
 Value operator+(ValueOrNumber a, ValueOrNumber b) { return pointwise("Add", {a, b}); }
 Value operator-(ValueOrNumber a, ValueOrNumber b) { return pointwise("Sub", {a, b}); }
 Value operator*(ValueOrNumber a, ValueOrNumber b) { return pointwise("Mul", {a, b}); }
 Value operator/(ValueOrNumber a, ValueOrNumber b) { return pointwise("Div", {a, b}); }
-Value operator<(ValueOrNumber a, ValueOrNumber b) { return test("Less", {a, b}); }
-Value operator<=(ValueOrNumber a, ValueOrNumber b) { return test("LessOrEqual", {a, b}); }
-Value equal(ValueOrNumber a, ValueOrNumber b) { return test("Equal", {a, b}); }
+Value operator<(ValueOrNumber a, ValueOrNumber b) { return boolean_pointwise("Less", {a, b}); }
+Value operator<=(ValueOrNumber a, ValueOrNumber b) { return boolean_pointwise("LessOrEqual", {a, b}); }
+Value equal(ValueOrNumber a, ValueOrNumber b) { return boolean_pointwise("Equal", {a, b}); }
 Value operator-(Value x) { return pointwise("Neg", {x}); }
-Value logical_not(Value x) { return x.is("Not") ? x.input(0) : test("Not", {x}); }
-Value operator&(Value a, Value b) { return test("And", {a, b}); }
-Value operator|(Value a, Value b) { return test("Or", {a, b}); }
+Value logical_not(Value x) { return x.is("Not") ? x.input(0) : boolean_pointwise("Not", {x}); }
+Value operator&(Value a, Value b) { return boolean_pointwise("And", {a, b}); }
+Value operator|(Value a, Value b) { return boolean_pointwise("Or", {a, b}); }
 Value abs(Value x) { return pointwise("Abs", {x}); }
 Value exp(Value x) { return pointwise("Exp", {x}); }
-Value is_nan(Value x) { return test("IsNaN", {x}); }
+Value is_nan(Value x) { return boolean_pointwise("IsNaN", {x}); }
 
 Value maximum(Value a, ValueOrNumber b) {
   return pointwise(a.dtype() == DType::boolean ? "Or" : "Max", {a, b});

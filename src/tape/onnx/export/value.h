@@ -51,8 +51,6 @@ Value range(OnnxGraph& graph, std::int64_t count, std::int64_t start = 0, std::i
 Value batch_size_of(OnnxGraph& graph, std::size_t input);
 
 Value pointwise(std::string_view op, std::initializer_list<ValueOrNumber> inputs, Attributes attributes = {});
-// The same with a boolean result.
-Value test(std::string_view op, std::initializer_list<ValueOrNumber> inputs);
 Value operator+(ValueOrNumber a, ValueOrNumber b);
 Value operator-(ValueOrNumber a, ValueOrNumber b);
 Value operator*(ValueOrNumber a, ValueOrNumber b);
