@@ -48,7 +48,7 @@ struct Comparison {
 };
 
 template <class Bits>
-struct Selection {
+struct SelectionByMask {
   static constexpr int lanes = std::min(lanes_of<Bits>, 8);
 
   __device__ void operator()(const MapCursor<lanes>& at) const {
@@ -65,7 +65,7 @@ void CudaBackend::elementwise(ElementOp op, Views inputs, const View& out) {
   if (out.size == 0) return;
   if (op == ElementOp::where) {
     return visit_size(size_of(out.dtype),
-                      [&]<class Bits>() { map_packs(gpu_, out, inputs, Selection<Bits>{}); });
+                      [&]<class Bits>() { map_packs(gpu_, out, inputs, SelectionByMask<Bits>{}); });
   }
   visit_stored(is_comparison(op) ? inputs[0]->dtype : out.dtype, [&]<class T>() {
     if (is_comparison(op)) return map_packs(gpu_, out, inputs, Comparison<T>{op});
