@@ -10,11 +10,6 @@
 namespace tape::detail::cpu {
 namespace {
 
-template <class Visitor>
-void visit_wide_float(DType dtype, const Visitor& visitor) {
-  dtype == DType::float32 ? visitor.template operator()<float>() : visitor.template operator()<double>();
-}
-
 // Counts the updates in a small table, whose entries slots share. So no slot has more than the result.
 template <class Indices>
 std::int64_t bound_on_duplicates(const Indices& indices, std::int64_t inner) {

@@ -12,11 +12,6 @@ bool is_batched(const View& a) {
   return std::max(a.shape[-2], a.shape[-1]) <= thresholds.device_batched_side;
 }
 
-template <class Body>
-void visit_real(DType dtype, const Body& body) {
-  dtype == DType::float32 ? body.template operator()<float>() : body.template operator()<double>();
-}
-
 template <class T>
 __global__ void cholesky_kernel(const ColumnMatrices<T> a) {
   for (const std::int64_t i : thread_share(a.count)) a.info[i] = plain_cholesky<T>({a[i], a.rows}, a.rows);
@@ -119,7 +114,7 @@ void solve_all(const Queue& queue, const View& t, Triangles form, const View& x)
   if (is_batched(t)) {
     const DenseInput dense(each);
     system.t = dense->data;
-    return visit_real(x.dtype, [&]<class T>() {
+    return visit_wide_float(x.dtype, [&]<class T>() {
       queue.launch(substitute_kernel<T>, grid_for(count * system.k), system, count);
     });
   }
@@ -140,7 +135,7 @@ Workspace doubles(const Queue& queue, std::int64_t count) {
 void CudaLinearAlgebra::cholesky(const View& a, OnFailure on_failure, const View& lower) {
   const Queue queue(gpu_);
   with_library_memory(queue->pool, [&] {
-    visit_real(a.dtype, [&]<class T>() {
+    visit_wide_float(a.dtype, [&]<class T>() {
       const StagedMatrices<T> staged(queue, a, {.symmetric = true});
       const ColumnMatrices<T>& matrices = staged.matrices();
       is_batched(a) ? queue.launch(cholesky_kernel<T>, grid_for(matrices.count), matrices)
@@ -154,7 +149,7 @@ void CudaLinearAlgebra::cholesky(const View& a, OnFailure on_failure, const View
 void CudaLinearAlgebra::lu(const View& a, OnFailure on_failure, const View& factors, const View& pivots) {
   const Queue queue(gpu_);
   with_library_memory(queue->pool, [&] {
-    visit_real(a.dtype, [&]<class T>() {
+    visit_wide_float(a.dtype, [&]<class T>() {
       const StagedMatrices<T> staged(queue, a, {});
       const ColumnMatrices<T>& matrices = staged.matrices();
       is_batched(a) ? queue.launch(lu_kernel<T>, grid_for(matrices.count), matrices, pivots.as<int>())
@@ -171,7 +166,7 @@ void CudaLinearAlgebra::determinant(const View& factors, const View& pivots, Vie
   const Queue queue(gpu_);
   const DenseInput triangles(factors);
   const DenseInput swaps(pivots);
-  visit_real(factors.dtype, [&]<class T>() {
+  visit_wide_float(factors.dtype, [&]<class T>() {
     const bool is_empty = factors.size == 0;
     queue.launch(determinant_kernel<T>, grid_for(out[0]->size), is_empty ? nullptr : triangles->as<const T>(),
                  is_empty ? nullptr : swaps->as<const int>(), out[0]->size, factors.shape[-1],
@@ -187,7 +182,7 @@ void CudaLinearAlgebra::solve_factored(const View& factors, const View& pivots, 
   const DenseInput swaps(pivots_of_each);
   const auto swap_rows = [&] {
     const std::int64_t n = x.shape[-2];
-    visit_real(x.dtype, [&]<class T>() {
+    visit_wide_float(x.dtype, [&]<class T>() {
       queue.launch(swap_rows_kernel<T>, grid_for(x.size / n), swaps->as<const int>(), transposed,
                    swaps->size / n, n, x.shape[-1], x.as<T>());
     });
@@ -207,7 +202,7 @@ void CudaLinearAlgebra::solve_triangular(const View& a, bool upper, bool checks,
   const DenseInput dense(a);
   const std::int64_t n = a.shape[-1];
   if (checks) {
-    visit_real(a.dtype, [&]<class T>() {
+    visit_wide_float(a.dtype, [&]<class T>() {
       queue.launch(check_triangles_kernel<T>, grid_for(a.size / (n * n)), dense->as<const T>(),
                    a.size / (n * n), n, upper, queue->faults.expect(batch_shape(a), MatrixFault::singular));
     });

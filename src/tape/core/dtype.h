@@ -122,6 +122,12 @@ decltype(auto) visit_dtype(DType dtype, Visitor&& visitor) {
   return visitor.template operator()<double>();
 }
 
+// The same for a dtype that is float32 or float64.
+template <class Visitor>
+void visit_wide_float(DType dtype, const Visitor& visitor) {
+  dtype == DType::float32 ? visitor.template operator()<float>() : visitor.template operator()<double>();
+}
+
 // The same with an unsigned integer of `bytes`, for code that only moves bits.
 template <class Visitor>
 decltype(auto) visit_size(std::int64_t bytes, Visitor&& visitor) {

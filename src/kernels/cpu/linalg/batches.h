@@ -67,9 +67,4 @@ void each_matrix(const View& like, MatrixCost cost, const Body& body) {
   });
 }
 
-template <class Body>
-void visit_matrix_dtype(DType dtype, const Body& body) {
-  dtype == DType::float32 ? body.template operator()<float>() : body.template operator()<double>();
-}
-
 }  // namespace tape::detail::cpu

@@ -110,7 +110,7 @@ void CpuLinearAlgebra::qr(const View& a, const View& q, const View& r) {
   const std::int64_t m = a.shape[-2];
   const std::int64_t n = a.shape[-1];
   const std::int64_t k = std::min(m, n);
-  visit_matrix_dtype(a.dtype, [&]<class T>() {
+  visit_wide_float(a.dtype, [&]<class T>() {
     const MatrixBatch<T> from(a), to_q(q), to_r(r);
     each_matrix(a, {4 * k, m * (n + k) + reflection_memory(k, std::max(m, n))},
                 [&](std::int64_t i, const Workbench& bench) { write_qr(from[i], to_q[i], to_r[i], bench); });
@@ -121,7 +121,7 @@ void CpuLinearAlgebra::eigh(const View& a, const View& values, const View& vecto
   const std::int64_t n = a.shape[-1];
   const MatrixCost cost{iteration_depth * n,
                         2 * n * (n + 1) + std::max(reflection_memory(n, n), rotation_memory(n))};
-  visit_matrix_dtype(a.dtype, [&]<class T>() {
+  visit_wide_float(a.dtype, [&]<class T>() {
     const MatrixBatch<T> from(a), to(vectors);
     each_matrix(a, cost, [&](std::int64_t i, const Workbench& bench) {
       if (!write_eigh(from[i], values_at<T>(values, i), to[i], bench))
@@ -136,7 +136,7 @@ void CpuLinearAlgebra::svd(const View& a, const View& u, const View& s, const Vi
   const bool tall = a.shape[-2] > k;
   const MatrixCost cost{iteration_depth * k, (longer > k ? 2 : 1) * k * longer + 2 * k * (k + 1) +
                                                  std::max(reflection_memory(k, longer), rotation_memory(k))};
-  visit_matrix_dtype(a.dtype, [&]<class T>() {
+  visit_wide_float(a.dtype, [&]<class T>() {
     const MatrixBatch<T> from(a), to_u(u), to_vt(vt);
     each_matrix(a, cost, [&](std::int64_t i, const Workbench& bench) {
       const Submatrix<T> values = values_at<T>(s, i);

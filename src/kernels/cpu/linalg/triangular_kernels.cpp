@@ -67,7 +67,7 @@ bool is_singular_triangle(const Submatrix<T>& lower) {
 }  // namespace
 
 void CpuLinearAlgebra::cholesky(const View& a, OnFailure on_failure, const View& lower) {
-  visit_matrix_dtype(a.dtype, [&]<class T>() {
+  visit_wide_float(a.dtype, [&]<class T>() {
     const MatrixBatch<T> from(a);
     const MatrixBatch<T> to(lower);
     each_matrix(a, {a.shape[-1]}, [&](std::int64_t i, const Workbench& bench) {
@@ -81,7 +81,7 @@ void CpuLinearAlgebra::cholesky(const View& a, OnFailure on_failure, const View&
 
 void CpuLinearAlgebra::lu(const View& a, OnFailure on_failure, const View& factors, const View& pivots) {
   const std::int64_t n = a.shape[-1];
-  visit_matrix_dtype(a.dtype, [&]<class T>() {
+  visit_wide_float(a.dtype, [&]<class T>() {
     const MatrixBatch<T> from(a);
     const MatrixBatch<T> to(factors);
     each_matrix(a, {n}, [&](std::int64_t i, const Workbench& bench) {
@@ -99,7 +99,7 @@ void CpuLinearAlgebra::lu(const View& a, OnFailure on_failure, const View& facto
 }
 
 void CpuLinearAlgebra::determinant(const View& factors, const View& pivots, Views out) {
-  visit_matrix_dtype(factors.dtype, [&]<class T>() {
+  visit_wide_float(factors.dtype, [&]<class T>() {
     const MatrixBatch<T> triangles(factors);
     const MatrixBatch<std::int32_t> swaps(pivots);
     parallel_for(out[0]->size, factors.size, [&](std::int64_t first, std::int64_t last) {
@@ -119,7 +119,7 @@ void CpuLinearAlgebra::solve_factored(const View& factors, const View& pivots, b
                                       const View& x) {
   const std::int64_t n = factors.shape[-1];
   const Tensor copy = factors.dense || as_matrix(factors) ? Tensor() : copy_of(factors, factors.dtype);
-  visit_matrix_dtype(x.dtype, [&]<class T>() {
+  visit_wide_float(x.dtype, [&]<class T>() {
     const MatrixBatch<T> triangles(copy.defined() ? impl_of(copy) : factors, x);
     const MatrixBatch<std::int32_t> swaps(pivots, x);
     const MatrixBatch<T> from(b, x);
@@ -140,7 +140,7 @@ void CpuLinearAlgebra::solve_factored(const View& factors, const View& pivots, b
 void CpuLinearAlgebra::solve_triangular(const View& a, bool upper, bool checks, const View& b,
                                         const View& x) {
   const Tensor copy = a.dense || as_matrix(a) ? Tensor() : copy_of(a, a.dtype);
-  visit_matrix_dtype(x.dtype, [&]<class T>() {
+  visit_wide_float(x.dtype, [&]<class T>() {
     if (checks) {
       const MatrixBatch<T> given(a);
       for (std::int64_t i = 0, count = extent_product(a.shape, 0, a.rank() - 2); i < count; ++i) {
