@@ -31,6 +31,7 @@ double epsilon_of(DType dtype);
 
 // With a structure, an op that evaluates others is not traced through, so it may choose by their values.
 inline Structure reading_on_host() { return {OpKind::opaque}; }
+inline Structure checking_if(bool checks) { return {checks ? OpKind::check : OpKind::opaque}; }
 
 inline TensorList apply_to_matrices(OpRef op, std::initializer_list<Tensor> inputs) {
   return apply_several(op, InputList({inputs.begin(), inputs.size()}).inputs());
