@@ -162,12 +162,17 @@ namespace {
 
 std::map<std::string_view, const OpSpec*> list_built_ins() {
   std::map<std::string_view, const OpSpec*> ops;
-  for (const auto table :
-       {activation_ops(),    arithmetic_ops(), attention_ops(),    bitwise_ops(), convolution_ops(),
-        creation_ops(),      detection_ops(),  indexing_ops(),     layout_ops(),  loss_ops(),
-        normalization_ops(), pooling_ops(),    quantization_ops(), random_ops(),  recurrent_ops(),
-        reduction_ops(),     resize_ops(),     sampling_ops(),     signal_ops(),  stateful_ops(),
-        unfolded_ops()}) {
+  for (const auto table : {activation_ops(),    arithmetic_ops(),
+                           attention_ops(),     bitwise_ops(),
+                           convolution_ops(),   creation_ops(),
+                           detection_ops(),     indexing_ops(),
+                           layout_ops(),        loss_ops(),
+                           normalization_ops(), pooling_ops(),
+                           quantization_ops(),  quantized_product_ops(),
+                           random_ops(),        recurrent_ops(),
+                           reduction_ops(),     resize_ops(),
+                           sampling_ops(),      signal_ops(),
+                           stateful_ops(),      unfolded_ops()}) {
     for (const OpSpec& op : table) ops[op.type] = &op;
   }
   return ops;

@@ -144,8 +144,8 @@ struct OpSpec {
 // One table for each file in ops/.
 std::span<const OpSpec> activation_ops(), arithmetic_ops(), attention_ops(), bitwise_ops(), convolution_ops(),
     creation_ops(), detection_ops(), indexing_ops(), layout_ops(), loss_ops(), normalization_ops(),
-    pooling_ops(), quantization_ops(), random_ops(), recurrent_ops(), reduction_ops(), resize_ops(),
-    sampling_ops(), signal_ops(), stateful_ops(), unfolded_ops();
+    pooling_ops(), quantization_ops(), quantized_product_ops(), random_ops(), recurrent_ops(),
+    reduction_ops(), resize_ops(), sampling_ops(), signal_ops(), stateful_ops(), unfolded_ops();
 // Null if there is none.
 const OpSpec* find_built_in(const OpName& name);
 
