@@ -50,6 +50,7 @@ class SmallCodeBuilder {
     Positions positions;
   };
 
+  [[noreturn]] static void fail_too_many_values();
   Element new_register(std::size_t count, DType dtype);
   Element emit(Form form, DType dtype, std::size_t count, DType result, Element a, std::uint32_t b = 0,
                std::uint32_t c = 0, ElementOp op = {});
