@@ -1,7 +1,6 @@
 #include "kernels/common/widening.h"
 
 #include <array>
-#include <utility>
 
 #include "kernels/common/element_ops.h"
 #include "tape/core/dense_input.h"

@@ -7,7 +7,6 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
 namespace {

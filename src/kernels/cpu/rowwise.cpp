@@ -4,7 +4,6 @@
 #include "kernels/cpu/indices.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
 namespace {

@@ -2,7 +2,6 @@
 
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/parallel.h"
-#include "kernels/cpu/strided.h"
 
 namespace tape::detail::cpu {
 namespace {

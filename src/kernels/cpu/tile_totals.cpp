@@ -1,7 +1,5 @@
 #include "kernels/cpu/tile_totals.h"
 
-#include <algorithm>
-
 #include "kernels/common/element_ops.h"
 #include "kernels/cpu/strided.h"
 

@@ -12,7 +12,6 @@
 #include "tape/core/fork.h"
 #include "tape/dispatch/interceptor.h"
 #include "tape/dispatch/observer.h"
-#include "tape/dispatch/tracing.h"
 #include "tape/functional.h"
 
 namespace tape {

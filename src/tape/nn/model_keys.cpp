@@ -10,7 +10,6 @@
 #include <set>
 #include <unordered_set>
 
-#include "tape/dispatch/state.h"
 #include "tape/nn/model_plan.h"
 
 namespace tape::detail {

@@ -1,6 +1,5 @@
 #include <mutex>
 
-#include "tape/core/fail.h"
 #include "tape/core/fork.h"
 #include "tape/nn/layer_core.h"
 

@@ -5,7 +5,6 @@
 #include "kernels/cpu/linalg/batches.h"
 #include "kernels/cpu/linalg/cpu_linear_algebra.h"
 #include "kernels/cpu/linalg/triangular.h"
-#include "tape/core/dense_input.h"
 
 namespace tape::detail::cpu {
 namespace {

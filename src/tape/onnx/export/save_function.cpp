@@ -3,7 +3,6 @@
 
 #include "tape/api/gradient_tape.h"
 #include "tape/api/trace_error.h"
-#include "tape/dispatch/call.h"
 #include "tape/io/diagnostics.h"
 #include "tape/onnx.h"
 #include "tape/onnx/export/message.h"

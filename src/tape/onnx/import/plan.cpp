@@ -1,6 +1,5 @@
 #include "tape/onnx/import/plan.h"
 
-#include <algorithm>
 #include <ranges>
 #include <unordered_set>
 

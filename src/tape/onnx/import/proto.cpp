@@ -1,7 +1,6 @@
 // From protobuf's messages to a Graph.
 #include <set>
 
-#include "tape/core/layout.h"
 #include "tape/io/diagnostics.h"
 #include "tape/onnx/import/graph_op.h"
 #include "tape/onnx/import/op_resolver.h"

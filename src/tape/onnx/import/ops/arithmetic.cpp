@@ -1,5 +1,4 @@
 // Arithmetic, comparisons, logic and products.
-#include <cmath>
 #include <limits>
 
 #include "ops/matmul.h"

@@ -1,6 +1,5 @@
 #include "tape/onnx/import/ops/conversion.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace tape::detail::importer {
