@@ -45,7 +45,7 @@ add_library(tape_engine OBJECT ${tape_engine_sources})
 tape_library_options(tape_engine)
 target_link_libraries(tape_engine PRIVATE fmt::fmt ZLIB::ZLIB Threads::Threads nlohmann_json::nlohmann_json)
 if(TAPE_QUICK_BUILD)
-  target_compile_options(tape_engine PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+  target_compile_options(tape_engine PRIVATE -Og)
   set_target_properties(tape_engine PROPERTIES UNITY_BUILD_BATCH_SIZE 40)
 endif()
 

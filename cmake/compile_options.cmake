@@ -22,8 +22,13 @@ function(tape_library_options target)
   # from vectorising, and never fuse a multiply and an add unasked, which would change bits between builds.
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -fno-math-errno -fno-trapping-math -ffp-contract=off
                                            -fno-semantic-interposition)
-  # Vector masks are combined with `|`, which clang takes for a mistake before `?`.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-bitwise-conditional-parentheses>)
+  # Masks are combined with `|`, for vectors and scalars alike, which clang takes for a mistake.
+  target_compile_options(${target} PRIVATE
+                         "$<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-bitwise-conditional-parentheses;-Wno-bitwise-instead-of-logical>")
+  if(TAPE_QUICK_BUILD)
+    # GCC otherwise collects its garbage from 128 MB on, again and again.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=800000>)
+  endif()
 endfunction()
 
 # For the libraries that users link.

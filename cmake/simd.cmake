@@ -47,6 +47,8 @@ if(TAPE_AVX2 AND tape_on_x86_64 AND TAPE_QUICK_BUILD)
     check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"); }]]
                           TAPE_HOST_HAS_AVX2)
   endif()
+  # In halves, or one core would be left to finish them alone.
+  set_target_properties(tape_simd_baseline PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
   target_compile_options(tape_simd_baseline PRIVATE "$<$<BOOL:${TAPE_HOST_HAS_AVX2}>:${tape_avx2_flags}>")
 elseif(TAPE_AVX2 AND tape_on_x86_64 AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY)
   # With clang, CMake prefers lld, whose older versions lack an option that the isolation needs.

@@ -44,6 +44,16 @@ tape_add_tests(tape_tests ${sources})
 add_test(NAME tape_tests_avx2 COMMAND tape_tests)
 set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;ONEDNN_MAX_CPU_ISA=AVX2;OMP_WAIT_POLICY=passive")
 
+# An emulator is too slow for CI to run them all, so scripts/check-arm picks these.
+if(CMAKE_CROSSCOMPILING)
+  foreach(part IN ITEMS "op_table;[table],[released]" "kernels;[#vector_loops_test],[#plain_loops_test],[#ranges_test],[awkward]"
+                        "compiled;[compile],[#semantics_test],[steps]")
+    list(POP_FRONT part name)
+    add_test(NAME tape_tests_${name} COMMAND tape_tests --filenames-as-tags ${part})
+    set_tests_properties(tape_tests_${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+  endforeach()
+endif()
+
 # The op table and the random programs again, so that their small inputs reach every path.
 foreach(run IN ITEMS "0;TAPE_TEST_GUARD=end;TAPE_TEST_PROGRAMS=10" "1;TAPE_TEST_PROGRAMS=40")
   list(POP_FRONT run seed)

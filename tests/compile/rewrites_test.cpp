@@ -105,7 +105,7 @@ TEST_CASE("short rolls are windows of one copy, in the gradient too", "[compile]
     Tensor u = sin(in[0]);
     for (int step = 0; step < 2; ++step)
       u = 0.2 * (roll(u, 1, 0) + roll(u, -2, 0) + roll(u, 2, -1) + roll(u, -1, -1)) - u * u;
-    return Tensors{u};
+    return Tensors{u * in[0]};  // or the last step's gradient would be a constant
   };
   Rng rng(1);
   for (const Shape& shape : {Shape{301}, Shape{17, 19}, Shape{23, 64}, Shape{131, 143}, Shape{16, 3, 37}}) {
