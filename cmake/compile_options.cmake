@@ -25,10 +25,6 @@ function(tape_library_options target)
   # Masks are combined with `|`, for vectors and scalars alike, which clang takes for a mistake.
   target_compile_options(${target} PRIVATE
                          "$<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-bitwise-conditional-parentheses;-Wno-bitwise-instead-of-logical>")
-  if(TAPE_QUICK_BUILD)
-    # GCC otherwise collects its garbage from 128 MB on, again and again.
-    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=800000>)
-  endif()
 endfunction()
 
 # For the libraries that users link.

@@ -40,17 +40,7 @@ tape_simd_objects(baseline ${tape_simd_sources})
 target_sources(tape PRIVATE $<TARGET_OBJECTS:tape_simd_baseline>)
 
 set(tape_avx2_flags -mavx2 -mfma -mf16c)
-if(TAPE_AVX2 AND tape_on_x86_64 AND TAPE_QUICK_BUILD)
-  # One set of loops in place of three, as in the single header.
-  if(NOT CMAKE_CROSSCOMPILING)
-    include(CheckCXXSourceRuns)
-    check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"); }]]
-                          TAPE_HOST_HAS_AVX2)
-  endif()
-  # In halves, or one core would be left to finish them alone.
-  set_target_properties(tape_simd_baseline PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
-  target_compile_options(tape_simd_baseline PRIVATE "$<$<BOOL:${TAPE_HOST_HAS_AVX2}>:${tape_avx2_flags}>")
-elseif(TAPE_AVX2 AND tape_on_x86_64 AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY)
+if(TAPE_AVX2 AND tape_on_x86_64 AND NOT TAPE_QUICK_BUILD AND CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF" AND CMAKE_OBJCOPY)
   # With clang, CMake prefers lld, whose older versions lack an option that the isolation needs.
   set(linker ${CMAKE_LINKER})
   execute_process(COMMAND ${linker} --help OUTPUT_VARIABLE linker_help ERROR_QUIET)

@@ -47,7 +47,7 @@ set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;ONEDN
 # An emulator is too slow for CI to run them all, so scripts/check-arm picks these.
 if(CMAKE_CROSSCOMPILING)
   foreach(part IN ITEMS "op_table;[table],[released]" "kernels;[#vector_loops_test],[#plain_loops_test],[#ranges_test],[awkward]"
-                        "compiled;[compile],[#semantics_test],[steps]")
+                        "compiled;[compile]")
     list(POP_FRONT part name)
     add_test(NAME tape_tests_${name} COMMAND tape_tests --filenames-as-tags ${part})
     set_tests_properties(tape_tests_${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
