@@ -1,7 +1,8 @@
-# TAPE_QUICK_BUILD: optimises only the kernels, and compiles their loops once, for the machine that builds them.
+# TAPE_QUICK_BUILD: optimises little, and compiles the vector loops once, for the machine that builds them.
 target_compile_options(tape_engine PRIVATE -Og)
 foreach(target IN ITEMS tape tape_simd_baseline)
-  target_compile_options(${target} PRIVATE -O2 -ftree-vectorize)
+  # The interpreters' steps end in calls that must become jumps.
+  target_compile_options(${target} PRIVATE -O1 -ftree-vectorize -foptimize-sibling-calls)
 endforeach()
 
 # Few units share the most headers, but the loops come in halves, or one core would be left to finish them alone.

@@ -44,19 +44,21 @@ tape_add_tests(tape_tests ${sources})
 add_test(NAME tape_tests_avx2 COMMAND tape_tests)
 set_tests_properties(tape_tests_avx2 PROPERTIES ENVIRONMENT "TAPE_CPU=avx2;ONEDNN_MAX_CPU_ISA=AVX2;OMP_WAIT_POLICY=passive")
 
-# An emulator is too slow for CI to run them all, so scripts/check-arm picks these.
-if(CMAKE_CROSSCOMPILING)
-  foreach(part IN ITEMS "op_table;[table],[released]" "kernels;[#vector_loops_test],[#plain_loops_test],[#ranges_test],[awkward]"
-                        "compiled;[compile]")
-    list(POP_FRONT part name)
-    add_test(NAME tape_tests_${name} COMMAND tape_tests --filenames-as-tags ${part})
-    set_tests_properties(tape_tests_${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
-  endforeach()
-endif()
-
 # The op table and the random programs again, so that their small inputs reach every path.
 foreach(run IN ITEMS "0;TAPE_TEST_GUARD=end;TAPE_TEST_PROGRAMS=10" "1;TAPE_TEST_PROGRAMS=40")
   list(POP_FRONT run seed)
   add_test(NAME tape_tests_shrunk_${seed} COMMAND tape_tests "[table],[property],[windows]")
   set_tests_properties(tape_tests_shrunk_${seed} PROPERTIES ENVIRONMENT "TAPE_TEST_SHRINK=${seed};${run};OMP_WAIT_POLICY=passive")
 endforeach()
+
+# For scripts/check-arm: the tests that depend most on the processor, and are quick enough on an emulator.
+if(CMAKE_CROSSCOMPILING)
+  list(FILTER sources INCLUDE REGEX "/tests/(compile/|released/|ops/(table|awkward)|kernels/(vector|plain|hard))[^/]*$")
+  add_executable(tape_cross_tests ${sources})
+  tape_warnings(tape_cross_tests)
+  target_link_libraries(tape_cross_tests PRIVATE tape_test_support)
+  add_test(NAME cross_ops COMMAND tape_cross_tests ~[compile]~[plain])
+  add_test(NAME cross_loops COMMAND tape_cross_tests [plain])
+  add_test(NAME cross_compiled COMMAND tape_cross_tests [compile])
+  set_tests_properties(cross_ops cross_loops cross_compiled PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endif()
