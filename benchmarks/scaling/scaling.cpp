@@ -20,46 +20,63 @@ struct Network {
   int steps;  // fixed, since every rank must take as many
 };
 
-// Without a world, the step is that of a single process.
-double median_step_ms(const Network& network, std::int64_t rows, const World* world) {
-  constexpr int warm_up_steps = 5;
-  Rng rng(1);
-  const nn::Model model = network.make(rng);
-  optim::Adam adam(model.trainable_variables());
-  const Tensor images = rng.normal({rows, 28, 28, 1});
-  const Tensor labels = rng.integers({rows}, 0, 10);
-  std::vector<double> times;
-  for (int step = -warm_up_steps; step < network.steps; ++step) {
+struct Trainer {
+  Trainer(const Network& network, std::int64_t rows)
+      : model(network.make(rng)),
+        images(rng.normal({rows, 28, 28, 1})),
+        labels(rng.integers({rows}, 0, 10)) {}
+
+  // Without a world, the step is that of a single process.
+  double step_ms(const World* world) {
     const auto start = std::chrono::steady_clock::now();
-    GradientTape tape;
-    const Tensor loss = mean(softmax_cross_entropy(model({images}, nn::Mode::training)[0], labels));
-    const Tensors gradients = tape.gradient(loss, adam.variables());
-    adam.apply(world != nullptr ? world->average_gradients(gradients) : gradients);
-    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    if (step >= 0) times.push_back(elapsed.count());
+    const auto loss = [&] {
+      return mean(softmax_cross_entropy(model({images}, nn::Mode::training)[0], labels));
+    };
+    world != nullptr ? world->minimize(adam, loss) : adam.minimize(loss);
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+
+  Rng rng{1};
+  nn::Model model;
+  optim::Adam adam{model.trainable_variables()};
+  Tensor images, labels;
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// The two take turns, so that a change in the machine's load slows both.
+void report(const World& world, const Network& network, int whole) {
+  constexpr int warm_up_steps = 5;
+  Trainer one(network, whole), share(network, (whole + world.size() - 1) / world.size());
+  std::vector<double> alone, together, ratios;
+  for (int step = -warm_up_steps; step < network.steps; ++step) {
+    const double alone_ms = world.rank() == 0 ? one.step_ms(nullptr) : 0;
+    world.all_reduce(0);  // or the other ranks would have a head start
+    const double together_ms = share.step_ms(&world);
+    if (step < 0) continue;
+    alone.push_back(alone_ms);
+    together.push_back(together_ms);
+    ratios.push_back(alone_ms / together_ms);
+  }
+  if (world.rank() != 0) return;
+  fmt::print("| {} | {} | {:.2f} | {:.2f} | {:.2f} |\n", network.name, whole, median(alone), median(together),
+             median(ratios));
 }
 
 }  // namespace
 
 int main() try {
   const World world;
-  const bool leads = world.rank() == 0;
   set_num_threads(1);
-  if (leads) {
+  if (world.rank() == 0) {
     fmt::print("| Network | Whole batch | One process, ms | {} ranks, ms | Speed-up |\n", world.size());
     fmt::print("| --- | ---: | ---: | ---: | ---: |\n");
   }
   for (const Network& network : {Network{"MLP", make_mlp, 200}, Network{"CNN", make_cnn, 15}}) {
-    for (const int whole : {batch_size, 4 * batch_size}) {
-      const double alone = leads ? median_step_ms(network, whole, nullptr) : 0;
-      const double together = median_step_ms(network, (whole + world.size() - 1) / world.size(), &world);
-      if (!leads) continue;
-      fmt::print("| {} | {} | {:.2f} | {:.2f} | {:.2f} |\n", network.name, whole, alone, together,
-                 alone / together);
-    }
+    for (const int whole : {batch_size, 4 * batch_size}) report(world, network, whole);
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
