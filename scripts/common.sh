@@ -8,7 +8,7 @@ build_dir=${TAPE_BUILD_DIR:-$root/build}
 # So that the build folders share their objects.
 export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$root}
 
-library_packages=(g++ cmake ninja-build ccache libeigen3-dev libfmt-dev zlib1g-dev nlohmann-json3-dev)
+library_packages=(g++ cmake make ninja-build ccache pkg-config libeigen3-dev libfmt-dev zlib1g-dev nlohmann-json3-dev)
 # With those of the optional libraries, so that they are tested too.
 # shellcheck disable=SC2034
 test_packages=(catch2 libdlpack-dev qemu-user python3 libonnx-dev libonnx-testdata libprotobuf-dev libopenmpi-dev
