@@ -24,7 +24,7 @@ foreach(ranks IN ITEMS 1 2 3)
   tape_add_mpi_test(on_${ranks} ${ranks} tape_distributed_tests --order decl)
 endforeach()
 foreach(scenario IN ITEMS own_mpi applications_mpi rank_throws rank_is_killed shared_cpus chosen_threads
-                          other_threads funneled_application too_few_threads_granted)
+                          other_threads child_exits funneled_application too_few_threads_granted)
   tape_add_mpi_test(${scenario} 3 tape_distributed_lifetimes ${scenario})
 endforeach()
 set_tests_properties(distributed_rank_is_killed PROPERTIES PASS_REGULAR_EXPRESSION "about to be killed"

@@ -1,7 +1,9 @@
 // What happens as Worlds and ranks start and end. MPI starts once in a process, so each scenario is a job.
 #include <mpi.h>
+#include <sys/wait.h>
 #include <tape/compile.h>
 #include <tape/distributed.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -93,6 +95,7 @@ void funneled_application() {
   {
     const World world;
     refused_elsewhere([&] { world.all_reduce(1); });
+    refused_elsewhere([] { const World second; });
     expect_working(world);
   }
   MPI_Finalize();
@@ -102,6 +105,16 @@ void too_few_threads_granted() {
   highest_level = MPI_THREAD_FUNNELED;
   expect_error<Error>([] { const World world; }, "does not grant MPI_THREAD_SERIALIZED");
   expect(mpi_has_ended(), "MPI is not left running");
+}
+
+void child_exits() {
+  static const World world;
+  if (world.rank() == 1) {
+    const pid_t child = fork();
+    if (child == 0) std::exit(0);
+    waitpid(child, nullptr, 0);
+  }
+  expect_working(world);
 }
 
 void rank_throws() {
@@ -161,6 +174,7 @@ int main(int argc, char** argv) try {
                                                        {"shared_cpus", shared_cpus},
                                                        {"chosen_threads", chosen_threads},
                                                        {"other_threads", other_threads},
+                                                       {"child_exits", child_exits},
                                                        {"funneled_application", funneled_application},
                                                        {"too_few_threads_granted", too_few_threads_granted}};
   expect(argc == 2 && scenarios.contains(argv[1]), "the argument names a scenario");

@@ -118,11 +118,13 @@ TEST_CASE("a step by rows takes no memory of the table's size") {
 
 TEST_CASE("a table that one rank uses whole, or not at all, follows one process") {
   const Tensor words = tensor<int>({3, 3, 8});
-  for (const bool uses_whole : {false, true}) {
+  enum class Uses : std::uint8_t { whole_table, head, nothing };
+  for (const Uses uses : {Uses::whole_table, Uses::head, Uses::nothing}) {
     Learner alone(Rng(0), lazy_adam), together(Rng(0), lazy_adam);
     const auto loss_of = [&](const Learner& learner, int rank) {
       if (rank != 1) return learner.total_loss(words + rank);
-      return uses_whole ? sum(square(learner.table)) : sum(square(learner.head));
+      if (uses == Uses::nothing) return zeros({}, wide);
+      return sum(square(uses == Uses::whole_table ? learner.table : learner.head));
     };
     alone.optimizer.minimize([&] {
       Tensor total = loss_of(alone, 0);

@@ -65,8 +65,8 @@ TEST_CASE("the op table reaches every primitive, and no two share a name", "[ops
   for (const OpCase& row : op_table()) hear_ops([&] { differentiate_twice(row); }, note);
   // The table's float64 cases do not run these, or not where they are heard. They have tests of their own.
   const std::set<std::string_view> elsewhere = {
-      "to",         "checked",   "copy",      "root_sum_of_squares",   "split_generator", "optimizer_step",
-      "collective", "agreement", "custom_op", "first_order_gradients", "recompute"};
+      "to",         "checked",   "copy",   "root_sum_of_squares", "split_generator",       "optimizer_step",
+      "collective", "agreement", "ticket", "custom_op",           "first_order_gradients", "recompute"};
   for (const std::string_view name : detail::primitive_names) {
     INFO(name);
     CHECK(reached[name].size() == (elsewhere.contains(name) ? 0 : 1));

@@ -1,6 +1,8 @@
 // One call of a compiled function: find or trace its program, and choose how to run that.
 #include "tape/compile/cache.h"
 #include "tape/core/fail.h"
+#include "tape/dispatch/call.h"
+#include "tape/dispatch/lasting_effects.h"
 #include "tape/dispatch/observer.h"
 #include "tape/dispatch/tracing.h"
 #include "tape/program/trace.h"
@@ -31,7 +33,15 @@ class CompiledCall {
   CompiledCall(ProgramCache& cache, BundleFunction invoke, Bundle arguments)
       : cache_(cache), invoke_(invoke), arguments_(std::move(arguments)) {}
 
-  Bundle run() {
+  Bundle run() try { return run_some_way(); } catch (...) {
+    effects_.report_undoing();
+    throw;
+  }
+
+ private:
+  using Way = CachedProgram::Way;
+
+  Bundle run_some_way() {
     // These need more than the ops: the bounds of each public call, or the layers.
     if (this_thread.numerics_checks > 0 ||
         (this_thread.interceptor != nullptr && this_thread.interceptor->lists_layers()))
@@ -53,9 +63,6 @@ class CompiledCall {
     }
     return replay(*known);
   }
-
- private:
-  using Way = CachedProgram::Way;
 
   Bundle call_function() {
     return all_or_nothing([&] { return invoke_(cache_.function.get(), std::move(arguments_)); });
@@ -120,6 +127,12 @@ class CompiledCall {
     if (traced.begun && (traced.makes_state || !needs_function(*made))) {
       results = finish(*made, traced.begun->finish());
       transaction.commit();
+    } else if (effects_.any()) {
+      const Call call("compile", cache_.where);
+      fail<TraceError>(
+          "a custom_op needed the result of a collective, which cannot be repeated, but then the function "
+          "turned "
+          "out not to fit a program, as with CheckNumerics inside; call it without compile");
     }
     ++cache_.traces;
     cache_.put_first(made, outdated);
@@ -129,6 +142,7 @@ class CompiledCall {
   ProgramCache& cache_;
   BundleFunction invoke_;
   Bundle arguments_;
+  LastingEffects effects_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 namespace tape::detail {
 
 class Interceptor;
+class LastingEffects;
 class Mapper;
 class OpRunner;
 class Tracer;
@@ -26,7 +27,8 @@ struct ThreadState {
   Interceptor* interceptor = nullptr;  // the first of a chain
   OpRunner* runner = nullptr;          // a trace or a profile
   Tracer* tracer = nullptr;
-  Mapper* mapper = nullptr;  // the innermost vmap
+  Mapper* mapper = nullptr;                   // the innermost vmap
+  LastingEffects* lasting_effects = nullptr;  // of the innermost compiled call
   std::uint64_t next_identity = 0;
   Device device = Device::cpu();
   int numerics_checks = 0;  // live CheckNumerics guards

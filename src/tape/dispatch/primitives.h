@@ -36,7 +36,7 @@ inline constexpr auto primitive_names = [] {
       "resample",
       "avg_pool2d", "avg_pool2d_grad", "max_pool2d", "max_pool2d_choices", "max_pool2d_pick", "max_pool2d_grad",
       // Training
-      "optimizer_step", "collective", "agreement",
+      "optimizer_step", "collective", "agreement", "ticket",
       // Calls of a user's function
       "custom_op", "first_order_gradients", "recompute"});
   // clang-format on

@@ -7,10 +7,11 @@
 namespace tape::detail::mpi {
 namespace {
 
-// The call on one line. Then the flag, the row counts after their number, and for each tensor -1 or its rank,
-// dtype and extents.
+// The call on one line. Then the flag, the undone round, the row counts after their number, and for each
+// tensor -1 or its rank, dtype and extents.
 std::string encode(const Request& request) {
-  std::string text = fmt::format("{}\n{:d} {}", request.call, request.is_compiled, request.row_counts.size());
+  std::string text = fmt::format("{}\n{:d} {} {}", request.call, request.is_compiled, request.undone_round,
+                                 request.row_counts.size());
   for (const std::int64_t count : request.row_counts) text += fmt::format(" {}", count);
   for (const auto& spec : request.specs) {
     text += spec ? fmt::format(" {} {}", spec->rank(), static_cast<int>(spec->dtype)) : " -1";
@@ -30,7 +31,7 @@ Request decode(const std::string& text) {
   Request request;
   std::getline(stream, request.call);
   std::size_t tables = 0;
-  stream >> request.is_compiled >> tables;
+  stream >> request.is_compiled >> request.undone_round >> tables;
   request.row_counts = read_numbers(tables);
   for (int rank = 0, dtype = 0; stream >> rank;) {
     auto& spec = request.specs.emplace_back();
@@ -39,6 +40,16 @@ Request decode(const std::string& text) {
     spec = TensorSpec{read_numbers(rank), static_cast<DType>(dtype)};
   }
   return request;
+}
+
+void check_same_history(const std::vector<Request>& requests) {
+  const auto [least, most] = std::ranges::minmax_element(requests, {}, &Request::undone_round);
+  if (least->undone_round == most->undone_round) return;
+  fail(
+      "the ranks disagree: a compiled call threw after a collective on rank {}, and was undone there but not "
+      "on "
+      "rank {}; their variables and optimizers may now differ",
+      most - requests.begin(), least - requests.begin());
 }
 
 Specs merged_specs(const std::vector<Request>& requests) {
@@ -122,11 +133,13 @@ Specs specs_of(std::span<const Tensor> tensors) {
 }
 
 // Every rank looks at the same requests, so all reach the same verdict.
-Agreement agree(Communicator& communicator, const Request& own) {
+Agreement agree(Communicator& communicator, Request own) {
+  own.undone_round = communicator.take_undone_round();
   const std::vector<std::string> texts = communicator.compare(encode(own));
   if (texts.empty()) return unanimous(own, communicator.size());
   std::vector<Request> requests(texts.size());
   std::ranges::transform(texts, requests.begin(), decode);
+  check_same_history(requests);
   Agreement agreed{merged_specs(requests), {}};
   for (const Request& request : requests) agreed.row_counts.push_back(request.row_counts);
   for (std::size_t rank = 0; rank < requests.size(); ++rank) {
@@ -136,7 +149,7 @@ Agreement agree(Communicator& communicator, const Request& own) {
 }
 
 Agreement agree_when_run(const std::shared_ptr<Communicator>& communicator, Request own) {
-  if (this_thread.tracer == nullptr) return agree(*communicator, own);
+  if (this_thread.tracer == nullptr) return agree(*communicator, std::move(own));
   own.is_compiled = true;
   apply(LaterAgreement{communicator, std::make_shared<const Request>(own)},
         scalar(0, DType::int32, Device::cpu()));

@@ -23,8 +23,9 @@ Specs specs_of(std::span<const Tensor> tensors);
 struct Request {
   std::string call;
   Specs specs{};
-  RowCounts row_counts{};    // may differ between ranks
-  bool is_compiled = false;  // then the rank cannot adapt to what the others have
+  RowCounts row_counts{};          // may differ between ranks
+  bool is_compiled = false;        // then the rank cannot adapt to what the others have
+  std::int64_t undone_round = -1;  // agree() fills it in
 };
 
 struct Agreement {
@@ -34,7 +35,7 @@ struct Agreement {
 
 // Throws InvalidArgument unless all ranks name the same call, with as many tensors, and the defined tensors
 // at each position are alike.
-Agreement agree(Communicator& communicator, const Request& own);
+Agreement agree(Communicator& communicator, Request own);
 
 // Ranks trace at different times, so a trace must not communicate. There this takes the others to be like
 // this rank, and each run of the program checks that.

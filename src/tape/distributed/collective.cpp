@@ -1,6 +1,7 @@
 #include "tape/distributed/collective.h"
 
 #include "ops/support.h"
+#include "tape/dispatch/lasting_effects.h"
 #include "tape/distributed/agreement.h"
 #include "tape/distributed/transfers.h"
 
@@ -24,66 +25,81 @@ ExchangeKind describe(Exchange kind) {
   return {"a reduce", Exchange::broadcast};
 }
 
-// A program runs its collectives again and again, and each rank traces it in a round of its own.
-constexpr std::int64_t any_round = -1;
-constexpr std::int64_t not_a_gradient = -2;
-
-std::int64_t current_round(const Communicator& ranks) {
-  return this_thread.tracer != nullptr ? any_round : ranks.rounds();
+std::shared_ptr<Communicator> still_alive(const std::weak_ptr<Communicator>& world) {
+  std::shared_ptr<Communicator> alive = world.lock();
+  if (!alive)
+    fail<GradientError>("the World has ended, but a collective's gradient or compiled call needs it");
+  return alive;
 }
 
+// A derivative runs only on the ranks that need it. A ticket tells it from every other call of the same
+// shape, with which another rank would otherwise pair it in silence. It holds the round in which a collective
+// first runs, and the round of the collective whose gradient that is, or -1. It is data and no attribute, so
+// that each run of a program has its own. This op makes one from that of the differentiated collective.
+struct Ticket {
+  static constexpr const char* name = "ticket";
+  static constexpr RuleClass rule_class = RuleClass::not_differentiable;
+  std::weak_ptr<Communicator> world;
+
+  void attributes(AttributeList& list) const { list.identity(world.lock().get()); }
+  static Structure structure() { return {OpKind::effect}; }
+  static TensorSpec infer(Inputs in) { return in[0].with(Shape{2}); }
+  Tensor batch(Batch& x) const { return x.run(*this); }
+
+  Tensor evaluate(Inputs in) const {
+    const DeviceScope scope(in[0].device);
+    return tensor<std::int64_t>({still_alive(world)->rounds(), in.tensor(0).to_vector<std::int64_t>()[0]});
+  }
+};
+
+// Its inputs are the tensor and a ticket.
 struct Collective {
   static constexpr const char* name = "collective";
   static constexpr RuleClass rule_class = RuleClass::linear;
-  std::weak_ptr<Communicator> world;  // a tape may outlive it
+  static constexpr Saves saves{.inputs = input_bit(1)};
+  std::weak_ptr<Communicator> world;  // a tape or a program may outlive it
   Exchange kind;
   std::int64_t root;
-  // A derivative runs only on the ranks that need it. These two tell it from every other call of the same
-  // shape, with which another rank would otherwise pair it in silence.
-  std::int64_t round;                         // in which it first ran; forward mode runs it again
-  std::int64_t gradient_of = not_a_gradient;  // the round of the op whose rule this is
 
   void attributes(AttributeList& list) const {
     list.identity(world.lock().get());
     list.choice("kind", kind,
                 {"all_reduce", "average", "all_gather", "reduce_scatter", "broadcast", "reduce"});
-    list("root", root)("round", round)("gradient_of", gradient_of);
+    list("root", root);
   }
 
   static Structure structure() { return {OpKind::effect}; }
 
-  std::shared_ptr<Communicator> communicator() const {
-    std::shared_ptr<Communicator> alive = world.lock();
-    if (!alive && round == any_round) fail("the World has ended, and this compiled function needs it");
-    if (!alive) fail<GradientError>("the World has ended, and a collective's gradient needs it");
-    return alive;
+  std::string call() const {
+    const bool has_root = kind == Exchange::broadcast || kind == Exchange::reduce;
+    return has_root ? fmt::format("{} with root {}", describe(kind).name, root) : describe(kind).name;
   }
 
-  std::string call(const Communicator& ranks) const {
-    std::string text = describe(kind).name;
-    if (kind == Exchange::broadcast || kind == Exchange::reduce) text += fmt::format(" with root {}", root);
-    if (round != any_round && round != ranks.rounds())
-      return fmt::format("{} for the tangent of collective {}", text, round);
-    if (gradient_of == not_a_gradient) return text;
-    if (gradient_of == any_round) return text + " for the gradient of a compiled collective";
-    return fmt::format("{} for the gradient of collective {}", text, gradient_of);
+  // Forward mode runs the op again with the same ticket.
+  std::string call(const Tensor& ticket, std::int64_t round) const {
+    const std::vector<std::int64_t> rounds = ticket.to_vector<std::int64_t>();
+    if (rounds[0] != round) return fmt::format("{} for the tangent of collective {}", call(), rounds[0]);
+    return rounds[1] < 0 ? call() : fmt::format("{} for the gradient of collective {}", call(), rounds[1]);
   }
 
   TensorSpec infer(Inputs in) const {
     Dims extents;
-    if (kind == Exchange::all_gather) extents.push_back(communicator()->size());
+    if (kind == Exchange::all_gather) extents.push_back(still_alive(world)->size());
     for (int axis = kind == Exchange::reduce_scatter ? 1 : 0; axis < in[0].rank(); ++axis)
       extents.push_back(in[0].shape[axis]);
     return in[0].with(extents);
   }
 
   Tensor evaluate(Inputs in) const {
-    const std::shared_ptr<Communicator> ranks = communicator();
+    const std::shared_ptr<Communicator> ranks = still_alive(world);
     const Tensor x = in.tensor(0);
-    agree(*ranks, {call(*ranks), specs_of({&x, 1})});
+    agree(*ranks, {call(in.tensor(1), ranks->rounds()), specs_of({&x, 1})});
     check_root(*ranks, root);
     if (kind == Exchange::all_reduce) require_number(x.dtype());
     element_count(infer(in).shape);
+    LastingEffects::note([world = world] {
+      if (const std::shared_ptr<Communicator> alive = world.lock()) alive->note_undone_call();
+    });
     return ranks->in_step([&] { return transfer(*ranks, x.to(Device::cpu())); }).to(x.device());
   }
 
@@ -107,9 +123,8 @@ struct Collective {
   }
 
   void transpose(Pullback& pull) const {
-    const Collective transposed{world, describe(kind).transposed, root, current_round(*communicator()),
-                                round};
-    pull.add(0, apply(transposed, pull.take_gradient()));
+    const Tensor ticket = apply(Ticket{world}, pull.input(1));
+    pull.add(0, apply(Collective{world, describe(kind).transposed, root}, pull.take_gradient(), ticket));
   }
 };
 
@@ -117,10 +132,10 @@ struct Collective {
 
 Tensor exchange(const std::shared_ptr<Communicator>& communicator, Exchange kind, const Tensor& x,
                 std::int64_t root) {
-  const Collective op{communicator, kind, root, current_round(*communicator)};
+  const Collective op{communicator, kind, root};
   // apply() would throw on this rank alone.
-  if (!x.defined()) agree(*communicator, {op.call(*communicator) + " of an undefined tensor"});
-  return apply(op, x);
+  if (!x.defined()) agree(*communicator, {op.call() + " of an undefined tensor"});
+  return apply(op, x, apply(Ticket{communicator}, constant(-1, {Shape{2}, DType::int64, x.device()})));
 }
 
 void check_root(const Communicator& communicator, std::int64_t root) {

@@ -1,6 +1,7 @@
 #include "tape/distributed/communicator.h"
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -58,7 +59,15 @@ std::shared_ptr<Communicator> Communicator::join() {
   static std::weak_ptr<Communicator> current;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<Communicator> communicator = current.lock();
-  if (!communicator) current = communicator = std::shared_ptr<Communicator>(new Communicator);
+  if (communicator) {
+    communicator->runtime_.check_thread();
+    return communicator;
+  }
+  // A forked child that exits must not say goodbye in its parent's name.
+  const auto end_in_own_process = [process = getpid()](const Communicator* ending) {
+    if (getpid() == process) delete ending;
+  };
+  current = communicator = std::shared_ptr<Communicator>(new Communicator, end_in_own_process);
   return communicator;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tape/distributed/runtime.h"
@@ -21,6 +22,11 @@ class Communicator : Pinned {
   int size() const { return size_; }
   // How many calls of compare() have ended, which is the same on every rank.
   std::int64_t rounds() const { return rounds_; }
+
+  // A compiled call has thrown after a collective, so this rank may lack a step that the others have taken.
+  void note_undone_call() { undone_in_round_ = rounds_; }
+  // The round of that, once, or else -1.
+  std::int64_t take_undone_round() { return std::exchange(undone_in_round_, -1); }
 
   // Gives nothing if all ranks pass the same text, and otherwise each rank's. The text must not be empty.
   // Every collective starts here, so this is where a rank learns that another has left, and throws.
@@ -50,7 +56,7 @@ class Communicator : Pinned {
   Runtime runtime_;
   std::unique_ptr<Handle> handle_;
   int rank_ = 0, size_ = 1;
-  std::int64_t rounds_ = 0;
+  std::int64_t rounds_ = 0, undone_in_round_ = -1;
   int departed_rank_ = -1;
   bool out_of_step_ = false;
 };

@@ -51,8 +51,10 @@ Tensors average(const std::shared_ptr<Communicator>& communicator, const Tensors
 void average_with_rows(const std::shared_ptr<Communicator>& communicator, const Variables& variables,
                        TensorList& gradients, std::vector<RowGradient>& of_tables) {
   Request own{"minimize", specs_of(span_of(gradients)), RowCounts(variables.size(), no_row_gradient)};
-  for (const Variable& variable : variables)
-    own.specs.emplace_back(TensorSpec{variable.shape(), variable.dtype()});
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    own.specs.emplace_back(TensorSpec{variables[i].shape(), variables[i].dtype()});
+    if (!variables[i].trainable()) own.call += fmt::format(", variable {} frozen", i);
+  }
   for (const RowGradient& gradient : of_tables) own.row_counts[gradient.source] = gradient.rows.size();
   const Agreement agreed = agree_when_run(communicator, std::move(own));
 

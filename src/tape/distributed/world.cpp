@@ -44,7 +44,7 @@ void World::broadcast_variables(const Variables& variables, Integer root, Locati
   Tensors values(variables.begin(), variables.end());
   mpi::agree_when_run(communicator_, {fmt::format("broadcast_variables with root {}", printable(root)),
                                       mpi::specs_of(values)});
-  mpi::check_root(*communicator_, root);
+  if (values.empty()) mpi::check_root(*communicator_, root);  // otherwise the exchanges do
   values = mpi::through_buckets(values, [&](const Tensor& bucket) {
     return mpi::exchange(communicator_, Exchange::broadcast, bucket, root);
   });

@@ -6,7 +6,7 @@
 namespace tape::detail {
 
 LossGradients loss_gradients(const std::function<Tensor()>& loss, const Variables& variables,
-                             RowRequest* by_rows) {
+                             RowRequest* by_rows, const GradientSharing& share) {
   if (!loss) fail("minimize: the loss function is empty");
   GradientTape tape({.watch_accessed_variables = false});
   SmallVector<Source, 8> sources;
@@ -20,6 +20,7 @@ LossGradients loss_gradients(const std::function<Tensor()>& loss, const Variable
                                                       .sources = span_of(sources),
                                                       .unconnected = Unconnected::none,
                                                       .by_rows = by_rows});
+  if (share) share(gradients, by_rows->answers);
   if (std::ranges::none_of(gradients, &Tensor::defined) && (by_rows == nullptr || by_rows->answers.empty()) &&
       std::ranges::any_of(variables, &Variable::trainable)) {
     fail<GradientError>(

@@ -8,7 +8,6 @@
 #include "tape/core/device_programs.h"
 #include "tape/core/thresholds.h"
 #include "tape/dispatch/tracing.h"
-#include "tape/optim/loss_gradients.h"
 
 namespace tape::detail {
 namespace {
@@ -114,7 +113,7 @@ void OptimizerCore::depend_on_group(const History& history) const {
 }
 
 std::int64_t OptimizerCore::row_limit(std::size_t variable) const {
-  if (rule_.row_steps == RowSteps::always) return INT64_MAX;
+  if (rule_.row_steps != RowSteps::if_same) return rule_.row_steps == RowSteps::always ? INT64_MAX : 0;
   // A row costs about as much as this many of a dense step.
   constexpr std::int64_t dense_rows = 4;
   const Shape& shape = Access::cell(variables_[variable]).spec.shape;
@@ -124,14 +123,13 @@ std::int64_t OptimizerCore::row_limit(std::size_t variable) const {
              : shape[0] / dense_rows;
 }
 
-Tensor OptimizerCore::minimize(const std::function<Tensor()>& loss, const Sharing& share) {
+Tensor OptimizerCore::minimize(const std::function<Tensor()>& loss, const GradientSharing& share) {
   RowRequest request;
-  for (std::size_t i = 0; rule_.row_steps != RowSteps::never && i < variables_.size(); ++i)
+  for (std::size_t i = 0; (share || rule_.row_steps != RowSteps::never) && i < variables_.size(); ++i)
     request.row_limits.push_back(row_limit(i));
   const bool asks = std::ranges::any_of(request.row_limits, [](std::int64_t limit) { return limit > 0; });
-  LossGradients evaluated = loss_gradients(loss, variables_, asks ? &request : nullptr);
+  LossGradients evaluated = loss_gradients(loss, variables_, asks || share ? &request : nullptr, share);
   const Call call("minimize");
-  if (share) share(evaluated.gradients, request.answers);
   apply(span_of(evaluated.gradients), request.answers);
   return std::move(evaluated.loss);
 }

@@ -8,6 +8,7 @@
 #include "tape/api/optim.h"
 #include "tape/autodiff/row_gradients.h"
 #include "tape/dispatch/state.h"
+#include "tape/optim/loss_gradients.h"
 
 namespace tape::detail {
 
@@ -39,9 +40,7 @@ class OptimizerCore : Pinned, public std::enable_shared_from_this<OptimizerCore>
   double learning_rate() const;
   void set_learning_rate(double learning_rate);
   void configure(const Variables& some, const optim::GroupOptions& options);
-  // `share` may replace the gradients before the step.
-  using Sharing = std::function<void(TensorList& gradients, std::vector<RowGradient>& of_tables)>;
-  Tensor minimize(const std::function<Tensor()>& loss, const Sharing& share = {});
+  Tensor minimize(const std::function<Tensor()>& loss, const GradientSharing& share = {});
   void apply(std::span<const Tensor> gradients, std::span<const RowGradient> of_tables = {});
   NamedTensors state() const;
   // Checks a state, and adds what loading it takes to `writes`.
