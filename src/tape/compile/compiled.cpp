@@ -131,8 +131,7 @@ class CompiledCall {
       const Call call("compile", cache_.where);
       fail<TraceError>(
           "a custom_op needed the result of a collective, which cannot be repeated, but then the function "
-          "turned "
-          "out not to fit a program, as with CheckNumerics inside; call it without compile");
+          "turned out not to fit a program, as with CheckNumerics inside; call it without compile");
     }
     ++cache_.traces;
     cache_.put_first(made, outdated);
